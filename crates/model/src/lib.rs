@@ -1,0 +1,73 @@
+//! The vocabulary that the control plane and the agent share.
+//!
+//! Whatever serializes here does so in ECS's own spelling, with enums as names. Stored records
+//! embed these types, so a spelling never changes.
+
+mod arn;
+mod ids;
+mod overrides;
+mod report;
+mod resources;
+mod status;
+mod tags;
+pub mod task_definition;
+mod time;
+
+pub use arn::{Account, Arn};
+pub use ids::{DefinitionId, InstanceId, Name, TaskId, is_valid_name, uuid};
+pub use overrides::{ContainerOverride, TaskOverride};
+pub use report::{ContainerReport, NetworkBinding, TaskReport};
+pub use resources::{Port, Protocol, Resources};
+pub use status::{DesiredStatus, LaunchType, Status, StopCode};
+pub use tags::Tags;
+pub use task_definition::TaskDefinition;
+pub use time::{Timestamp, backoff};
+
+/// Why something that a user wrote is refused, in words for that user.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Returns `Invalid` unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// An enum that is written by name, on the wire and on disk.
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(
+            Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+        )]
+        pub enum $name {
+            $($(#[$each])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+
+            pub fn parse(text: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| variant.as_str() == text)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+    };
+}

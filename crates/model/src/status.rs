@@ -1,0 +1,36 @@
+use crate::named_enum;
+
+named_enum! {
+    /// Where a task or a container is. It only ever moves forwards, in this order.
+    Status {
+        Pending = "PENDING",
+        Running = "RUNNING",
+        Stopping = "STOPPING",
+        Stopped = "STOPPED",
+    }
+}
+
+named_enum! {
+    DesiredStatus {
+        Running = "RUNNING",
+        Stopped = "STOPPED",
+    }
+}
+
+named_enum! {
+    StopCode {
+        TaskFailedToStart = "TaskFailedToStart",
+        EssentialContainerExited = "EssentialContainerExited",
+        UserInitiated = "UserInitiated",
+        ServiceSchedulerInitiated = "ServiceSchedulerInitiated",
+        TerminationNotice = "TerminationNotice",
+    }
+}
+
+named_enum! {
+    /// Every host takes tasks of both types.
+    LaunchType {
+        Ec2 = "EC2",
+        External = "EXTERNAL",
+    }
+}

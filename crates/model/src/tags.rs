@@ -1,0 +1,75 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, require};
+
+const MOST_TAGS: usize = 50;
+
+/// A resource's tags. Those under `aws:` are ours to set, and do not count towards the limit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tags(BTreeMap<String, String>);
+
+impl Tags {
+    /// Checks the tags of one request.
+    pub fn from_user(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, Invalid> {
+        let mut tags = BTreeMap::new();
+        for (key, value) in pairs {
+            check_key(&key)?;
+            require!(
+                value.chars().count() <= 256 && value.chars().all(is_allowed),
+                "The value of tag '{key}' must be at most 256 letters, digits, spaces or _.:/=+-@."
+            );
+            require!(!is_reserved(&value), "The value of tag '{key}' cannot start with 'aws:'.");
+            require!(!tags.contains_key(&key), "Multiple tags contain the same key '{key}'.");
+            tags.insert(key, value);
+        }
+        Self::default().with(&Self(tags))
+    }
+
+    /// These tags, with `others` laid over them.
+    pub fn with(&self, others: &Self) -> Result<Self, Invalid> {
+        let mut tags = self.0.clone();
+        tags.extend(others.0.clone());
+        let count = tags.keys().filter(|key| !is_reserved(key)).count();
+        require!(count <= MOST_TAGS, "A resource can have at most {MOST_TAGS} tags, not {count}.");
+        Ok(Self(tags))
+    }
+
+    pub fn without(&self, keys: &[String]) -> Result<Self, Invalid> {
+        let mut tags = self.0.clone();
+        for key in keys {
+            check_key(key)?;
+            tags.remove(key);
+        }
+        Ok(Self(tags))
+    }
+
+    /// Sets `aws:ecs:NAME`.
+    pub fn set_managed(&mut self, name: &str, value: &str) {
+        self.0.insert(format!("aws:ecs:{name}"), value.to_owned());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+fn check_key(key: &str) -> Result<(), Invalid> {
+    let length = key.chars().count();
+    require!((1..=128).contains(&length), "A tag key has 1 to 128 characters, not {length}.");
+    require!(
+        key.chars().all(is_allowed),
+        "Tag key '{key}' can have only letters, digits, spaces and _.:/=+-@."
+    );
+    require!(!is_reserved(key), "Tag key '{key}' uses the reserved prefix 'aws:'.");
+    Ok(())
+}
+
+fn is_allowed(c: char) -> bool {
+    c.is_alphanumeric() || (c.is_whitespace() && !c.is_control()) || "_.:/=+-@".contains(c)
+}
+
+fn is_reserved(text: &str) -> bool {
+    text.get(..4).is_some_and(|prefix| prefix.eq_ignore_ascii_case("aws:"))
+}
