@@ -1,0 +1,84 @@
+//! The command channel between a server and an agent, as Amazon's agent speaks it.
+//!
+//! `Homeport…` messages are ours, and are sent only to a peer that has sent one.
+
+mod task;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use task::*;
+
+use crate::{EpochSeconds, ecs};
+
+/// Where DiscoverPollEndpoint points. Agents add `/ws`.
+pub const PATH: &str = "/acs";
+/// The code with which a deregistered instance's connection is refused.
+pub const INACTIVE_INSTANCE: &str = "InactiveInstanceException";
+/// The default is 128 KiB a socket, allocated at once.
+pub const READ_BUFFER_BYTES: usize = 4096;
+pub const LARGEST_FRAME_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "message", rename_all_fields = "camelCase")]
+pub enum ToAgent {
+    HeartbeatMessage {
+        message_id: String,
+        #[serde(default)]
+        healthy: bool,
+    },
+    PayloadMessage {
+        message_id: String,
+        cluster_arn: String,
+        container_instance_arn: String,
+        /// Each is a [`Task`], decoded apart so that one bad task cannot lose the others.
+        tasks: Vec<Value>,
+    },
+    TaskManifestMessage {
+        message_id: String,
+        cluster_arn: String,
+        container_instance_arn: String,
+        timeline: i64,
+        tasks: Vec<TaskIdentifier>,
+    },
+    TaskStopVerificationAck {
+        message_id: String,
+        stop_tasks: Vec<TaskIdentifier>,
+    },
+    /// The report is durable.
+    HomeportReportAck {
+        message_id: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "message", rename_all_fields = "camelCase")]
+pub enum ToServer {
+    HeartbeatAckRequest {
+        message_id: String,
+    },
+    AckRequest {
+        message_id: String,
+        cluster: String,
+        container_instance: String,
+    },
+    TaskStopVerificationMessage {
+        message_id: String,
+        stop_candidates: Vec<TaskIdentifier>,
+    },
+    /// SubmitTaskStateChange, without a second connection.
+    HomeportReport {
+        message_id: String,
+        change: Box<ecs::SubmitTaskStateChangeRequest>,
+        started_at: Option<EpochSeconds>,
+    },
+}
+
+/// Every field is always sent: Amazon's agent crashes on an entry with no `desiredStatus`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskIdentifier {
+    pub task_arn: String,
+    pub task_cluster_arn: String,
+    pub desired_status: ecs::DesiredStatus,
+}

@@ -1,0 +1,107 @@
+//! AWS on the wire: API types, encodings, signatures, the agent's messages, and a small client.
+//!
+//! Every encoding becomes a JSON value, which [`shape::check`] judges before it is given a type.
+
+/// Declares an operation of the enclosing module's `SERVICE`.
+macro_rules! operation {
+    ($name:ident, $input:ty, $input_shape:expr, $output:ty, $output_shape:expr) => {
+        pub struct $name;
+
+        impl $crate::Operation for $name {
+            type Input = $input;
+            type Output = $output;
+            const NAME: &str = stringify!($name);
+            const SERVICE: &$crate::Service = &SERVICE;
+            const INPUT: &$crate::shape::Shape = &$input_shape;
+            const OUTPUT: &$crate::shape::Shape = &$output_shape;
+
+            fn decode(input: serde_json::Value) -> serde_json::Result<$input> {
+                serde_json::from_value(input)
+            }
+
+            fn encode(output: &$output) -> serde_json::Result<Vec<u8>> {
+                serde_json::to_vec(output)
+            }
+        }
+    };
+}
+
+macro_rules! enumeration {
+    ($name:ident { $($variant:ident = $text:literal,)+ }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+
+            pub fn parse(text: &str) -> Option<Self> {
+                match text {
+                    $($text => Some(Self::$variant),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+pub mod acs;
+pub mod client;
+mod constructors;
+pub mod encoding;
+mod error;
+#[rustfmt::skip]
+mod generated;
+pub mod shape;
+pub mod sigv4;
+
+use serde::{Deserialize, Serialize};
+
+pub use encoding::Protocol;
+pub use error::Error;
+pub use generated::*;
+
+pub struct Service {
+    pub signing_name: &'static str,
+    pub api_version: &'static str,
+    pub target_prefix: &'static str,
+    pub xml_namespace: &'static str,
+    pub protocols: &'static [Protocol],
+}
+
+pub trait Operation: 'static {
+    type Input: Send + Sync;
+    type Output;
+    const NAME: &str;
+    const SERVICE: &Service;
+    const INPUT: &shape::Shape;
+    const OUTPUT: &shape::Shape;
+
+    // These are not generic, so serde's large expansions are compiled here and not in each user.
+    fn decode(input: serde_json::Value) -> serde_json::Result<Self::Input>;
+    fn encode(output: &Self::Output) -> serde_json::Result<Vec<u8>>;
+}
+
+/// The input or output of an operation that has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Empty {}
+
+/// A time as AWS's JSON has it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EpochSeconds(pub f64);
+
+impl EpochSeconds {
+    pub fn from_millis(millis: i64) -> Self {
+        Self(millis as f64 / 1000.0)
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
+    pub fn millis(self) -> i64 {
+        (self.0 * 1000.0).round() as i64
+    }
+}

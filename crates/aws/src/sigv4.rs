@@ -1,0 +1,265 @@
+//! Signature Version 4. A request is verified by signing it again.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use http::StatusCode;
+use http::request::Parts;
+use jiff::Timestamp;
+use subtle::ConstantTimeEq;
+
+use crate::encoding::header_text;
+use crate::{Error, Protocol};
+
+const ALGORITHM: &str = "AWS4-HMAC-SHA256";
+const DATE_FORMAT: &str = "%Y%m%dT%H%M%SZ";
+const MOST_SKEW: Duration = Duration::from_secs(15 * 60);
+const LONGEST_PRESIGNING: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct AccessKey {
+    pub id: String,
+    pub secret: String,
+}
+
+impl fmt::Debug for AccessKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AccessKey").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("Missing Authentication Token: the request is not signed.")]
+    Unsigned,
+    #[error("The signature is incomplete: {0}.")]
+    Incomplete(String),
+    #[error(
+        "The security token included in the request is invalid: this server does not know the \
+         access key or session token. `homeport env` prints its own."
+    )]
+    UnknownKey,
+    #[error(
+        "The request signature we calculated does not match the signature you provided. Check \
+         your secret access key and signing method."
+    )]
+    Mismatch,
+    #[error(
+        "Signature {state}: it was made at {signed}, and the server's time is {now}. Check both \
+         clocks: they may differ by 15 minutes."
+    )]
+    Clock { state: &'static str, signed: String, now: String },
+}
+
+impl Refusal {
+    /// AWS's older protocols have other codes for the same faults.
+    pub fn into_error(self, protocol: Protocol) -> Error {
+        let (newer, older) = match self {
+            Self::Unsigned => ("MissingAuthenticationTokenException", "MissingAuthenticationToken"),
+            Self::Incomplete(_) => ("IncompleteSignatureException", "IncompleteSignature"),
+            Self::UnknownKey => ("UnrecognizedClientException", "InvalidClientTokenId"),
+            Self::Mismatch | Self::Clock { .. } => {
+                ("InvalidSignatureException", "SignatureDoesNotMatch")
+            }
+        };
+        match protocol {
+            Protocol::Json | Protocol::Cbor => Error::new(newer, self.to_string()),
+            Protocol::Query | Protocol::Ec2 => {
+                Error::new(older, self.to_string()).with_status(StatusCode::FORBIDDEN)
+            }
+        }
+    }
+}
+
+/// What a request claims about its signature, in a header or in a presigned URL.
+#[derive(Debug)]
+pub struct Claim {
+    pub access_key_id: String,
+    pub has_session_token: bool,
+    pub signing_name: String,
+    region: String,
+    signed_at: SystemTime,
+    /// Only a presigned URL has one.
+    lifetime: Option<Duration>,
+    signed_headers: String,
+    signature: String,
+}
+
+impl Claim {
+    pub fn of(request: &Parts) -> Result<Self, Refusal> {
+        let presigned = !request.headers.contains_key("authorization");
+        let fields = if presigned { query_fields(request)? } else { header_fields(request) };
+        let incomplete = |what: &str| Refusal::Incomplete(what.to_owned());
+        let field = |name: &str| {
+            fields.get(name).ok_or_else(|| Refusal::Incomplete(format!("it lacks {name}")))
+        };
+        if field("Algorithm")? != ALGORITHM {
+            return Err(incomplete("the algorithm must be AWS4-HMAC-SHA256"));
+        }
+        let scope: Vec<_> = field("Credential")?.split('/').collect();
+        let [key, day, region, signing_name, "aws4_request"] = scope[..] else {
+            return Err(incomplete("Credential must be KEY/DATE/REGION/SERVICE/aws4_request"));
+        };
+        let date = field("Date").map_err(|_| incomplete("it lacks X-Amz-Date"))?;
+        let signed_at = jiff::civil::DateTime::strptime(DATE_FORMAT, date)
+            .and_then(|civil| jiff::tz::Offset::UTC.to_timestamp(civil))
+            .and_then(SystemTime::try_from)
+            .map_err(|_| incomplete("X-Amz-Date must look like 20260131T235959Z"))?;
+        if date.get(..8) != Some(day) {
+            return Err(incomplete("the date in Credential differs from X-Amz-Date"));
+        }
+        let lifetime = match presigned {
+            false => None,
+            true => match field("Expires")?.parse().map(Duration::from_secs) {
+                Ok(lifetime) if lifetime <= LONGEST_PRESIGNING => Some(lifetime),
+                _ => return Err(incomplete("X-Amz-Expires must be at most 604800 seconds")),
+            },
+        };
+
+        let signed_headers = field("SignedHeaders")?.clone();
+        // The target chooses the operation: unsigned, it could turn a Describe into a Delete.
+        for name in ["host", "x-amz-target"] {
+            let needed = name == "host" || request.headers.contains_key(name);
+            if needed && !signed_headers.split(';').any(|signed| signed == name) {
+                return Err(Refusal::Incomplete(format!("SignedHeaders must include {name}")));
+            }
+        }
+        Ok(Self {
+            access_key_id: key.to_owned(),
+            has_session_token: fields.contains_key("Security-Token"),
+            signing_name: signing_name.to_owned(),
+            region: region.to_owned(),
+            signed_at,
+            lifetime,
+            signed_headers,
+            signature: field("Signature")?.clone(),
+        })
+    }
+
+    pub fn verify(
+        &self,
+        request: &Parts,
+        body: &[u8],
+        key: &AccessKey,
+        now: SystemTime,
+    ) -> Result<(), Refusal> {
+        self.check_clock(now)?;
+        let mut headers = Vec::new();
+        for name in self.signed_headers.split(';') {
+            if !request.headers.contains_key(name) {
+                return Err(Refusal::Incomplete(format!("the signed header {name} is missing")));
+            }
+            for value in request.headers.get_all(name) {
+                headers.push((name, str::from_utf8(value.as_bytes()).or(Err(Refusal::Mismatch))?));
+            }
+        }
+
+        let mut settings = SigningSettings::default();
+        settings.excluded_headers = None;
+        let mut query = request.uri.query().unwrap_or_default().to_owned();
+        if self.lifetime.is_some() {
+            settings.signature_location = SignatureLocation::QueryParams;
+            settings.expires_in = self.lifetime;
+            query = query.split('&').filter(|pair| !is_signing_parameter(pair)).collect::<Vec<_>>().join("&");
+        }
+        let uri = format!("{}?{query}", request.uri.path());
+        let signer = Signer { key, region: &self.region, signing_name: &self.signing_name };
+        let (_, expected) =
+            SignableRequest::new(request.method.as_str(), uri, headers.into_iter(), SignableBody::Bytes(body))
+                .ok()
+                .and_then(|signable| signer.run(signable, settings, self.signed_at))
+                .ok_or(Refusal::Mismatch)?;
+        match expected.as_bytes().ct_eq(self.signature.as_bytes()).into() {
+            true => Ok(()),
+            false => Err(Refusal::Mismatch),
+        }
+    }
+
+    fn check_clock(&self, now: SystemTime) -> Result<(), Refusal> {
+        let state = match now.duration_since(self.signed_at) {
+            Ok(age) if age > self.lifetime.unwrap_or(MOST_SKEW) => "expired",
+            Err(early) if early.duration() > MOST_SKEW => "not yet current",
+            _ => return Ok(()),
+        };
+        let spell = |time| Timestamp::try_from(time).unwrap_or_default().strftime(DATE_FORMAT).to_string();
+        Err(Refusal::Clock { state, signed: spell(self.signed_at), now: spell(now) })
+    }
+}
+
+/// The fields of the `Authorization` header and its companions, named as in a presigned URL.
+fn header_fields(request: &Parts) -> BTreeMap<String, String> {
+    let header = header_text(request, "authorization").unwrap_or_default();
+    let (algorithm, rest) = header.split_once(' ').unwrap_or((header, ""));
+    let companions = [("Date", "x-amz-date"), ("Security-Token", "x-amz-security-token")]
+        .into_iter()
+        .filter_map(|(field, name)| Some((field, header_text(request, name)?)));
+    (rest.split(',').filter_map(|field| field.trim().split_once('=')))
+        .chain([("Algorithm", algorithm)])
+        .chain(companions)
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+fn query_fields(request: &Parts) -> Result<BTreeMap<String, String>, Refusal> {
+    let fields: BTreeMap<_, _> =
+        form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes())
+            .filter_map(|(name, value)| Some((name.strip_prefix("X-Amz-")?.into(), value.into())))
+            .collect();
+    if fields.is_empty() { Err(Refusal::Unsigned) } else { Ok(fields) }
+}
+
+/// Whether the signer adds this parameter itself.
+fn is_signing_parameter(pair: &str) -> bool {
+    let name = pair.split('=').next().and_then(|name| name.strip_prefix("X-Amz-"));
+    matches!(
+        name,
+        Some("Algorithm" | "Credential" | "Date" | "Expires" | "SignedHeaders" | "Signature")
+    )
+}
+
+pub struct Signer<'a> {
+    pub key: &'a AccessKey,
+    pub region: &'a str,
+    pub signing_name: &'a str,
+}
+
+impl Signer<'_> {
+    /// Adds the signature's headers. `None` if the key or the region cannot go in a header.
+    pub fn sign<B>(&self, request: &mut http::Request<B>, body: &[u8], now: SystemTime) -> Option<()> {
+        // The signer panics on such text.
+        if ![&self.key.id, self.region].iter().all(|text| text.bytes().all(|b| b.is_ascii_graphic())) {
+            return None;
+        }
+        let headers = (request.headers().iter())
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let (method, uri) = (request.method().as_str(), request.uri().to_string());
+        let signable = SignableRequest::new(method, uri, headers, SignableBody::Bytes(body)).ok()?;
+        let (instructions, _) = self.run(signable, SigningSettings::default(), now)?;
+        instructions.apply_to_request_http1x(request);
+        Some(())
+    }
+
+    fn run(
+        &self,
+        request: SignableRequest<'_>,
+        settings: SigningSettings,
+        time: SystemTime,
+    ) -> Option<(SigningInstructions, String)> {
+        let AccessKey { id, secret } = self.key;
+        let identity = aws_credential_types::Credentials::new(id, secret, None, None, "").into();
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .region(self.region)
+            .name(self.signing_name)
+            .time(time)
+            .settings(settings)
+            .build()
+            .ok()?;
+        Some(aws_sigv4::http_request::sign(request, &parameters.into()).ok()?.into_parts())
+    }
+}

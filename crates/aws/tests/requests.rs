@@ -1,0 +1,123 @@
+//! Signatures and shapes. The end-to-end tests repeat the main cases with botocore's signer.
+#![cfg(test)]
+
+use std::time::{Duration, SystemTime};
+
+use aws::sigv4::{AccessKey, Claim, Refusal, Signer};
+use aws::{Operation, ecs, shape};
+use http::request::Parts;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+fn key() -> AccessKey {
+    AccessKey { id: "KEY".to_owned(), secret: "secret".to_owned() }
+}
+
+fn noon() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000)
+}
+
+fn signed(body: &[u8]) -> Parts {
+    let request = http::Request::post("http://h:1/p?b=x+y&a=%2F").header("host", "h:1");
+    let mut request = request.header("x-amz-target", "S.ListTasks").body(()).unwrap();
+    let signer = Signer { key: &key(), region: "anywhere", signing_name: "ecs" };
+    signer.sign(&mut request, body, noon()).unwrap();
+    request.into_parts().0
+}
+
+fn verify(request: &Parts, body: &[u8], now: SystemTime) -> Result<(), Refusal> {
+    Claim::of(request)?.verify(request, body, &key(), now)
+}
+
+#[test]
+fn a_signature_covers_the_body_the_target_and_the_query() {
+    assert_eq!(verify(&signed(b"{}"), b"{}", noon()), Ok(()));
+    assert_eq!(verify(&signed(b"{}"), b"{ }", noon()), Err(Refusal::Mismatch));
+    let mut retargeted = signed(b"{}");
+    retargeted.headers.insert("x-amz-target", "S.StopTask".parse().unwrap());
+    assert_eq!(verify(&retargeted, b"{}", noon()), Err(Refusal::Mismatch));
+    let mut redirected = signed(b"{}");
+    redirected.uri = "/p?b=z&a=%2F".parse().unwrap();
+    assert_eq!(verify(&redirected, b"{}", noon()), Err(Refusal::Mismatch));
+}
+
+#[test]
+fn clocks_may_differ_by_fifteen_minutes() {
+    let minutes = |count: u64| Duration::from_secs(60 * count);
+    let at = |now| verify(&signed(b""), b"", now).map_err(|refusal| refusal.to_string());
+    assert_eq!((at(noon() + minutes(15)), at(noon() - minutes(15))), (Ok(()), Ok(())));
+    assert!(at(noon() + minutes(16)).unwrap_err().starts_with("Signature expired"));
+    assert!(at(noon() - minutes(16)).unwrap_err().starts_with("Signature not yet current"));
+}
+
+#[test]
+fn a_wrong_member_is_named_by_its_path() {
+    let check = |container: Value| {
+        let mut request = json!({"family": "f", "containerDefinitions": [{}, container]});
+        shape::check(ecs::RegisterTaskDefinition::INPUT, &mut request).map_err(|e| e.message)
+    };
+    assert_eq!(check(json!({"ulimits": null})), Ok(()));
+    for (container, message) in [
+        (json!({"cpu": "1"}), "[1].cpu must be a 32-bit integer, not a string."),
+        (json!({"cpu": 1e10}), "[1].cpu must be a 32-bit integer, not 10000000000.0."),
+        (json!({"links": [null]}), "[1].links[0] must be a string, not null."),
+        (json!({"imgae": "x"}), "[1].imgae is not a known parameter."),
+        (json!({"healthCheck": {}}), "[1].healthCheck.command is required."),
+        (
+            json!({"portMappings": [{"protocol": "sctp"}]}),
+            "[1].portMappings[0].protocol must be one of [tcp, udp], not 'sctp'.",
+        ),
+    ] {
+        assert_eq!(check(container), Err(format!("containerDefinitions{message}")));
+    }
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let names = vec!["taskDefinition", "count", "overrides", "tags", "key", "cpu", "launchType"];
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<i64>().prop_map(Value::from),
+        (0..9).prop_map(Value::from),
+        "EC2|.{0,4}".prop_map(Value::from),
+    ];
+    leaf.prop_recursive(3, 12, 3, move |inner| {
+        let member = (proptest::sample::select(names.clone()), inner.clone());
+        prop_oneof![
+            proptest::collection::vec(inner, 0..3).prop_map(Value::from),
+            proptest::collection::vec(member, 0..3).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn what_passes_the_check_has_a_type(mut request in any_json()) {
+        if request.is_object() {
+            request["taskDefinition"] = json!("web");
+        }
+        if shape::check(ecs::RunTask::INPUT, &mut request).is_ok() {
+            prop_assert!(ecs::RunTask::decode(request).is_ok());
+        }
+    }
+
+    #[test]
+    fn a_damaged_header_never_verifies(
+        name in proptest::sample::select(vec!["authorization", "x-amz-date", "host"]),
+        position in any::<proptest::sample::Index>(),
+        byte in 0x21..=0xff_u8,
+    ) {
+        let mut request = signed(b"{}");
+        let mut value = request.headers[name].as_bytes().to_vec();
+        let position = position.index(value.len());
+        prop_assume!(value[position] != byte && value[position] != b' ' && byte != 0x7f);
+        value[position] = byte;
+        request.headers.insert(name, http::HeaderValue::from_bytes(&value).unwrap());
+        let genuine = Claim::of(&request).is_ok_and(|claim| {
+            claim.access_key_id == key().id && claim.verify(&request, b"{}", &key(), noon()).is_ok()
+        });
+        prop_assert!(!genuine);
+    }
+}
