@@ -1,0 +1,130 @@
+use std::ops::Bound;
+use std::sync::Arc;
+
+use model::{Name, Status, Tags, Timestamp, is_valid_name};
+use serde_json::Value;
+
+use crate::services::ServiceStatus;
+use crate::settings::{self, CONTAINER_INSIGHTS};
+use crate::{Counts, Error, Result, State, Tx};
+
+pub const DEFAULT: &str = "default";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterId(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub id: ClusterId,
+    pub name: Name,
+    pub tags: Tags,
+    /// Recorded only.
+    pub container_insights: String,
+    /// Recorded only.
+    pub configuration: Option<Value>,
+    /// A deleted cluster is INACTIVE.
+    pub deleted_at: Option<Timestamp>,
+}
+
+/// What CreateCluster and UpdateCluster set. `None` leaves a setting as it is.
+#[derive(Clone, Debug, Default)]
+pub struct ClusterSpec {
+    pub name: String,
+    pub tags: Tags,
+    pub container_insights: Option<String>,
+    pub configuration: Option<Value>,
+}
+
+impl ClusterSpec {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+}
+
+/// Creating what exists is no error, unless the request asks for something else.
+pub fn create(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
+    if !is_valid_name(&spec.name) {
+        return Err(Error::invalid(
+            "Cluster name must be 1 to 255 letters, digits, hyphens and underscores.",
+        ));
+    }
+    if let Ok(existing) = tx.active_cluster(&spec.name) {
+        if changed(existing, spec)? != **existing {
+            return Err(Error::invalid(
+                "Arguments on this idempotent request are inconsistent with arguments used in \
+                 previous request(s). Use UpdateCluster or TagResource to change a cluster.",
+            ));
+        }
+        return Ok(existing.clone());
+    }
+    // An INACTIVE cluster of this name has the same ARN, so its stopped tasks stay in view.
+    let earlier = tx.cluster(&spec.name).map(|cluster| cluster.id);
+    let fresh = Cluster {
+        id: earlier.unwrap_or_else(|| ClusterId(tx.rng.u64(..))),
+        name: spec.name.as_str().into(),
+        tags: Tags::default(),
+        container_insights: tx.account_setting(CONTAINER_INSIGHTS).to_owned(),
+        configuration: None,
+        deleted_at: None,
+    };
+    Ok(tx.put(changed(&fresh, spec)?))
+}
+
+pub fn update(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
+    let cluster = changed(tx.active_cluster(&spec.name)?, spec)?;
+    Ok(tx.put(cluster))
+}
+
+fn changed(cluster: &Cluster, spec: ClusterSpec) -> Result<Cluster> {
+    let mut cluster = cluster.clone();
+    if let Some(value) = spec.container_insights {
+        settings::check(CONTAINER_INSIGHTS, &value)?;
+        cluster.container_insights = value;
+    }
+    cluster.configuration = spec.configuration.or(cluster.configuration);
+    cluster.tags = cluster.tags.with(&spec.tags)?;
+    Ok(cluster)
+}
+
+pub fn delete(tx: &mut Tx<'_>, name: &str) -> Result<Arc<Cluster>> {
+    let mut cluster = Cluster::clone(tx.cluster(name).ok_or(Error::ClusterNotFound)?);
+    if tx.services_in(cluster.id, None).any(|service| service.status != ServiceStatus::Inactive) {
+        return Err(Error::ClusterContainsServices);
+    }
+    if tx.instances_in(cluster.id, None).any(|instance| instance.is_registered()) {
+        return Err(Error::ClusterContainsContainerInstances);
+    }
+    // A task cannot outlive its instance's registration, so none is left.
+    cluster.deleted_at.get_or_insert(tx.now);
+    cluster.tags = Tags::default();
+    Ok(tx.put(cluster))
+}
+
+impl State {
+    pub fn cluster(&self, name: &str) -> Option<&Arc<Cluster>> {
+        self.clusters.get(self.indexes.cluster_by_name.get(name)?)
+    }
+
+    pub fn active_cluster(&self, name: &str) -> Result<&Arc<Cluster>> {
+        self.cluster(name).filter(|c| c.deleted_at.is_none()).ok_or(Error::ClusterNotFound)
+    }
+
+    /// In order of name.
+    pub fn active_clusters(&self, after: Option<Name>) -> impl Iterator<Item = &Cluster> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        (self.indexes.cluster_by_name.range::<_, Name>((start, Bound::Unbounded)))
+            .filter_map(|(_, id)| self.clusters.get(id).map(Arc::as_ref))
+            .filter(|cluster| cluster.deleted_at.is_none())
+    }
+
+    pub fn count_tasks(&self, cluster: ClusterId, status: Status) -> u32 {
+        self.indexes.task_counts.get(&(cluster, status)).copied().unwrap_or(0)
+    }
+
+    pub fn cluster_counts(&self, cluster: ClusterId) -> Counts {
+        Counts {
+            pending: self.count_tasks(cluster, Status::Pending),
+            running: self.count_tasks(cluster, Status::Running),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use model::Timestamp;
+
+use crate::agenda::{Agenda, Next, Subject};
+use crate::placement::Fleets;
+use crate::{Change, Error, Result, State, Tx, definitions, retention, services, tasks};
+
+/// How much one call of `reconcile` does. It is counted, not timed, so that runs repeat exactly.
+const SLICE: usize = 50;
+
+/// The one writer.
+pub struct Control {
+    state: State,
+    fleets: Fleets,
+    agenda: Agenda,
+    rng: fastrand::Rng,
+}
+
+#[derive(Debug, Default)]
+pub struct Reconciled {
+    pub changes: Vec<Change>,
+    /// Records whose controller failed, with the cause. They are left alone until the next load.
+    pub set_aside: Vec<String>,
+}
+
+impl Control {
+    /// Derives everything else from `state`, and puts every record on the agenda.
+    pub fn new(state: State, seed: u64) -> Self {
+        let mut agenda = Agenda::default();
+        state.replay().for_each(|change| agenda.notice(&state, &change));
+        Self { fleets: Fleets::of(&state), state, agenda, rng: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Runs a command whole or, if it fails or panics, not at all.
+    pub fn execute<T>(
+        &mut self,
+        now: Timestamp,
+        command: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+    ) -> Result<(T, Vec<Change>)> {
+        let root = self.state.clone();
+        let mut changes = Vec::new();
+        let Self { state, fleets, rng, .. } = self;
+        let mut tx = Tx { state, fleets, rng, changes: &mut changes, now };
+        let outcome = catch_unwind(AssertUnwindSafe(|| command(&mut tx)));
+        let panicked = outcome.is_err();
+        match outcome.unwrap_or_else(|_| Err(Error::Server("Homeport hit a bug.".to_owned()))) {
+            Ok(output) => {
+                changes.iter().for_each(|change| self.agenda.notice(&self.state, change));
+                Ok((output, changes))
+            }
+            Err(error) => {
+                self.state = root;
+                // Commands check before they write, so this is rare.
+                if panicked || !changes.is_empty() {
+                    self.fleets = Fleets::of(&self.state);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Runs one slice of the controllers that are due.
+    pub fn reconcile(&mut self, now: Timestamp) -> Reconciled {
+        self.reconcile_with(now, run_controller)
+    }
+
+    fn reconcile_with(
+        &mut self,
+        now: Timestamp,
+        controller: fn(&mut Tx<'_>, &Subject) -> Next,
+    ) -> Reconciled {
+        let mut done = Reconciled::default();
+        let mut work = 0;
+        while work < SLICE {
+            let Some(subject) = self.agenda.take_due(now) else { break };
+            match self.execute(now, |tx| Ok(controller(tx, &subject))) {
+                Ok((next, changes)) => {
+                    work += changes.len();
+                    done.changes.extend(changes);
+                    self.agenda.schedule(subject, next);
+                }
+                Err(error) => {
+                    done.set_aside.push(format!("{subject:?}: {error}"));
+                    self.agenda.set_aside(subject);
+                }
+            }
+            work += 1;
+        }
+        done
+    }
+
+    /// When `reconcile` next has work. It may be in the past.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.agenda.next_due()
+    }
+}
+
+/// A controller does at most a slice of work. Its own changes wake it for the rest.
+fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Next {
+    match subject {
+        Subject::Service(id) => services::reconcile(tx, *id, SLICE),
+        Subject::Definition(id) => definitions::reconcile(tx, id),
+        Subject::ClientToken(key) => tasks::expire_token(tx, key),
+        Subject::Cluster(id) => retention::expire_cluster(tx, *id),
+        Subject::Instance(id) => retention::expire_instance(tx, *id),
+        Subject::StoppedTasks => retention::expire_tasks(tx, SLICE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clusters::{self, ClusterSpec};
+
+    fn create(tx: &mut Tx<'_>, name: &str) -> Result<()> {
+        clusters::create(tx, ClusterSpec::named(name)).map(drop)
+    }
+
+    #[test]
+    fn a_command_that_fails_or_panics_leaves_no_trace() {
+        let mut control = Control::new(State::default(), 1);
+        let failed = control.execute(Timestamp(0), |tx| create(tx, "a").and(create(tx, "b c")));
+        let panicked = control.execute::<()>(Timestamp(0), |tx| create(tx, "a").map(|()| panic!()));
+        assert!(matches!(failed, Err(Error::InvalidParameter(_))));
+        assert!(matches!(panicked, Err(Error::Server(_))));
+        assert_eq!((control.state(), control.next_due()), (&State::default(), None));
+    }
+
+    #[test]
+    fn a_record_that_panics_its_controller_is_set_aside() {
+        let mut control = Control::new(State::default(), 1);
+        control.execute(Timestamp(0), |tx| create(tx, "poison")).unwrap();
+        assert_eq!(control.reconcile_with(Timestamp(0), |_, _| panic!()).set_aside.len(), 1);
+
+        control.execute(Timestamp(0), |tx| clusters::delete(tx, "poison")).unwrap();
+        assert_eq!(control.next_due(), None);
+        control.execute(Timestamp(0), |tx| create(tx, "sound")).unwrap();
+        assert!(control.next_due().is_some());
+    }
+}

@@ -1,0 +1,44 @@
+use model::TaskId;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a command changed nothing. Each variant is one of ECS's error codes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Client(String),
+    #[error("{0}")]
+    InvalidParameter(String),
+    #[error("Cluster not found.")]
+    ClusterNotFound,
+    #[error("The Cluster cannot be deleted while Container Instances are active or draining.")]
+    ClusterContainsContainerInstances,
+    #[error("The Cluster cannot be deleted while Services are active.")]
+    ClusterContainsServices,
+    #[error("Service not found.")]
+    ServiceNotFound,
+    #[error("Service was not ACTIVE.")]
+    ServiceNotActive,
+    /// Holds the tasks that the token's first use started.
+    #[error("The clientToken is already in use by a RunTask request with different parameters.")]
+    Conflict(Vec<TaskId>),
+    /// A fault of ours.
+    #[error("{0}")]
+    Server(String),
+}
+
+impl Error {
+    pub(crate) fn client(message: impl Into<String>) -> Self {
+        Self::Client(message.into())
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::InvalidParameter(message.into())
+    }
+}
+
+impl From<model::Invalid> for Error {
+    fn from(invalid: model::Invalid) -> Self {
+        Self::InvalidParameter(invalid.0)
+    }
+}

@@ -1,0 +1,207 @@
+//! Container instances: the hosts of a cluster, and their agents' connections.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use model::{InstanceId, Resources, StopCode, Tags, Timestamp, named_enum};
+
+use crate::clusters::{self, ClusterId, ClusterSpec};
+use crate::{Error, Result, State, Tx, tasks};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub cluster: ClusterId,
+    pub status: InstanceStatus,
+    /// Finds the instance again for an agent that never learned its ARN.
+    pub client_token: Option<String>,
+    pub registered: Resources,
+    pub attributes: Attributes,
+    pub agent: AgentVersions,
+    pub tags: Tags,
+    pub registered_at: Timestamp,
+    pub deregistered_at: Option<Timestamp>,
+    pub version: i64,
+}
+
+pub type Attributes = BTreeMap<String, Option<String>>;
+
+named_enum! {
+    InstanceStatus {
+        Active = "ACTIVE",
+        Draining = "DRAINING",
+        Inactive = "INACTIVE",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AgentVersions {
+    pub version: Option<String>,
+    pub hash: Option<String>,
+    pub docker: Option<String>,
+}
+
+impl Instance {
+    pub fn is_registered(&self) -> bool {
+        self.status != InstanceStatus::Inactive
+    }
+}
+
+/// An agent's open socket. It is in snapshots but never in the store.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Connection {
+    pub instance: InstanceId,
+    /// Tells a socket from the one that it replaced.
+    pub session: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Registration {
+    pub cluster: String,
+    /// The instance that the agent was before, if it knows.
+    pub instance: Option<InstanceId>,
+    pub client_token: Option<String>,
+    pub resources: Resources,
+    pub attributes: Attributes,
+    pub agent: AgentVersions,
+    pub tags: Tags,
+}
+
+/// Agents call this at every start.
+pub fn register(tx: &mut Tx<'_>, request: Registration) -> Result<Arc<Instance>> {
+    let cluster = match request.cluster.as_str() {
+        clusters::DEFAULT => clusters::create(tx, ClusterSpec::named(clusters::DEFAULT))?.id,
+        name => tx.active_cluster(name)?.id,
+    };
+    let earlier = request.instance.or_else(|| {
+        tx.indexes.instance_by_token.get(&(cluster, request.client_token.clone()?)).copied()
+    });
+    let mut instance = match earlier {
+        Some(id) => registered(tx, cluster, id)?,
+        None => Instance {
+            id: InstanceId(tx.rng.u128(..)),
+            cluster,
+            status: InstanceStatus::Active,
+            client_token: request.client_token,
+            registered: Resources::default(),
+            attributes: Attributes::new(),
+            agent: AgentVersions::default(),
+            tags: Tags::default(),
+            registered_at: tx.now,
+            deregistered_at: None,
+            version: 0,
+        },
+    };
+    // Amazon's agent sends custom attributes only the first time, and all of its own every time.
+    instance.attributes.retain(|name, _| !is_agents_own(name));
+    instance.attributes.extend(request.attributes);
+    instance.registered = request.resources;
+    instance.agent = request.agent;
+    instance.tags = instance.tags.with(&request.tags)?;
+    Ok(save(tx, instance))
+}
+
+fn is_agents_own(attribute: &str) -> bool {
+    ["ecs.", "com.amazonaws.ecs.", "homeport."].iter().any(|prefix| attribute.starts_with(prefix))
+}
+
+/// With `force`, its tasks count as stopped, although their containers may run on.
+pub fn deregister(
+    tx: &mut Tx<'_>,
+    cluster: &str,
+    id: InstanceId,
+    force: bool,
+) -> Result<Arc<Instance>> {
+    let mut instance = registered(tx, tx.active_cluster(cluster)?.id, id)?;
+    let orphans: Vec<_> = tx.live_tasks_on(id).map(|task| task.id).collect();
+    if !orphans.is_empty() && !force {
+        return Err(Error::invalid(
+            "The specified instance has one or more tasks running on it. Stop them, or use force.",
+        ));
+    }
+    for task in orphans {
+        let reason = "Container instance deregistration forced by user";
+        tasks::abandon(tx, task, StopCode::TerminationNotice, reason);
+    }
+    instance.status = InstanceStatus::Inactive;
+    instance.deregistered_at = Some(tx.now);
+    instance.client_token = None;
+    instance.tags = Tags::default();
+    tx.remove::<Connection>(&id);
+    Ok(save(tx, instance))
+}
+
+pub fn set_draining(
+    tx: &mut Tx<'_>,
+    cluster: ClusterId,
+    id: InstanceId,
+    draining: bool,
+) -> Result<Arc<Instance>> {
+    let status = if draining { InstanceStatus::Draining } else { InstanceStatus::Active };
+    let instance = Instance { status, ..registered(tx, cluster, id)? };
+    Ok(save(tx, instance))
+}
+
+/// The newest connection wins.
+pub fn connect(tx: &mut Tx<'_>, cluster: ClusterId, connection: Connection) -> Result<()> {
+    registered(tx, cluster, connection.instance)?;
+    tx.put(connection);
+    Ok(())
+}
+
+pub fn disconnect(tx: &mut Tx<'_>, connection: &Connection) {
+    if tx.connection(connection.instance) == Some(connection) {
+        tx.remove::<Connection>(&connection.instance);
+    }
+}
+
+fn registered(state: &State, cluster: ClusterId, id: InstanceId) -> Result<Instance> {
+    match state.instance(cluster, id) {
+        Some(instance) if instance.is_registered() => Ok(instance.clone()),
+        _ => Err(Error::invalid(format!("Referenced container instance {id} not registered."))),
+    }
+}
+
+pub(crate) fn save(tx: &mut Tx<'_>, mut instance: Instance) -> Arc<Instance> {
+    if tx.instance(instance.cluster, instance.id) != Some(&instance) {
+        instance.version += 1;
+    }
+    tx.put(instance)
+}
+
+impl State {
+    pub fn instance(&self, cluster: ClusterId, id: InstanceId) -> Option<&Instance> {
+        self.instances.get(&id).map(Arc::as_ref).filter(|instance| instance.cluster == cluster)
+    }
+
+    pub fn instances_in(
+        &self,
+        cluster: ClusterId,
+        after: Option<InstanceId>,
+    ) -> impl Iterator<Item = &Instance> {
+        let start = after.map_or(Bound::Included(InstanceId::MIN), Bound::Excluded);
+        let range = (start.map(|id| (cluster, id)), Bound::Included((cluster, InstanceId::MAX)));
+        (self.indexes.instances_by_cluster.range(range))
+            .filter_map(move |(_, id)| self.instance(cluster, *id))
+    }
+
+    pub fn connection(&self, instance: InstanceId) -> Option<&Connection> {
+        self.connections.get(&instance).map(Arc::as_ref)
+    }
+
+    pub fn connected_agents(&self) -> usize {
+        self.connections.len()
+    }
+
+    /// Free CPU and memory but, as in ECS, the ports that are taken.
+    pub fn remaining_resources(&self, instance: &Instance) -> Resources {
+        let mut remaining = instance.registered.clone();
+        for task in self.live_tasks_on(instance.id) {
+            remaining.cpu = remaining.cpu.saturating_sub(task.resources.cpu);
+            remaining.memory_mib = remaining.memory_mib.saturating_sub(task.resources.memory_mib);
+            remaining.ports.extend(&task.resources.ports);
+        }
+        remaining
+    }
+}

@@ -1,0 +1,28 @@
+//! The control plane's state and decisions. Nothing here does I/O, reads a clock or waits.
+//!
+//! A command is a function of a [`Tx`], run by [`Control::execute`]. Controllers run in
+//! [`Control::reconcile`]. Both give a list of changes, which the [`pipeline`] commits in the
+//! form that [`stored`] gives them. A [`session`] tells an agent what the committed state says.
+
+mod agenda;
+pub mod clusters;
+mod control;
+pub mod definitions;
+mod error;
+pub mod instances;
+pub mod pipeline;
+pub mod placement;
+mod retention;
+pub mod services;
+pub mod session;
+pub mod settings;
+mod state;
+pub mod stored;
+pub mod tags;
+pub mod tasks;
+mod tx;
+
+pub use control::{Control, Reconciled};
+pub use error::{Error, Result};
+pub use state::{Change, Counts, Delta, State};
+pub use tx::Tx;

@@ -1,0 +1,288 @@
+//! The service controller: makes a service's tasks what its PRIMARY deployment says.
+
+use std::time::Duration;
+
+use model::{Status, StopCode, TaskId, Timestamp, backoff};
+
+use super::{Deployment, Rollout, Service, ServiceId, ServiceStatus, events};
+use crate::agenda::Next;
+use crate::instances::InstanceStatus;
+use crate::placement::{Peers, Reason};
+use crate::tasks::{self, Launch, Owner, Task, Template};
+use crate::{State, Tx, retention};
+
+/// How long a task must run before it may stand in for an older one.
+const SETTLE: Duration = Duration::from_secs(2);
+/// A task that exits sooner than this has failed, whatever its exit code.
+const STABLE: Duration = Duration::from_secs(10);
+/// How often each replica is replaced at once before failures in a row slow the service.
+const FREE_FAILURES: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+/// Starts or stops at most `most` tasks at each step.
+pub fn reconcile(tx: &mut Tx<'_>, id: ServiceId, most: usize) -> Next {
+    let snapshot = tx.state.clone();
+    let Some(service) = snapshot.services.get(&id) else { return Next::default() };
+    let Some(primary) = service.deployments.first() else {
+        return retention::expire::<Service>(tx, &id, service.inactive_at);
+    };
+    let mut pass = Pass {
+        census: Census::take(&snapshot, service, primary),
+        service: Service::clone(service),
+        primary,
+        most,
+        next: Next::default(),
+        tx,
+    };
+    pass.stop_surplus();
+    let blocked = pass.start_missing();
+    pass.stop_outgoing(blocked);
+    pass.conclude(blocked);
+    pass.tx.put(pass.service);
+    pass.next
+}
+
+/// Hears that one of a service's tasks ended by itself, `lived` after it started.
+pub fn note_exit(tx: &mut Tx<'_>, owner: Owner, lived: Duration) {
+    let Some(mut service) = tx.services.get(&owner.service).map(|each| Service::clone(each)) else {
+        return;
+    };
+    let deployment = service.deployments.iter_mut().find(|each| each.id == owner.deployment);
+    if let Some(deployment) = deployment.filter(|_| lived < STABLE) {
+        deployment.failed_tasks += 1;
+        deployment.last_failure_at = Some(tx.now);
+        tx.put(service);
+    }
+}
+
+/// A service's live tasks as the pass found them. A task that it stops leaves its list.
+struct Census<'a> {
+    /// Of the PRIMARY deployment, on a host that is staying.
+    current: Vec<&'a Task>,
+    /// Wanted only until something replaces them.
+    outgoing: Vec<&'a Task>,
+    stopping: usize,
+    started: usize,
+}
+
+impl<'a> Census<'a> {
+    fn take(state: &'a State, service: &Service, primary: &Deployment) -> Self {
+        let (wanted, stopping): (Vec<_>, Vec<_>) =
+            state.live_tasks_of(service.id).partition(|task| task.stop.is_none());
+        let (current, outgoing) = wanted.into_iter().partition(|task| {
+            let host = state.instance(task.cluster, task.instance);
+            task.owner.is_some_and(|owner| owner.deployment == primary.id)
+                && host.is_some_and(|host| host.status == InstanceStatus::Active)
+        });
+        Self { current, outgoing, stopping: stopping.len(), started: 0 }
+    }
+
+    fn peers(&self) -> Peers {
+        let mut peers = Peers::new();
+        self.current.iter().for_each(|task| *peers.entry(task.instance).or_default() += 1);
+        peers
+    }
+}
+
+/// Why missing tasks were not started, when stopping outgoing ones could help.
+#[derive(Clone, Copy, PartialEq)]
+enum Blocked {
+    ByMaximumPercent,
+    ByCapacity,
+}
+
+struct Pass<'a, 'tx> {
+    tx: &'a mut Tx<'tx>,
+    service: Service,
+    primary: &'a Deployment,
+    census: Census<'a>,
+    most: usize,
+    next: Next,
+}
+
+impl Pass<'_, '_> {
+    fn desired(&self) -> usize {
+        self.service.desired_count as usize
+    }
+
+    fn missing(&self) -> usize {
+        self.desired().saturating_sub(self.census.current.len() + self.census.started)
+    }
+
+    /// Scales in from the fullest host, giving up what is not running yet first.
+    fn stop_surplus(&mut self) {
+        let mut peers = self.census.peers();
+        let mut victims = Vec::new();
+        while self.census.current.len() > self.desired() && victims.len() < self.most {
+            let current = &mut self.census.current;
+            let rank = |task: &Task| {
+                (task.status == Status::Pending, peers.get(&task.instance).copied(), task.created_at)
+            };
+            let Some(index) = (0..current.len()).max_by_key(|&i| rank(current[i])) else { break };
+            let victim = current.swap_remove(index);
+            peers.entry(victim.instance).and_modify(|count| *count -= 1);
+            victims.push(victim.id);
+        }
+        // An outgoing task that is still pending serves nobody.
+        let pending = self.census.outgoing.extract_if(.., |task| task.status == Status::Pending);
+        victims.extend(pending.take(self.most).map(|task| task.id));
+        self.stop(&victims);
+    }
+
+    fn start_missing(&mut self) -> Option<Blocked> {
+        if self.missing() == 0 || self.is_backing_off() {
+            return None;
+        }
+        let template = self.template()?;
+        let mut peers = self.census.peers();
+        let mut started = Vec::new();
+        let mut refusal = None;
+        for _ in 0..self.missing().min(self.room()).min(self.most) {
+            let cluster = self.service.cluster;
+            match self.tx.fleets.choose(self.tx.state, cluster, &template.demand, &peers) {
+                Ok(instance) => {
+                    *peers.entry(instance).or_default() += 1;
+                    started.push(template.start_on(self.tx, instance));
+                }
+                Err(failure) => {
+                    refusal = Some(failure);
+                    break;
+                }
+            }
+        }
+        self.census.started = started.len();
+        if !started.is_empty() {
+            self.service.announce(self.tx, &events::started(&started));
+        }
+
+        let Some(failure) = refusal else {
+            return (self.missing() > 0 && self.room() == 0).then_some(Blocked::ByMaximumPercent);
+        };
+        self.next.on_capacity_in = Some(self.service.cluster);
+        // A task that is stopping is about to make room, and will wake us.
+        let is_shortage = failure.reason > Reason::Attribute;
+        if !(is_shortage && self.census.stopping > 0) {
+            self.service.announce(self.tx, &events::unplaced(&failure));
+        }
+        (is_shortage || failure.reason == Reason::NoInstances).then_some(Blocked::ByCapacity)
+    }
+
+    fn is_backing_off(&mut self) -> bool {
+        let rounds = self.primary.failed_tasks / self.service.desired_count.max(1);
+        let delay = backoff(rounds.saturating_sub(FREE_FAILURES), FIRST_BACKOFF, LONGEST_BACKOFF);
+        let until = self.primary.last_failure_at.unwrap_or_default() + delay;
+        if delay.is_zero() || until <= self.tx.now {
+            return false;
+        }
+        self.service.announce(self.tx, events::BACKING_OFF);
+        self.next.no_later_than(until);
+        true
+    }
+
+    fn template(&self) -> Option<Template> {
+        let launch = Launch {
+            group: Some(format!("service:{}", self.service.name).into()),
+            started_by: Some(self.primary.id.to_string().into()),
+            launch_type: self.service.launch_type,
+            tagging: self.service.tagging,
+            ..Launch::default()
+        };
+        let cluster = self.tx.clusters.get(&self.service.cluster)?;
+        let definition = self.tx.definition(&self.primary.definition)?;
+        // Only overrides and a caller's own tags can be invalid, and a service has neither.
+        let template = Template::new(cluster, definition, launch, Some(&self.service)).ok()?;
+        Some(template.owned_by(Owner { service: self.service.id, deployment: self.primary.id }))
+    }
+
+    /// How many more tasks `maximumPercent` allows.
+    fn room(&self) -> usize {
+        let Census { current, outgoing, stopping, started } = &self.census;
+        // 100% is how people ask for "never more than this", so there a stopping task counts.
+        let stopping = if self.service.maximum_percent == 100 { *stopping } else { 0 };
+        let ceiling = self.desired() * self.service.maximum_percent as usize / 100;
+        ceiling.saturating_sub(current.len() + outgoing.len() + stopping + started)
+    }
+
+    /// Stops an outgoing task once it is replaced or, within the floor, to make room for that.
+    fn stop_outgoing(&mut self, blocked: Option<Blocked>) {
+        let healthy = self.lived(SETTLE) + self.census.outgoing.len();
+        let floor = (self.desired() * self.service.minimum_healthy_percent as usize).div_ceil(100);
+        let replaced = healthy.saturating_sub(self.desired());
+        let for_room = match blocked {
+            Some(_) => self.missing().saturating_sub(self.census.stopping),
+            None => 0,
+        };
+        let count = replaced.max(for_room.min(healthy.saturating_sub(floor)));
+        self.census.outgoing.sort_by_key(|task| task.created_at);
+        let count = count.min(self.census.outgoing.len()).min(self.most);
+        let victims: Vec<_> = self.census.outgoing.drain(..count).map(|task| task.id).collect();
+        self.stop(&victims);
+    }
+
+    fn stop(&mut self, victims: &[TaskId]) {
+        let reason = format!("Scaling activity initiated by (deployment {})", self.primary.id);
+        for &task in victims {
+            tasks::request_stop(self.tx, task, StopCode::ServiceSchedulerInitiated, &reason);
+        }
+        self.census.stopping += victims.len();
+        if !victims.is_empty() {
+            self.service.announce(self.tx, &events::stopped(victims));
+        }
+    }
+
+    /// How many current tasks have run for `age`. Asks to be woken when the next one has.
+    fn lived(&mut self, age: Duration) -> usize {
+        let due = self.census.current.iter().filter_map(|task| Some(task.started_at? + age));
+        let (past, future): (Vec<Timestamp>, Vec<_>) = due.partition(|due| *due <= self.tx.now);
+        future.into_iter().for_each(|due| self.next.no_later_than(due));
+        past.len()
+    }
+
+    /// Brings the service's own record up to date.
+    fn conclude(&mut self, blocked: Option<Blocked>) {
+        let settled = self.lived(SETTLE);
+        let Census { current, outgoing, stopping, started } = &self.census;
+        let at_rest = settled == current.len() && *started == 0;
+        let steady = at_rest && settled == self.desired() && outgoing.is_empty();
+        if at_rest && *stopping == 0 && blocked == Some(Blocked::ByMaximumPercent) {
+            self.service.announce(self.tx, events::NO_ROOM);
+        }
+
+        let in_use = |deployment: &Deployment| {
+            let owners = self.census.outgoing.iter().filter_map(|task| task.owner);
+            owners.map(|owner| owner.deployment).chain([self.primary.id]).any(|id| id == deployment.id)
+        };
+        self.service.deployments.retain(in_use);
+
+        if self.service.status == ServiceStatus::Active {
+            self.set_steady(steady);
+        } else if steady {
+            self.service.status = ServiceStatus::Inactive;
+            self.service.inactive_at = Some(self.tx.now);
+            self.service.deployments.clear();
+        }
+    }
+
+    fn set_steady(&mut self, steady: bool) {
+        let recovered = steady && self.primary.failed_tasks > 0 && self.lived(STABLE) == self.desired();
+        let completes = steady && self.primary.rollout == Rollout::InProgress;
+        if let Some(primary) = self.service.deployments.first_mut() {
+            if recovered {
+                primary.failed_tasks = 0;
+            }
+            if completes {
+                primary.rollout = Rollout::Completed;
+                primary.updated_at = self.tx.now;
+            }
+        }
+        if completes {
+            let text = format!("(deployment {}) deployment completed.", self.primary.id);
+            self.service.announce(self.tx, &text);
+        }
+        if completes || (steady && !self.service.steady) {
+            self.service.announce(self.tx, events::STEADY);
+        }
+        self.service.steady = steady;
+    }
+}

@@ -1,0 +1,138 @@
+//! The server's end of an agent's connection.
+//!
+//! Messages follow from the committed state, never from the command that changed it, so a crash
+//! loses none. A new session has delivered nothing, and therefore sends everything.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use model::{DesiredStatus, TaskId, Timestamp};
+
+use crate::State;
+use crate::clusters::ClusterId;
+use crate::instances::Connection;
+
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
+const RESEND_AFTER: Duration = Duration::from_secs(10);
+/// Counted, not timed, so that a pause of ours or a step of the clock drops nobody.
+const MOST_MISSED_HEARTBEATS: u32 = 3;
+
+pub type MessageId = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// One task, so that a frame that an agent cannot decode loses no other.
+    Payload(TaskId),
+    /// Every live task, so that the agent can tell which of its own are surplus.
+    Manifest,
+    Heartbeat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Closed {
+    #[error("the instance was deregistered, or has a newer connection")]
+    Replaced,
+    #[error("the agent stopped answering heartbeats")]
+    Silent,
+}
+
+/// What to do about tasks that an agent runs and the manifest did not list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub stop: Vec<TaskId>,
+    /// Left running: the store may have gone backwards.
+    pub unknown: Vec<TaskId>,
+}
+
+pub struct Session {
+    cluster: ClusterId,
+    connection: Connection,
+    deliveries: BTreeMap<TaskId, Delivery>,
+    last_message: MessageId,
+    /// `None` until the first poll.
+    heartbeat_at: Option<Timestamp>,
+    missed_heartbeats: u32,
+}
+
+struct Delivery {
+    desired: DesiredStatus,
+    message: MessageId,
+    /// `None` once it is acknowledged.
+    resend_at: Option<Timestamp>,
+}
+
+impl Session {
+    pub fn new(cluster: ClusterId, connection: Connection) -> Self {
+        let deliveries = BTreeMap::new();
+        Self { cluster, connection, deliveries, last_message: 0, heartbeat_at: None, missed_heartbeats: 0 }
+    }
+
+    /// What to send now. Call it when the instance's records change, and at `next_due`.
+    pub fn poll(&mut self, state: &State, now: Timestamp) -> Result<Vec<(MessageId, Message)>, Closed> {
+        let instance = self.connection.instance;
+        if state.connection(instance) != Some(&self.connection) {
+            return Err(Closed::Replaced);
+        }
+
+        let mut messages = Vec::new();
+        let mut earlier = std::mem::take(&mut self.deliveries);
+        for task in state.live_tasks_on(instance) {
+            let stands = |sent: &Delivery| {
+                sent.desired == task.desired() && sent.resend_at.is_none_or(|at| at > now)
+            };
+            let delivery = earlier.remove(&task.id).filter(stands).unwrap_or_else(|| {
+                let message = self.send(&mut messages, Message::Payload(task.id));
+                Delivery { desired: task.desired(), message, resend_at: Some(now + RESEND_AFTER) }
+            });
+            self.deliveries.insert(task.id, delivery);
+        }
+
+        if self.heartbeat_at.is_none() {
+            self.send(&mut messages, Message::Manifest);
+        }
+        // The second test is for a clock that has stepped back.
+        if self.heartbeat_at.is_none_or(|at| at <= now || at > now + HEARTBEAT_EVERY) {
+            if self.missed_heartbeats == MOST_MISSED_HEARTBEATS {
+                return Err(Closed::Silent);
+            }
+            self.missed_heartbeats += 1;
+            self.heartbeat_at = Some(now + HEARTBEAT_EVERY);
+            self.send(&mut messages, Message::Heartbeat);
+        }
+        Ok(messages)
+    }
+
+    fn send(&mut self, messages: &mut Vec<(MessageId, Message)>, message: Message) -> MessageId {
+        self.last_message += 1;
+        messages.push((self.last_message, message));
+        self.last_message
+    }
+
+    pub fn next_due(&self) -> Timestamp {
+        let resends = self.deliveries.values().filter_map(|delivery| delivery.resend_at);
+        resends.fold(self.heartbeat_at.unwrap_or_default(), Timestamp::min)
+    }
+
+    /// Any message shows that the agent is there.
+    pub fn heard(&mut self) {
+        self.missed_heartbeats = 0;
+    }
+
+    pub fn acknowledged(&mut self, message: MessageId) {
+        if let Some(delivery) = self.deliveries.values_mut().find(|sent| sent.message == message) {
+            delivery.resend_at = None;
+        }
+    }
+
+    pub fn verify_stops(&self, state: &State, candidates: impl Iterator<Item = TaskId>) -> Verdict {
+        let mut verdict = Verdict::default();
+        for id in candidates {
+            match state.task(self.cluster, id).map(crate::tasks::Task::desired) {
+                Some(DesiredStatus::Stopped) => verdict.stop.push(id),
+                Some(DesiredStatus::Running) => {}
+                None => verdict.unknown.push(id),
+            }
+        }
+        verdict
+    }
+}

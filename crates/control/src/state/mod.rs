@@ -1,0 +1,121 @@
+//! Everything that readers can see. Maps are persistent, so a snapshot is a cheap clone.
+
+mod indexes;
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use model::{Account, DefinitionId, InstanceId, Name, TaskId};
+
+pub use indexes::Counts;
+pub(crate) use indexes::Indexes;
+
+use crate::clusters::{Cluster, ClusterId};
+use crate::definitions::{Definition, Family};
+use crate::instances::{Connection, Instance};
+use crate::services::{Service, ServiceId};
+use crate::settings::{Setting, SettingKey};
+use crate::tasks::{ClientToken, Task, TokenKey};
+
+/// A record before and after one change. `None` is "does not exist".
+#[derive(Clone, Debug)]
+pub struct Delta<R> {
+    pub before: Option<Arc<R>>,
+    pub after: Option<Arc<R>>,
+}
+
+impl<R> Delta<R> {
+    /// Whichever side exists, for what a record never changes.
+    pub fn either(&self) -> Option<&R> {
+        self.after.as_deref().or(self.before.as_deref())
+    }
+
+    /// The same fact about both sides.
+    pub fn map<T>(&self, fact: impl Fn(&R) -> Option<T>) -> (Option<T>, Option<T>) {
+        (self.before.as_deref().and_then(&fact), self.after.as_deref().and_then(&fact))
+    }
+}
+
+pub(crate) trait Record: Clone + PartialEq {
+    type Key: Ord + Clone;
+    fn key(&self) -> Self::Key;
+    fn table(state: &mut State) -> &mut OrdMap<Self::Key, Arc<Self>>;
+    fn change(delta: Delta<Self>) -> Change;
+}
+
+macro_rules! tables {
+    ($($table:ident: $key:ty => $record:ident, by $key_of:expr;)+) => {
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub struct State {
+            $(pub(crate) $table: OrdMap<$key, Arc<$record>>,)+
+            pub(crate) indexes: Indexes,
+        }
+
+        #[derive(Clone, Debug)]
+        pub enum Change {
+            $($record(Delta<$record>),)+
+        }
+
+        $(impl Record for $record {
+            type Key = $key;
+
+            fn key(&self) -> $key {
+                let key_of: fn(&Self) -> $key = $key_of;
+                key_of(self)
+            }
+
+            fn table(state: &mut State) -> &mut OrdMap<$key, Arc<Self>> {
+                &mut state.$table
+            }
+
+            fn change(delta: Delta<Self>) -> Change {
+                Change::$record(delta)
+            }
+        })+
+
+        impl State {
+            /// Every record as if it had just been made, which is how derived state is rebuilt.
+            pub(crate) fn replay(&self) -> impl Iterator<Item = Change> {
+                std::iter::empty()$(.chain(self.$table.values().map(|record| {
+                    Change::$record(Delta { before: None, after: Some(record.clone()) })
+                })))+
+            }
+        }
+    };
+}
+
+// Instances come before what runs on them, because a replay follows this order.
+tables! {
+    account: () => Account, by |_| ();
+    settings: SettingKey => Setting, by |setting| setting.key.clone();
+    clusters: ClusterId => Cluster, by |cluster| cluster.id;
+    families: Name => Family, by |family| family.name.clone();
+    definitions: DefinitionId => Definition, by |definition| definition.id.clone();
+    instances: InstanceId => Instance, by |instance| instance.id;
+    connections: InstanceId => Connection, by |connection| connection.instance;
+    services: ServiceId => Service, by |service| service.id;
+    tasks: TaskId => Task, by |task| task.id;
+    client_tokens: TokenKey => ClientToken, by |token| token.key.clone();
+}
+
+impl State {
+    pub fn account(&self) -> Option<&Account> {
+        self.account.get(&()).map(Arc::as_ref)
+    }
+
+    /// Takes over what is true of this process's sockets, which no store holds.
+    pub fn keep_connections_of(&mut self, earlier: &Self) {
+        self.connections = earlier.connections.clone();
+    }
+
+    /// The one way in which a table changes, so that its indexes cannot be forgotten.
+    pub(crate) fn set<R: Record>(&mut self, key: R::Key, after: Option<Arc<R>>) -> Change {
+        let before = match &after {
+            Some(record) => R::table(self).insert(key, record.clone()),
+            None => R::table(self).remove(&key),
+        };
+        let change = R::change(Delta { before, after });
+        self.indexes.apply(&change);
+        change
+    }
+}

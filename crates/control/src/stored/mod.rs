@@ -1,0 +1,113 @@
+//! Records as the store holds them: a kind, a key, and JSON that starts with its format.
+//!
+//! To change a format, add a module beside `v1`, write with it, and go on reading the old one.
+//! `tests/golden` holds a sample of each format, which must always load.
+
+mod v1;
+
+use std::sync::Arc;
+
+use model::Account;
+use serde::Deserialize;
+use serde::de::Error as _;
+use serde_with::ser::SerializeAsWrap;
+use serde_with::{As, DeserializeAs, SerializeAs};
+
+use crate::clusters::Cluster;
+use crate::definitions::{Definition, Family};
+use crate::instances::Instance;
+use crate::services::Service;
+use crate::settings::Setting;
+use crate::state::Record;
+use crate::tasks::{ClientToken, Task};
+use crate::{Change, Delta, State};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub kind: &'static str,
+    pub key: String,
+    /// `None` deletes the record.
+    pub body: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it was written by a newer Homeport")]
+    Newer,
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+macro_rules! kinds {
+    ($($kind:literal: $record:ident as $form:ty, by $key:expr;)+) => {
+        /// What to write for a change. `None` if it is not durable.
+        pub fn encode(change: &Change) -> Result<Option<Write>, Error> {
+            match change {
+                $(Change::$record(delta) => write::<$record, $form>($kind, delta, $key),)+
+                Change::Connection(_) => Ok(None),
+            }
+        }
+
+        /// Adds one stored record to a state that is being loaded, in any order.
+        pub fn load(state: &mut State, kind: &str, body: &str) -> Result<(), Error> {
+            match kind {
+                $($kind => read::<$record, $form>(state, body),)+
+                _ => Err(Error::Newer),
+            }
+        }
+    };
+}
+
+kinds! {
+    "account": Account as v1::Account, by |_| String::new();
+    "client-token": ClientToken as v1::ClientToken, by |t| format!("{}/{}", t.key.0.0, t.key.1);
+    "cluster": Cluster as v1::Cluster, by |cluster| cluster.id.0.to_string();
+    "container-instance": Instance as v1::Instance, by |instance| instance.id.to_string();
+    "family": Family as v1::Family, by |family| family.name.to_string();
+    "service": Service as v1::Service, by |service| service.id.0.to_string();
+    "setting": Setting as v1::Setting, by |Setting { key, .. }| {
+        format!("{}/{}", key.name, key.principal.as_deref().unwrap_or_default())
+    };
+    "task": Task as v1::Task, by |task| task.id.to_string();
+    "task-definition": Definition as v1::Definition, by |definition| definition.id.to_string();
+}
+
+pub(crate) fn is_durable(change: &Change) -> bool {
+    !matches!(change, Change::Connection(_))
+}
+
+fn write<R, Form: SerializeAs<R>>(
+    kind: &'static str,
+    delta: &Delta<R>,
+    key: fn(&R) -> String,
+) -> Result<Option<Write>, Error> {
+    let body = |record: &Arc<R>| {
+        let json = serde_json::to_string(&SerializeAsWrap::<R, Form>::new(record))?;
+        Ok::<_, Error>(format!(r#"{{"format":{FORMAT},"record":{json}}}"#))
+    };
+    let body = delta.after.as_ref().map(body).transpose()?;
+    Ok(delta.either().map(|record| Write { kind, key: key(record), body }))
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    format: u32,
+    #[serde(borrow)]
+    record: &'a serde_json::value::RawValue,
+}
+
+fn read<R: Record, Form>(state: &mut State, body: &str) -> Result<(), Error>
+where
+    Form: for<'de> DeserializeAs<'de, R>,
+{
+    let Envelope { format, record } = serde_json::from_str(body)?;
+    let record: R = match format {
+        FORMAT => As::<Form>::deserialize(record)?,
+        0 => return Err(serde_json::Error::custom("there is no format 0").into()),
+        _ => return Err(Error::Newer),
+    };
+    state.set(record.key(), Some(Arc::new(record)));
+    Ok(())
+}

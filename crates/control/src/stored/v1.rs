@@ -1,0 +1,218 @@
+//! Format 1. Once released, nothing here changes.
+//!
+//! Each form mirrors a domain type, so a change to that type does not compile until someone has
+//! decided what it means for old records.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use model::{
+    DefinitionId, InstanceId, LaunchType, Name, NetworkBinding, Resources, Status, StopCode, Tags,
+    TaskDefinition, TaskId, TaskOverride, Timestamp,
+};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
+use serde_with::{As, DeserializeAs, DisplayFromStr, Same, SerializeAs};
+
+use crate::{clusters, definitions, instances, placement, services, settings, tasks};
+
+/// Declares each form for its domain type, which serde wants named again in a string. A field of
+/// a domain type says `as` which form it takes.
+macro_rules! forms {
+    ($($form:ident for $domain:ty as $path:literal $fields:tt)+) => {$(
+        forms!(@declare $form $path $fields);
+
+        impl SerializeAs<$domain> for $form {
+            fn serialize_as<S: Serializer>(value: &$domain, to: S) -> Result<S::Ok, S::Error> {
+                Self::serialize(value, to)
+            }
+        }
+
+        impl<'de> DeserializeAs<'de, $domain> for $form {
+            fn deserialize_as<D: Deserializer<'de>>(from: D) -> Result<$domain, D::Error> {
+                Self::deserialize(from)
+            }
+        }
+    )+};
+    (@declare $form:ident $path:literal ($inner:ty)) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(remote = $path)]
+        pub struct $form($inner);
+    };
+    (@declare $form:ident $path:literal { $($field:ident: $type:ty $(as $with:literal)?,)+ }) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(remote = $path, deny_unknown_fields)]
+        pub struct $form {
+            $($(#[serde(with = $with)])? $field: $type,)+
+        }
+    };
+}
+
+forms! {
+    Account for model::Account as "model::Account" {
+        id: String,
+        region: String,
+    }
+    Setting for settings::Setting as "settings::Setting" {
+        key: settings::SettingKey as "SettingKey",
+        value: String,
+    }
+    SettingKey for settings::SettingKey as "settings::SettingKey" {
+        principal: Option<String>,
+        name: String,
+    }
+
+    ClusterId for clusters::ClusterId as "clusters::ClusterId" (u64)
+    Cluster for clusters::Cluster as "clusters::Cluster" {
+        id: clusters::ClusterId as "ClusterId",
+        name: Name,
+        tags: Tags,
+        container_insights: String,
+        configuration: Option<Value>,
+        deleted_at: Option<Timestamp>,
+    }
+
+    Family for definitions::Family as "definitions::Family" {
+        name: Name,
+        last_revision: u32,
+    }
+    Definition for definitions::Definition as "definitions::Definition" {
+        id: DefinitionId,
+        document: Arc<TaskDefinition>,
+        tags: Tags,
+        registered_at: Timestamp,
+        registered_by: String,
+        deregistered_at: Option<Timestamp>,
+        delete_requested_at: Option<Timestamp>,
+    }
+
+    Instance for instances::Instance as "instances::Instance" {
+        id: InstanceId,
+        cluster: clusters::ClusterId as "ClusterId",
+        status: instances::InstanceStatus,
+        client_token: Option<String>,
+        registered: Resources,
+        attributes: BTreeMap<String, Option<String>>,
+        agent: instances::AgentVersions as "AgentVersions",
+        tags: Tags,
+        registered_at: Timestamp,
+        deregistered_at: Option<Timestamp>,
+        version: i64,
+    }
+    AgentVersions for instances::AgentVersions as "instances::AgentVersions" {
+        version: Option<String>,
+        hash: Option<String>,
+        docker: Option<String>,
+    }
+
+    Task for tasks::Task as "tasks::Task" {
+        id: TaskId,
+        cluster: clusters::ClusterId as "ClusterId",
+        instance: InstanceId,
+        definition: DefinitionId,
+        overrides: Option<Arc<TaskOverride>>,
+        owner: Option<tasks::Owner> as "As::<Option<Owner>>",
+        group: Name,
+        started_by: Option<Name>,
+        launch_type: LaunchType,
+        client_token: Option<String>,
+        tags: Tags,
+        resources: Resources,
+        containers: Vec<tasks::Container> as "As::<Vec<Container>>",
+        status: Status,
+        stop: Option<tasks::Stop> as "As::<Option<Stop>>",
+        created_at: Timestamp,
+        pull_started_at: Option<Timestamp>,
+        pull_stopped_at: Option<Timestamp>,
+        started_at: Option<Timestamp>,
+        execution_stopped_at: Option<Timestamp>,
+        stopped_at: Option<Timestamp>,
+        version: i64,
+    }
+    Owner for tasks::Owner as "tasks::Owner" {
+        service: services::ServiceId as "ServiceId",
+        deployment: services::DeploymentId as "DeploymentId",
+    }
+    Stop for tasks::Stop as "tasks::Stop" {
+        code: StopCode,
+        reason: String,
+        at: Timestamp,
+    }
+    Container for tasks::Container as "tasks::Container" {
+        name: Name,
+        image: Name,
+        essential: bool,
+        cpu: i32,
+        memory: Option<i32>,
+        memory_reservation: Option<i32>,
+        status: Status,
+        runtime_id: Option<String>,
+        image_digest: Option<String>,
+        exit_code: Option<i32>,
+        reason: Option<String>,
+        network_bindings: Vec<NetworkBinding>,
+    }
+
+    ClientToken for tasks::ClientToken as "tasks::ClientToken" {
+        key: tasks::TokenKey as "As::<(ClusterId, Same)>",
+        fingerprint: String,
+        launched: tasks::Launched as "Launched",
+        used_at: Timestamp,
+    }
+    Launched for tasks::Launched as "tasks::Launched" {
+        tasks: Vec<TaskId>,
+        failures: Vec<placement::Failure> as "As::<Vec<Failure>>",
+    }
+    Failure for placement::Failure as "placement::Failure" {
+        instance: Option<InstanceId>,
+        reason: placement::Reason,
+        detail: String,
+    }
+
+    ServiceId for services::ServiceId as "services::ServiceId" (u64)
+    Service for services::Service as "services::Service" {
+        id: services::ServiceId as "ServiceId",
+        cluster: clusters::ClusterId as "ClusterId",
+        name: Name,
+        status: services::ServiceStatus,
+        desired_count: u32,
+        definition: DefinitionId,
+        deployments: Vec<services::Deployment> as "As::<Vec<Deployment>>",
+        minimum_healthy_percent: u32,
+        maximum_percent: u32,
+        dormant_configuration: Map<String, Value>,
+        health_check_grace_seconds: u32,
+        launch_type: LaunchType,
+        tagging: tasks::Tagging as "Tagging",
+        tags: Tags,
+        events: Vec<services::Event> as "As::<Vec<Event>>",
+        steady: bool,
+        idempotency: Option<tasks::Idempotency> as "As::<Option<Idempotency>>",
+        created_at: Timestamp,
+        created_by: String,
+        inactive_at: Option<Timestamp>,
+    }
+    DeploymentId for services::DeploymentId as "services::DeploymentId" (u64)
+    Deployment for services::Deployment as "services::Deployment" {
+        id: services::DeploymentId as "DeploymentId",
+        definition: DefinitionId,
+        rollout: services::Rollout,
+        failed_tasks: u32,
+        last_failure_at: Option<Timestamp>,
+        created_at: Timestamp,
+        updated_at: Timestamp,
+    }
+    Tagging for tasks::Tagging as "tasks::Tagging" {
+        propagate: tasks::PropagateTags,
+        managed: bool,
+    }
+    Event for services::Event as "services::Event" {
+        id: u128 as "As::<DisplayFromStr>",
+        at: Timestamp,
+        message: Name,
+    }
+    Idempotency for tasks::Idempotency as "tasks::Idempotency" {
+        token: String,
+        fingerprint: String,
+    }
+}

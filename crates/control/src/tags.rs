@@ -1,0 +1,75 @@
+//! Tags, on whatever can have them.
+
+use model::{DefinitionId, InstanceId, Tags, TaskId};
+
+use crate::clusters::Cluster;
+use crate::definitions::{Definition, DefinitionStatus};
+use crate::instances::Instance;
+use crate::services::{Service, ServiceStatus};
+use crate::tasks::Task;
+use crate::{Error, Result, State, Tx};
+
+/// The first field of all but a definition is the cluster's name.
+#[derive(Clone, Debug)]
+pub enum Taggable {
+    Cluster(String),
+    Definition(DefinitionId),
+    Instance(String, InstanceId),
+    Service(String, String),
+    Task(String, TaskId),
+}
+
+enum Tagged<'a> {
+    Cluster(&'a Cluster),
+    Definition(&'a Definition),
+    Instance(&'a Instance),
+    Service(&'a Service),
+    Task(&'a Task),
+}
+
+pub fn list<'a>(state: &'a State, resource: &Taggable) -> Result<&'a Tags> {
+    Ok(match find(state, resource)? {
+        Tagged::Cluster(cluster) => &cluster.tags,
+        Tagged::Definition(definition) => &definition.tags,
+        Tagged::Instance(instance) => &instance.tags,
+        Tagged::Service(service) => &service.tags,
+        Tagged::Task(task) => &task.tags,
+    })
+}
+
+pub fn edit(
+    tx: &mut Tx<'_>,
+    resource: &Taggable,
+    edit: impl FnOnce(&Tags) -> std::result::Result<Tags, model::Invalid>,
+) -> Result<()> {
+    let state = tx.state.clone();
+    let tags = edit(list(&state, resource)?)?;
+    match find(&state, resource)? {
+        Tagged::Cluster(cluster) => drop(tx.put(Cluster { tags, ..cluster.clone() })),
+        Tagged::Definition(definition) => drop(tx.put(Definition { tags, ..definition.clone() })),
+        Tagged::Instance(instance) => drop(tx.put(Instance { tags, ..instance.clone() })),
+        Tagged::Service(service) => drop(tx.put(Service { tags, ..service.clone() })),
+        Tagged::Task(task) => drop(tx.put(Task { tags, ..task.clone() })),
+    }
+    Ok(())
+}
+
+/// What has been deleted has no tags.
+fn find<'a>(state: &'a State, resource: &Taggable) -> Result<Tagged<'a>> {
+    let found = match resource {
+        Taggable::Cluster(name) => Some(Tagged::Cluster(state.active_cluster(name)?)),
+        Taggable::Definition(id) => (state.definition(id))
+            .filter(|definition| definition.status() != DefinitionStatus::DeleteInProgress)
+            .map(|definition| Tagged::Definition(definition)),
+        Taggable::Instance(cluster, id) => (state.instance(state.active_cluster(cluster)?.id, *id))
+            .filter(|instance| instance.is_registered())
+            .map(Tagged::Instance),
+        Taggable::Service(cluster, name) => (state.service(state.active_cluster(cluster)?.id, name))
+            .filter(|service| service.status == ServiceStatus::Active)
+            .map(Tagged::Service),
+        Taggable::Task(cluster, id) => {
+            state.task(state.active_cluster(cluster)?.id, *id).map(Tagged::Task)
+        }
+    };
+    found.ok_or_else(|| Error::invalid("The specified resource does not exist or is not active."))
+}

@@ -1,0 +1,85 @@
+//! Taking an agent's word. Statuses only move forwards, so a late or repeated report is harmless.
+
+use model::{ContainerReport, InstanceId, Status, StopCode, TaskReport, Timestamp};
+
+use super::{Container, Task};
+use crate::clusters::ClusterId;
+use crate::{Error, Result, Tx, services};
+
+/// `sender` is the instance whose connection carried the report, if one did.
+pub fn report(
+    tx: &mut Tx<'_>,
+    cluster: ClusterId,
+    sender: Option<InstanceId>,
+    report: &TaskReport,
+) -> Result<()> {
+    let task = super::existing(tx, cluster, report.task)?;
+    if !task.is_live() {
+        return Ok(());
+    }
+    if sender.is_some_and(|sender| sender != task.instance) {
+        return Err(Error::invalid("The referenced task belongs to another container instance."));
+    }
+    let was_wanted = task.stop.is_none();
+    super::edit(tx, report.task, |task, now| apply(task, report, now));
+
+    let task = super::existing(tx, cluster, report.task)?;
+    if let Some(owner) = task.owner.filter(|_| was_wanted && task.stop.is_some()) {
+        let lived = task.started_at.map(|started_at| tx.now - started_at);
+        services::note_exit(tx, owner, lived.unwrap_or_default());
+    }
+    Ok(())
+}
+
+fn apply(task: &mut Task, report: &TaskReport, now: Timestamp) {
+    for change in &report.containers {
+        if let Some(container) = task.containers.iter_mut().find(|c| *c.name == change.name) {
+            apply_container(container, change);
+        }
+    }
+    task.pull_started_at = task.pull_started_at.or(report.pull_started_at);
+    task.pull_stopped_at = task.pull_stopped_at.max(report.pull_stopped_at);
+    task.execution_stopped_at = task.execution_stopped_at.or(report.execution_stopped_at);
+    // By our clock, which also measures how long it lives. It may have ended already.
+    if report.status == Status::Running || report.started_at.is_some() {
+        task.started_at.get_or_insert(now);
+    }
+    if report.status == Status::Running {
+        task.status = task.status.max(Status::Running);
+    }
+
+    // A replacement need not wait for the other containers to stop.
+    let ended = || task.containers.iter().filter(|c| c.essential && c.status == Status::Stopped);
+    if report.status == Status::Stopped || ended().next().is_some() {
+        let ran = task.started_at.is_some()
+            || (ended().any(|container| container.exit_code.is_some())
+                && ended().all(|c| c.exit_code.is_some() || c.reason.is_none()));
+        let (code, usual) = match ran {
+            true => (StopCode::EssentialContainerExited, "Essential container in task exited"),
+            false => (StopCode::TaskFailedToStart, "Task failed to start"),
+        };
+        task.request_stop(code, report.reason.as_deref().unwrap_or(usual), now);
+    }
+    if report.status == Status::Stopped {
+        task.finish(now);
+    }
+}
+
+fn apply_container(container: &mut Container, change: &ContainerReport) {
+    if change.status < container.status {
+        return;
+    }
+    // What a pending container waited for is no reason for what happens to it next.
+    if container.status == Status::Pending || change.reason.is_some() {
+        container.reason.clone_from(&change.reason);
+    }
+    container.status = change.status;
+    container.runtime_id = change.runtime_id.clone().or(container.runtime_id.take());
+    container.image_digest = change.image_digest.clone().or(container.image_digest.take());
+    if change.status == Status::Stopped {
+        container.exit_code = container.exit_code.or(change.exit_code);
+    }
+    if !change.network_bindings.is_empty() {
+        container.network_bindings.clone_from(&change.network_bindings);
+    }
+}
