@@ -1,0 +1,148 @@
+//! The connection to the server: register, connect, carry frames, and connect again.
+
+use std::time::Duration;
+
+use aws::client::{self, CallError, Client};
+use aws::{acs, ecs};
+use futures_util::{SinkExt, StreamExt};
+use model::backoff;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
+
+use crate::Fatal;
+use crate::main_loop::Event;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// The server sends a heartbeat every 10 s.
+const SILENCE: Duration = Duration::from_secs(35);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
+const MOST_QUEUED_FRAMES: usize = 1024;
+
+type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+
+pub struct Link {
+    pub client: Client,
+    pub registration: ecs::RegisterContainerInstanceRequest,
+    pub events: mpsc::Sender<Event>,
+}
+
+impl Link {
+    /// Returns only if the server refuses an agent that it has not yet accepted. After that, tasks
+    /// depend on us, and we keep trying.
+    pub async fn run(self) -> Fatal {
+        let server = self.client.endpoint();
+        let (mut instance, mut has_joined) = (None, false);
+        let (mut failures, mut last_complaint) = (0, String::new());
+        loop {
+            sleep(backoff(failures, FIRST_BACKOFF, LONGEST_BACKOFF)).await;
+            let began = Instant::now();
+            let complaint = match self.connect(&mut instance).await {
+                Ok(socket) => {
+                    tracing::info!(%server, instance, "the agent is connected");
+                    (has_joined, last_complaint) = (true, String::new());
+                    format!("lost the connection to {server}: {}", self.carry(socket).await)
+                }
+                Err(CallError::Refused(error)) if error.code == acs::INACTIVE_INSTANCE => {
+                    tracing::warn!("this host was deregistered; restart the agent to join again");
+                    return std::future::pending().await;
+                }
+                Err(CallError::Refused(error)) if !error.is_retryable() => {
+                    let cluster = self.registration.cluster.as_deref().unwrap_or_default();
+                    let refusal = format!("{server} refused this agent for cluster {cluster}: {error}");
+                    if !has_joined {
+                        return Fatal(refusal);
+                    }
+                    // The server's store may have gone back to before we registered.
+                    instance = None;
+                    refusal
+                }
+                Err(error) => format!("cannot connect to {server}: {error}"),
+            };
+            if complaint != last_complaint {
+                tracing::warn!("{complaint}; tasks keep running while the agent tries again");
+                last_complaint = complaint;
+            }
+            failures = if began.elapsed() > DEADLINE { 1 } else { failures + 1 };
+        }
+    }
+
+    async fn connect(&self, instance: &mut Option<String>) -> Result<Socket, CallError> {
+        if instance.is_none() {
+            let reply = self.client.call::<ecs::RegisterContainerInstance>(&self.registration).await?;
+            *instance = reply.container_instance.and_then(|each| each.container_instance_arn);
+        }
+        let query = form_urlencoded::Serializer::new(String::new())
+            .append_pair("clusterArn", self.registration.cluster.as_deref().unwrap_or_default())
+            .append_pair("containerInstanceArn", instance.as_deref().unwrap_or_default())
+            .finish();
+        let url = format!("ws://{}{}/ws?{query}", self.client.endpoint().authority(), acs::PATH);
+        let mut request = url.into_client_request().map_err(call_error)?;
+
+        // A proxy may rewrite the upgrade's own headers, so they are left out of the signature.
+        let upgrade_headers = std::mem::take(request.headers_mut());
+        self.client.sign(ecs::SERVICE.signing_name, &mut request, b"")?;
+        request.headers_mut().extend(upgrade_headers);
+
+        let config = WebSocketConfig::default()
+            .read_buffer_size(acs::READ_BUFFER_BYTES)
+            .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
+        let connect = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
+        let connected = timeout(DEADLINE, connect).await;
+        let connected = connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?;
+        connected.map(|(socket, _)| socket).map_err(call_error)
+    }
+
+    /// Carries frames both ways, and returns why that ended.
+    async fn carry(&self, socket: Socket) -> String {
+        let (mut sink, mut stream) = socket.split();
+        let (outbox, mut frames) = mpsc::channel::<acs::ToServer>(MOST_QUEUED_FRAMES);
+        self.tell(Event::Connected(outbox)).await;
+
+        let send = async {
+            while let Some(frame) = frames.recv().await {
+                let text = serde_json::to_string(&frame).unwrap_or_default();
+                if let Err(error) = sink.send(Message::text(text)).await {
+                    return error.to_string();
+                }
+            }
+            "the agent is stopping".to_owned()
+        };
+        let receive = async {
+            loop {
+                match timeout_at(Instant::now() + SILENCE, stream.next()).await {
+                    Err(_) => return "it went silent".to_owned(),
+                    Ok(None | Some(Ok(Message::Close(_)))) => return "it was closed".to_owned(),
+                    Ok(Some(Err(error))) => return error.to_string(),
+                    Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
+                        Ok(frame) => self.tell(Event::Frame(frame)).await,
+                        Err(error) => tracing::warn!("ignored a frame from the server: {error}"),
+                    },
+                    Ok(Some(Ok(_))) => {}
+                }
+            }
+        };
+        let cause = tokio::select! { cause = send => cause, cause = receive => cause };
+        self.tell(Event::Disconnected).await;
+        cause
+    }
+
+    async fn tell(&self, event: Event) {
+        // The main loop ends only together with us.
+        let _ = self.events.send(event).await;
+    }
+}
+
+fn call_error(error: tungstenite::Error) -> CallError {
+    match error {
+        tungstenite::Error::Http(reply) => {
+            client::refusal(reply.status(), reply.body().as_deref().unwrap_or_default())
+        }
+        other => CallError::Unreachable(client::root_cause(&other)),
+    }
+}
