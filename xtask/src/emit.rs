@@ -90,8 +90,11 @@ fn structure(model: &Model, name: &str, shape: &Shape) -> Result<String> {
     );
     for (member, reference) in &shape.members {
         let mut field = member.to_snake_case();
-        let rename =
-            if field == *member { String::new() } else { format!("#[serde(rename = {member:?})] ") };
+        let rename = if field == *member {
+            String::new()
+        } else {
+            format!("#[serde(rename = {member:?})] ")
+        };
         if KEYWORDS.contains(&field.as_str()) {
             field.insert_str(0, "r#");
         }

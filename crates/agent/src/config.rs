@@ -32,7 +32,9 @@ impl Config {
         let path = file.unwrap_or(Path::new(DEFAULT_FILE));
         let text = match std::fs::read_to_string(path) {
             Err(error) if error.kind() == ErrorKind::NotFound && file.is_none() => String::new(),
-            read => read.map_err(|error| Fatal(format!("cannot read {}: {error}", path.display())))?,
+            read => {
+                read.map_err(|error| Fatal(format!("cannot read {}: {error}", path.display())))?
+            }
         };
         let mut variables = Variables::parse(&text, path)?;
         for (name, value) in std::env::vars_os() {
@@ -54,7 +56,8 @@ impl Config {
         let address = "an address like http://127.0.0.1:7327";
         let (ports, duration) = ("a list like [22, 80]", "a duration like 90s or 1h30m");
         let parse_ports = |text: &str| serde_json::from_str(text).ok();
-        let parse_duration = |text: &str| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+        let parse_duration =
+            |text: &str| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
         Ok(Self {
             cluster: variables.text("ECS_CLUSTER").unwrap_or_else(|| "default".to_owned()),
             server: variables.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
@@ -127,7 +130,8 @@ fn unquote(value: &str) -> &str {
     let is_comment = |rest: &str| rest.is_empty() || rest.trim_start().starts_with('#');
     let quoted = ['"', '\''].into_iter().find_map(|quote| {
         let inside = value.strip_prefix(quote)?;
-        let (end, _) = inside.match_indices(quote).find(|(end, _)| is_comment(&inside[end + 1..]))?;
+        let (end, _) =
+            inside.match_indices(quote).find(|(end, _)| is_comment(&inside[end + 1..]))?;
         Some(&inside[..end])
     });
     quoted.unwrap_or_else(|| {
@@ -160,7 +164,10 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named_with_its_line() {
-        assert_eq!(read("\nECS_CLUSTER prod"), Err("ecs.config, line 2: expected NAME=value".into()));
+        assert_eq!(
+            read("\nECS_CLUSTER prod"),
+            Err("ecs.config, line 2: expected NAME=value".into())
+        );
         assert_eq!(
             read("ECS_RESERVED_MEMORY=1GB").unwrap_err(),
             "ecs.config, line 1: ECS_RESERVED_MEMORY must be a number of MiB, not \"1GB\""

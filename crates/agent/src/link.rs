@@ -54,7 +54,8 @@ impl Link {
                 }
                 Err(CallError::Refused(error)) if !error.is_retryable() => {
                     let cluster = self.registration.cluster.as_deref().unwrap_or_default();
-                    let refusal = format!("{server} refused this agent for cluster {cluster}: {error}");
+                    let refusal =
+                        format!("{server} refused this agent for cluster {cluster}: {error}");
                     if !has_joined {
                         return Fatal(refusal);
                     }
@@ -74,7 +75,8 @@ impl Link {
 
     async fn connect(&self, instance: &mut Option<String>) -> Result<Socket, CallError> {
         if instance.is_none() {
-            let reply = self.client.call::<ecs::RegisterContainerInstance>(&self.registration).await?;
+            let reply =
+                self.client.call::<ecs::RegisterContainerInstance>(&self.registration).await?;
             *instance = reply.container_instance.and_then(|each| each.container_instance_arn);
         }
         let query = form_urlencoded::Serializer::new(String::new())

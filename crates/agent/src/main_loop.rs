@@ -50,7 +50,19 @@ impl MainLoop {
     ) -> (Self, mpsc::Sender<Event>) {
         let (sender, events) = mpsc::channel(MOST_QUEUED_EVENTS);
         let (state, answers) = (Arc::new(state), sender.clone());
-        (Self { host, runtime, state, events, answers, outbox: None, runtime_is_up: false, ready }, sender)
+        (
+            Self {
+                host,
+                runtime,
+                state,
+                events,
+                answers,
+                outbox: None,
+                runtime_is_up: false,
+                ready,
+            },
+            sender,
+        )
     }
 
     pub async fn run(mut self) {
@@ -95,11 +107,20 @@ impl MainLoop {
                 }
                 self.acknowledge(message_id, cluster_arn, container_instance_arn);
             }
-            ToAgent::TaskManifestMessage { message_id, cluster_arn, container_instance_arn, tasks, .. } => {
+            ToAgent::TaskManifestMessage {
+                message_id,
+                cluster_arn,
+                container_instance_arn,
+                tasks,
+                ..
+            } => {
                 let stop_candidates = self.stop_candidates(&tasks, &cluster_arn);
                 self.acknowledge(message_id.clone(), cluster_arn, container_instance_arn);
                 if !stop_candidates.is_empty() {
-                    self.send(ToServer::TaskStopVerificationMessage { message_id, stop_candidates });
+                    self.send(ToServer::TaskStopVerificationMessage {
+                        message_id,
+                        stop_candidates,
+                    });
                 }
             }
             ToAgent::TaskStopVerificationAck { stop_tasks, .. } => {
@@ -117,9 +138,14 @@ impl MainLoop {
         }
     }
 
-    fn stop_candidates(&self, manifest: &[TaskIdentifier], cluster_arn: &str) -> Vec<TaskIdentifier> {
+    fn stop_candidates(
+        &self,
+        manifest: &[TaskIdentifier],
+        cluster_arn: &str,
+    ) -> Vec<TaskIdentifier> {
         let wanted = manifest.iter().filter(|task| task.desired_status == DesiredStatus::Running);
-        let wanted: BTreeSet<_> = wanted.filter_map(|task| payload::task_id(&task.task_arn)).collect();
+        let wanted: BTreeSet<_> =
+            wanted.filter_map(|task| payload::task_id(&task.task_arn)).collect();
         let candidates = self.host.surplus(&wanted).map(|task| TaskIdentifier {
             task_arn: task.arn().to_owned(),
             task_cluster_arn: cluster_arn.to_owned(),
@@ -148,7 +174,9 @@ impl MainLoop {
     fn carry_out(&self, effect: Effect) {
         let (runtime, state) = (self.runtime.clone(), self.state.clone());
         match effect {
-            Effect::Report { message, arn, report } => self.send(report::encode(message, arn, *report)),
+            Effect::Report { message, arn, report } => {
+                self.send(report::encode(message, arn, *report))
+            }
             Effect::Call { task, container, name, call } => self.answer(async move {
                 let result = runtime.call(&name, &call).await;
                 log_call(&name, &call, result.as_ref().err());
@@ -165,7 +193,8 @@ impl MainLoop {
             Effect::Store(record) => self.answer(async move {
                 let task = record.id();
                 let stored = tokio::task::spawn_blocking(move || state.store(&record)).await;
-                let result = stored.map_err(std::io::Error::from).flatten().map_err(|e| e.to_string());
+                let result =
+                    stored.map_err(std::io::Error::from).flatten().map_err(|e| e.to_string());
                 if let Err(error) = &result {
                     tracing::error!(%task, "cannot store the task, so it starts nothing: {error}");
                 }

@@ -26,7 +26,8 @@ pub fn task_id(arn: &str) -> Option<TaskId> {
 fn task_spec(id: TaskId, task: acs::Task) -> Result<TaskSpec, String> {
     // These become container names, and so part of URLs.
     let names = task.containers.iter().map(|container| &container.name);
-    if let Some(name) = names.chain([&task.family, &task.version]).find(|name| !is_valid_name(name)) {
+    if let Some(name) = names.chain([&task.family, &task.version]).find(|name| !is_valid_name(name))
+    {
         return Err(format!("{name:?} is not a valid name"));
     }
     if !task.containers.iter().any(|container| container.essential) {
@@ -35,7 +36,8 @@ fn task_spec(id: TaskId, task: acs::Task) -> Result<TaskSpec, String> {
     let mode = task.network_mode.as_deref().unwrap_or("bridge");
     Ok(TaskSpec {
         id,
-        network: Network::parse(mode).ok_or_else(|| format!("networkMode {mode} is not supported"))?,
+        network: Network::parse(mode)
+            .ok_or_else(|| format!("networkMode {mode} is not supported"))?,
         arn: task.arn,
         family: task.family,
         revision: task.version,
@@ -69,7 +71,9 @@ fn container_spec(container: acs::Container) -> ContainerSpec {
         working_directory: config.working_dir,
         cpu_shares: container.cpu,
         memory_mib: container.memory.filter(|mib| *mib > 0),
-        memory_reservation_mib: host_config.memory_reservation.and_then(|b| (b >> 20).try_into().ok()),
+        memory_reservation_mib: host_config
+            .memory_reservation
+            .and_then(|b| (b >> 20).try_into().ok()),
         ports: ports.collect(),
         stop_timeout_seconds: container.stop_timeout,
     }
@@ -89,5 +93,7 @@ fn a_setting_that_this_agent_does_not_know_refuses_the_task() {
     };
     assert!(matches!(task("{}"), Some(Input::Run(spec)) if spec.cpu == Some(256)));
     let refused = task(r#"{"FutureGuard": true}"#);
-    assert!(matches!(refused, Some(Input::Refuse { reason, .. }) if reason.contains("FutureGuard")));
+    assert!(
+        matches!(refused, Some(Input::Refuse { reason, .. }) if reason.contains("FutureGuard"))
+    );
 }

@@ -115,7 +115,11 @@ fn read_tasks(directory: &Path) -> Result<Vec<Task>, Fatal> {
     for (path, cause) in damaged {
         let kept = path.with_extension(format!("damaged-{}", model::Timestamp::now().0));
         fs::rename(&path, &kept).map_err(|error| unreadable(&path, error))?;
-        tracing::error!("cannot read {}: {cause}; it is kept as {}", path.display(), kept.display());
+        tracing::error!(
+            "cannot read {}: {cause}; it is kept as {}",
+            path.display(),
+            kept.display()
+        );
     }
     Ok(tasks)
 }
@@ -129,7 +133,8 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Fatal {
 pub fn replace(path: &Path, contents: &str) -> io::Result<()> {
     // A fixed name, so that crashes leave no growing litter.
     let draft = path.with_extension("new");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     file.write_all(contents.as_bytes())?;
     file.sync_all()?;
     fs::rename(&draft, path)?;

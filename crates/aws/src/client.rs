@@ -122,11 +122,18 @@ impl Client {
 /// Reads an error reply. One that is not AWS's comes from a proxy, or from some other server.
 pub fn refusal(status: StatusCode, body: &[u8]) -> CallError {
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
-    match (body["__type"].as_str(), body["message"].as_str()) {
-        (Some(code), message) => {
-            CallError::Refused(Error::new(code, message.unwrap_or_default()).with_status(status))
+    // A refused agent socket has its code as the only key.
+    let only_key = body
+        .as_object()
+        .filter(|members| members.len() == 1)
+        .and_then(|members| members.iter().find(|(code, _)| code.ends_with("Exception")));
+    let usual = body["__type"].as_str().map(|code| (code, &body["message"]));
+    match usual.or(only_key.map(|(code, message)| (code.as_str(), message))) {
+        Some((code, message)) => {
+            let error = Error::new(code, message.as_str().unwrap_or_default());
+            CallError::Refused(error.with_status(status))
         }
-        (None, _) => CallError::Unreachable(format!("it answered HTTP {status}")),
+        None => CallError::Unreachable(format!("it answered HTTP {status}")),
     }
 }
 

@@ -84,9 +84,10 @@ fn check_at(shape: &Shape, value: &mut Value, path: &Path<'_>) -> Result<(), Err
             entries.retain(|_, each| !each.is_null());
             for (name, each) in entries.iter_mut() {
                 let path = Path::Member(path, name);
-                let member = members.iter().find(|member| member.name == name).ok_or_else(|| {
-                    Error::invalid_parameter(format!("{path} is not a known parameter."))
-                })?;
+                let member =
+                    members.iter().find(|member| member.name == name).ok_or_else(|| {
+                        Error::invalid_parameter(format!("{path} is not a known parameter."))
+                    })?;
                 check_at(member.shape, each, &path)?;
             }
             match members.iter().find(|m| m.required && !entries.contains_key(m.name)) {

@@ -165,15 +165,23 @@ impl Claim {
         if self.lifetime.is_some() {
             settings.signature_location = SignatureLocation::QueryParams;
             settings.expires_in = self.lifetime;
-            query = query.split('&').filter(|pair| !is_signing_parameter(pair)).collect::<Vec<_>>().join("&");
+            query = query
+                .split('&')
+                .filter(|pair| !is_signing_parameter(pair))
+                .collect::<Vec<_>>()
+                .join("&");
         }
         let uri = format!("{}?{query}", request.uri.path());
         let signer = Signer { key, region: &self.region, signing_name: &self.signing_name };
-        let (_, expected) =
-            SignableRequest::new(request.method.as_str(), uri, headers.into_iter(), SignableBody::Bytes(body))
-                .ok()
-                .and_then(|signable| signer.run(signable, settings, self.signed_at))
-                .ok_or(Refusal::Mismatch)?;
+        let (_, expected) = SignableRequest::new(
+            request.method.as_str(),
+            uri,
+            headers.into_iter(),
+            SignableBody::Bytes(body),
+        )
+        .ok()
+        .and_then(|signable| signer.run(signable, settings, self.signed_at))
+        .ok_or(Refusal::Mismatch)?;
         match expected.as_bytes().ct_eq(self.signature.as_bytes()).into() {
             true => Ok(()),
             false => Err(Refusal::Mismatch),
@@ -186,7 +194,8 @@ impl Claim {
             Err(early) if early.duration() > MOST_SKEW => "not yet current",
             _ => return Ok(()),
         };
-        let spell = |time| Timestamp::try_from(time).unwrap_or_default().strftime(DATE_FORMAT).to_string();
+        let spell =
+            |time| Timestamp::try_from(time).unwrap_or_default().strftime(DATE_FORMAT).to_string();
         Err(Refusal::Clock { state, signed: spell(self.signed_at), now: spell(now) })
     }
 }
@@ -230,15 +239,24 @@ pub struct Signer<'a> {
 
 impl Signer<'_> {
     /// Adds the signature's headers. `None` if the key or the region cannot go in a header.
-    pub fn sign<B>(&self, request: &mut http::Request<B>, body: &[u8], now: SystemTime) -> Option<()> {
+    pub fn sign<B>(
+        &self,
+        request: &mut http::Request<B>,
+        body: &[u8],
+        now: SystemTime,
+    ) -> Option<()> {
         // The signer panics on such text.
-        if ![&self.key.id, self.region].iter().all(|text| text.bytes().all(|b| b.is_ascii_graphic())) {
+        if ![&self.key.id, self.region]
+            .iter()
+            .all(|text| text.bytes().all(|b| b.is_ascii_graphic()))
+        {
             return None;
         }
         let headers = (request.headers().iter())
             .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let (method, uri) = (request.method().as_str(), request.uri().to_string());
-        let signable = SignableRequest::new(method, uri, headers, SignableBody::Bytes(body)).ok()?;
+        let signable =
+            SignableRequest::new(method, uri, headers, SignableBody::Bytes(body)).ok()?;
         let (instructions, _) = self.run(signable, SigningSettings::default(), now)?;
         instructions.apply_to_request_http1x(request);
         Some(())

@@ -132,7 +132,10 @@ impl State {
         }
     }
 
-    pub fn revisions(&self, family: &Name) -> impl DoubleEndedIterator<Item = &Arc<Definition>> + use<'_> {
+    pub fn revisions(
+        &self,
+        family: &Name,
+    ) -> impl DoubleEndedIterator<Item = &Arc<Definition>> + use<'_> {
         let id = |revision| Bound::Included(DefinitionId { family: family.clone(), revision });
         self.definitions_between(id(0), id(u32::MAX))
     }

@@ -64,11 +64,22 @@ struct Delivery {
 impl Session {
     pub fn new(cluster: ClusterId, connection: Connection) -> Self {
         let deliveries = BTreeMap::new();
-        Self { cluster, connection, deliveries, last_message: 0, heartbeat_at: None, missed_heartbeats: 0 }
+        Self {
+            cluster,
+            connection,
+            deliveries,
+            last_message: 0,
+            heartbeat_at: None,
+            missed_heartbeats: 0,
+        }
     }
 
     /// What to send now. Call it when the instance's records change, and at `next_due`.
-    pub fn poll(&mut self, state: &State, now: Timestamp) -> Result<Vec<(MessageId, Message)>, Closed> {
+    pub fn poll(
+        &mut self,
+        state: &State,
+        now: Timestamp,
+    ) -> Result<Vec<(MessageId, Message)>, Closed> {
         let instance = self.connection.instance;
         if state.connection(instance) != Some(&self.connection) {
             return Err(Closed::Replaced);

@@ -64,9 +64,10 @@ fn find<'a>(state: &'a State, resource: &Taggable) -> Result<Tagged<'a>> {
         Taggable::Instance(cluster, id) => (state.instance(state.active_cluster(cluster)?.id, *id))
             .filter(|instance| instance.is_registered())
             .map(Tagged::Instance),
-        Taggable::Service(cluster, name) => (state.service(state.active_cluster(cluster)?.id, name))
-            .filter(|service| service.status == ServiceStatus::Active)
-            .map(Tagged::Service),
+        Taggable::Service(cluster, name) => (state
+            .service(state.active_cluster(cluster)?.id, name))
+        .filter(|service| service.status == ServiceStatus::Active)
+        .map(Tagged::Service),
         Taggable::Task(cluster, id) => {
             state.task(state.active_cluster(cluster)?.id, *id).map(Tagged::Task)
         }

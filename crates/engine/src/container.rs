@@ -99,7 +99,8 @@ impl Driver {
             Kind::Inspect => Call::Inspect,
             Kind::Remove => Call::Remove,
             Kind::Stop => {
-                let own = spec.stop_timeout_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+                let own =
+                    spec.stop_timeout_seconds.map(|seconds| Duration::from_secs(seconds.into()));
                 let waited = now - *container.signalled_at.get_or_insert(now);
                 Call::Stop { grace: own.unwrap_or(settings.stop_timeout).saturating_sub(waited) }
             }

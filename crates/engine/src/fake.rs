@@ -44,14 +44,18 @@ impl FakeRuntime {
     pub fn call(&mut self, name: &str, call: &Call) -> Result<Outcome, CallError> {
         let id = format!("id-of-{name}");
         match call {
-            Call::Create(request) => return self.create(name, request).map(|()| Outcome::Created { id }),
+            Call::Create(request) => {
+                return self.create(name, request).map(|()| Outcome::Created { id });
+            }
             Call::Inspect => {
                 let found = self.containers.get(name);
                 let observation = found.map(|each| Observation { id, state: each.state.clone() });
                 return Ok(Outcome::Inspected(observation));
             }
             Call::Start => self.start(name)?,
-            Call::Stop { .. } if !self.containers.contains_key(name) => return Err(refused("absent")),
+            Call::Stop { .. } if !self.containers.contains_key(name) => {
+                return Err(refused("absent"));
+            }
             Call::Stop { .. } => self.exit(name, 137),
             Call::Remove => drop(self.containers.remove(name)),
         }

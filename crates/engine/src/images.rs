@@ -40,13 +40,20 @@ pub enum Progress {
     /// The runtime did not answer, and will be asked again.
     Stalled,
     Pull(ImageCall),
-    Ready { digest: Option<String> },
+    Ready {
+        digest: Option<String>,
+    },
     Failed(String),
 }
 
 impl Images {
     /// Says that a container needs this image. Gives the call to make, if none is under way.
-    pub fn want(&mut self, image: &ImageReference, now: Timestamp, alarm: &mut Alarm) -> Option<ImageCall> {
+    pub fn want(
+        &mut self,
+        image: &ImageReference,
+        now: Timestamp,
+        alarm: &mut Alarm,
+    ) -> Option<ImageCall> {
         let fetch = self.0.entry(image.clone()).or_default();
         (matches!(fetch.stage, Stage::Wanted) && fetch.retry.is_due(now, alarm)).then(|| {
             fetch.stage = Stage::Inspecting;
@@ -64,14 +71,22 @@ impl Images {
         let digest = |found: Image| image.digest_among(&found.repository_digests);
         let pull = |within| Progress::Pull(ImageCall::Pull { image: image.clone(), within });
         let (stage, progress) = match (fetch.stage, result) {
-            (Stage::Pulling { .. }, Ok(Some(found))) => return Progress::Ready { digest: digest(found) },
-            (Stage::Pulling { cached_digest: digest @ Some(_) }, _) => return Progress::Ready { digest },
-            (Stage::Pulling { .. }, Ok(None)) => return Progress::Failed(format!("{image} is gone")),
+            (Stage::Pulling { .. }, Ok(Some(found))) => {
+                return Progress::Ready { digest: digest(found) };
+            }
+            (Stage::Pulling { cached_digest: digest @ Some(_) }, _) => {
+                return Progress::Ready { digest };
+            }
+            (Stage::Pulling { .. }, Ok(None)) => {
+                return Progress::Failed(format!("{image} is gone"));
+            }
             (Stage::Pulling { .. }, Err(cause)) | (_, Err(cause @ CallError::Refused(_))) => {
                 return Progress::Failed(format!("{image}: {cause}"));
             }
             (_, Ok(Some(found))) => match digest(found) {
-                digest if digest.is_none() || image.is_digest() => return Progress::Ready { digest },
+                digest if digest.is_none() || image.is_digest() => {
+                    return Progress::Ready { digest };
+                }
                 cached_digest => (Stage::Pulling { cached_digest }, pull(ANSWER_WHEN_CACHED)),
             },
             (_, Ok(None)) => (Stage::Pulling { cached_digest: None }, pull(ANSWER_WHEN_ABSENT)),

@@ -15,7 +15,8 @@ impl ImageReference {
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
         };
         let (name, digest) = text.split_once('@').map_or((text, None), |(n, d)| (n, Some(d)));
-        if !name.split('/').all(is_part) || digest.is_some_and(|d| !is_part(d) || !d.contains(':')) {
+        if !name.split('/').all(is_part) || digest.is_some_and(|d| !is_part(d) || !d.contains(':'))
+        {
             return None;
         }
         // A colon before the last slash belongs to the registry's port.

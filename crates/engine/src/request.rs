@@ -19,7 +19,11 @@ pub struct ContainerRequest {
     pub cpu_limit: Option<u32>,
 }
 
-pub(crate) fn request(settings: &Settings, task: &TaskSpec, spec: &ContainerSpec) -> ContainerRequest {
+pub(crate) fn request(
+    settings: &Settings,
+    task: &TaskSpec,
+    spec: &ContainerSpec,
+) -> ContainerRequest {
     let mut container = spec.clone();
     let ours = [
         ("cluster", &settings.cluster),

@@ -24,7 +24,9 @@ pub enum Call {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Done,
-    Created { id: String },
+    Created {
+        id: String,
+    },
     /// `None` only if the runtime said that there is no such container.
     Inspected(Option<Observation>),
 }
@@ -38,17 +40,28 @@ pub struct Observation {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observed {
     /// It has never run. `error` is why a start failed.
-    Created { error: Option<String> },
-    Running { bindings: Vec<NetworkBinding> },
+    Created {
+        error: Option<String>,
+    },
+    Running {
+        bindings: Vec<NetworkBinding>,
+    },
     /// `out_of_memory` is also set when only a child process was killed.
-    Exited { code: i32, out_of_memory: bool, at: Option<Timestamp> },
+    Exited {
+        code: i32,
+        out_of_memory: bool,
+        at: Option<Timestamp>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageCall {
     Inspect(ImageReference),
     /// Gives up if the registry has not answered `within`. Answers as `Inspect` does.
-    Pull { image: ImageReference, within: Duration },
+    Pull {
+        image: ImageReference,
+        within: Duration,
+    },
 }
 
 /// An image that is on the host.

@@ -42,11 +42,10 @@ fn only_the_defaults_of_ecs_are_added() {
 #[test]
 fn each_broken_rule_is_named() {
     let none = || json!({});
-    let fargate = |cpu: &str| {
-        json!({"requiresCompatibilities": ["FARGATE"], "networkMode": "awsvpc", "cpu": cpu, "memory": "512"})
-    };
+    let fargate = |cpu: &str| json!({"requiresCompatibilities": ["FARGATE"], "networkMode": "awsvpc", "cpu": cpu, "memory": "512"});
     let ports = |mappings: Value| json!({"portMappings": mappings});
-    let waits = |name, condition| json!({"dependsOn": [{"containerName": name, "condition": condition}]});
+    let waits =
+        |name, condition| json!({"dependsOn": [{"containerName": name, "condition": condition}]});
     let cases = [
         (json!({"family": "a b"}), none(), "Family contains invalid characters"),
         (json!({"containerDefinitions": []}), none(), "Container list cannot be empty"),
@@ -74,7 +73,9 @@ fn each_broken_rule_is_named() {
         (none(), ports(json!([{"containerPort": 70000}])), "'containerPort' from 1 to 65535"),
         (
             none(),
-            ports(json!([{"containerPort": 1, "hostPort": 9}, {"containerPort": 2, "hostPort": 9}])),
+            ports(
+                json!([{"containerPort": 1, "hostPort": 9}, {"containerPort": 2, "hostPort": 9}]),
+            ),
             "TCP host port '9' is mapped multiple times",
         ),
         (
@@ -120,7 +121,8 @@ fn overrides_replace_the_command_and_merge_the_environment() {
         serde_json::from_value::<TaskOverride>(overrides).unwrap().check(&definition)
     };
 
-    let change = json!({"name": "app", "command": ["x"], "environment": [{"name": "B", "value": "3"}]});
+    let change =
+        json!({"name": "app", "command": ["x"], "environment": [{"name": "B", "value": "3"}]});
     let container = &check(change).unwrap().container_definitions[0];
     assert_eq!(container.command, Some(vec!["x".to_owned()]));
     assert_eq!(json!(container.variables()), json!({"A": "1", "B": "3"}));

@@ -33,7 +33,8 @@ impl Sqlite {
     /// Opens or creates `homeport.db` in a directory that exists.
     pub fn open(directory: &Path) -> Result<Self, Error> {
         let path = directory.join("homeport.db");
-        let failed = |cause: &dyn ToString| Error::Open { path: path.clone(), cause: cause.to_string() };
+        let failed =
+            |cause: &dyn ToString| Error::Open { path: path.clone(), cause: cause.to_string() };
         // Definitions hold environment variables, and those often hold secrets.
         let create = |path: &Path| File::options().append(true).create(true).mode(0o600).open(path);
 

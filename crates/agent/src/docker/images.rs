@@ -20,7 +20,11 @@ pub async fn call(client: &bollard::Docker, call: &ImageCall) -> Result<Option<I
 }
 
 /// Docker says nothing until the registry has answered. Dropping the stream cancels the pull.
-async fn pull(client: &bollard::Docker, image: &ImageReference, first: Duration) -> Result<(), CallError> {
+async fn pull(
+    client: &bollard::Docker,
+    image: &ImageReference,
+    first: Duration,
+) -> Result<(), CallError> {
     let options = CreateImageOptions {
         from_image: Some(image.repository.clone()),
         tag: Some(image.version.clone()),

@@ -51,7 +51,8 @@ impl Docker {
             };
             Fatal(format!("cannot use Docker at {host} ({error}): {advice}"))
         })?;
-        let (starting, other_calls) = (Semaphore::new(MOST_STARTING), Semaphore::new(MOST_OTHER_CALLS));
+        let (starting, other_calls) =
+            (Semaphore::new(MOST_STARTING), Semaphore::new(MOST_OTHER_CALLS));
         Ok((Self { client, starting, other_calls }, facts))
     }
 
@@ -65,8 +66,10 @@ impl Docker {
         let client = &self.client;
         match call {
             Call::Create(request) => {
-                let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
-                let create = client.create_container(Some(options), translate::create_body(request));
+                let options =
+                    CreateContainerOptions { name: Some(name.into()), ..Default::default() };
+                let create =
+                    client.create_container(Some(options), translate::create_body(request));
                 Ok(Outcome::Created { id: within(SLOW, create).await?.id })
             }
             Call::Start => within(SLOW, client.start_container(name, None)).await.map(done),
@@ -78,7 +81,9 @@ impl Docker {
             Call::Stop { grace } => {
                 let seconds = grace.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX);
                 let options = StopContainerOptions { t: Some(seconds), ..Default::default() };
-                within(*grace + QUICK * 3, client.stop_container(name, Some(options))).await.map(done)
+                within(*grace + QUICK * 3, client.stop_container(name, Some(options)))
+                    .await
+                    .map(done)
             }
             Call::Remove => {
                 let options = RemoveContainerOptions { force: true, v: true, link: false };
@@ -97,14 +102,20 @@ impl Docker {
             ("event".to_owned(), vec!["die".to_owned(), "destroy".to_owned()]),
             ("label".to_owned(), vec![format!("{AGENT_LABEL}={agent_id}")]),
         ]);
-        let options = EventsOptions { since: Some(since.to_string()), until: None, filters: Some(filters) };
-        let events = self.client.events(Some(options)).take_while(|each| future::ready(each.is_ok()));
+        let options =
+            EventsOptions { since: Some(since.to_string()), until: None, filters: Some(filters) };
+        let events =
+            self.client.events(Some(options)).take_while(|each| future::ready(each.is_ok()));
         Ok(events.filter_map(async |event| event.ok()?.actor?.attributes?.remove("name")).boxed())
     }
 }
 
 impl Runtime for Docker {
-    fn call<'a>(&'a self, name: &'a str, call: &'a Call) -> BoxFuture<'a, Result<Outcome, CallError>> {
+    fn call<'a>(
+        &'a self,
+        name: &'a str,
+        call: &'a Call,
+    ) -> BoxFuture<'a, Result<Outcome, CallError>> {
         self.container(name, call).boxed()
     }
 
@@ -112,7 +123,10 @@ impl Runtime for Docker {
         images::call(&self.client, call).boxed()
     }
 
-    fn watch<'a>(&'a self, agent_id: &'a str) -> BoxFuture<'a, Result<BoxStream<'a, String>, CallError>> {
+    fn watch<'a>(
+        &'a self,
+        agent_id: &'a str,
+    ) -> BoxFuture<'a, Result<BoxStream<'a, String>, CallError>> {
         self.events(agent_id).boxed()
     }
 }
@@ -142,10 +156,11 @@ fn absent_as_none<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 fn classify(error: Error) -> CallError {
     match error {
         // An earlier call of ours holds the name, or is still removing the container.
-        Error::DockerResponseServerError { status_code: 409, message } => CallError::Unknown(message),
-        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
-            CallError::Refused(message)
+        Error::DockerResponseServerError { status_code: 409, message } => {
+            CallError::Unknown(message)
         }
+        Error::DockerResponseServerError { message, .. }
+        | Error::DockerStreamError { error: message } => CallError::Refused(message),
         other => CallError::Unknown(aws::client::root_cause(&other)),
     }
 }

@@ -69,7 +69,8 @@ impl Protocol {
         match self {
             Self::Json => Ok(response(JSON, of.request_id, json)),
             Self::Query => {
-                let value = serde_json::from_slice(&json).map_err(|e| Error::server(e.to_string()))?;
+                let value =
+                    serde_json::from_slice(&json).map_err(|e| Error::server(e.to_string()))?;
                 Ok(response(XML, of.request_id, query::reply(of, &value).into_bytes()))
             }
             Self::Ec2 | Self::Cbor => Err(self.unspoken()),

@@ -29,7 +29,10 @@ impl Demand {
             unsupported_setting(task).map(Requirement::Unsupported),
             (task.network_mode() == NetworkMode::Bridge).then_some(Requirement::Bridge),
         ];
-        Self { resources: task.resources(), requirements: requirements.into_iter().flatten().collect() }
+        Self {
+            resources: task.resources(),
+            requirements: requirements.into_iter().flatten().collect(),
+        }
     }
 }
 

@@ -127,7 +127,8 @@ impl Fleet {
             self.meets.clear();
         }
         self.meets.entry(requirement.clone()).or_insert_with(|| {
-            let meets = |id| state.instances.get(id).is_some_and(|i| requirement.is_met(&i.attributes));
+            let meets =
+                |id| state.instances.get(id).is_some_and(|i| requirement.is_met(&i.attributes));
             self.slots.iter().filter(|(id, _)| meets(*id)).map(|(_, slot)| *slot).collect()
         })
     }
@@ -158,7 +159,12 @@ impl Fleet {
     }
 
     /// Judges one registered host, in words.
-    pub fn check(&self, state: &State, instance: &Instance, demand: &Demand) -> Result<(), Failure> {
+    pub fn check(
+        &self,
+        state: &State,
+        instance: &Instance,
+        demand: &Demand,
+    ) -> Result<(), Failure> {
         let refuse = |reason, detail| Err(Failure { instance: Some(instance.id), reason, detail });
         let slot = self.slots.get(&instance.id).copied();
         let Some(slot) = slot.filter(|_| state.connection(instance.id).is_some()) else {

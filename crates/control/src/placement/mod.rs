@@ -62,7 +62,9 @@ impl Fleets {
                 }
             }
             Change::Connection(delta) => {
-                if let Some(instance) = delta.either().and_then(|c| state.instances.get(&c.instance)) {
+                if let Some(instance) =
+                    delta.either().and_then(|c| state.instances.get(&c.instance))
+                {
                     self.fleet(instance.cluster).refresh(state, instance.id);
                 }
             }

@@ -26,7 +26,8 @@ impl Service {
     pub(super) fn announce(&mut self, tx: &mut Tx<'_>, text: &str) {
         let message = format!("(service {}) {text}", self.name);
         if self.events.first().is_none_or(|latest| *latest.message != message) {
-            self.events.insert(0, Event { id: tx.rng.u128(..), at: tx.now, message: message.into() });
+            self.events
+                .insert(0, Event { id: tx.rng.u128(..), at: tx.now, message: message.into() });
             self.events.truncate(MOST_EVENTS);
         }
     }
@@ -46,7 +47,8 @@ fn list(tasks: &[TaskId]) -> String {
 
 /// It leaves out the free amounts, which would make a new event of every change on the host.
 pub fn unplaced(failure: &Failure) -> String {
-    let head = "was unable to place a task because no container instance met all of its requirements.";
+    let head =
+        "was unable to place a task because no container instance met all of its requirements.";
     let Some(instance) = failure.instance else {
         return format!("{head} Reason: {}", failure.detail);
     };

@@ -117,7 +117,11 @@ impl Pass<'_, '_> {
         while self.census.current.len() > self.desired() && victims.len() < self.most {
             let current = &mut self.census.current;
             let rank = |task: &Task| {
-                (task.status == Status::Pending, peers.get(&task.instance).copied(), task.created_at)
+                (
+                    task.status == Status::Pending,
+                    peers.get(&task.instance).copied(),
+                    task.created_at,
+                )
             };
             let Some(index) = (0..current.len()).max_by_key(|&i| rank(current[i])) else { break };
             let victim = current.swap_remove(index);
@@ -251,7 +255,10 @@ impl Pass<'_, '_> {
 
         let in_use = |deployment: &Deployment| {
             let owners = self.census.outgoing.iter().filter_map(|task| task.owner);
-            owners.map(|owner| owner.deployment).chain([self.primary.id]).any(|id| id == deployment.id)
+            owners
+                .map(|owner| owner.deployment)
+                .chain([self.primary.id])
+                .any(|id| id == deployment.id)
         };
         self.service.deployments.retain(in_use);
 
@@ -265,7 +272,8 @@ impl Pass<'_, '_> {
     }
 
     fn set_steady(&mut self, steady: bool) {
-        let recovered = steady && self.primary.failed_tasks > 0 && self.lived(STABLE) == self.desired();
+        let recovered =
+            steady && self.primary.failed_tasks > 0 && self.lived(STABLE) == self.desired();
         let completes = steady && self.primary.rollout == Rollout::InProgress;
         if let Some(primary) = self.service.deployments.first_mut() {
             if recovered {

@@ -64,7 +64,10 @@ impl Indexes {
         reset(&mut self.live_tasks_by_service, owners);
         reset(&mut self.stopped_tasks, delta.map(|t| Some((t.stopped_at?, t.id))));
         recount(&mut self.task_counts, delta.map(|t| Some((t.cluster, t.status))));
-        recount(&mut self.definition_uses, delta.map(|t| t.is_live().then(|| t.definition.clone())));
+        recount(
+            &mut self.definition_uses,
+            delta.map(|t| t.is_live().then(|| t.definition.clone())),
+        );
     }
 }
 

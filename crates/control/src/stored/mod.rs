@@ -111,3 +111,38 @@ where
     state.set(record.key(), Some(Arc::new(record)));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Each line is a kind, a key and a body, between tabs.
+    fn golden_v1() -> impl Iterator<Item = Write> {
+        include_str!("../../tests/golden/records-v1.tsv").lines().map(|line| {
+            let [kind, key, body] = line.split('\t').collect::<Vec<_>>()[..] else { panic!() };
+            Write { kind, key: key.to_owned(), body: Some(body.to_owned()) }
+        })
+    }
+
+    #[test]
+    fn format_1_loads_whole() {
+        let mut state = State::default();
+        golden_v1().for_each(|each| load(&mut state, each.kind, &each.body.unwrap()).unwrap());
+        let row = |write: Write| (write.kind, write.key, write.body);
+        let written = state.replay().map(|change| row(encode(&change).unwrap().unwrap()));
+        assert_eq!(written.collect::<BTreeSet<_>>(), golden_v1().map(row).collect());
+    }
+
+    #[test]
+    fn a_newer_record_is_told_from_a_damaged_one() {
+        let load = |kind, body: &str| load(&mut State::default(), kind, body);
+        assert!(matches!(load("task", r#"{"format":999,"record":0}"#), Err(Error::Newer)));
+        assert!(matches!(load("wormhole", r#"{"format":1,"record":0}"#), Err(Error::Newer)));
+        for Write { kind, body, .. } in golden_v1() {
+            let body = body.unwrap();
+            assert!(matches!(load(kind, &body[..body.len() / 2]), Err(Error::Damaged(_))));
+        }
+    }
+}

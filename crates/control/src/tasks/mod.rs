@@ -13,8 +13,8 @@ use model::{
     StopCode, Tags, TaskId, TaskOverride, Timestamp,
 };
 
-pub use launch::{Launch, PropagateTags, Tagging};
 pub(crate) use launch::Template;
+pub use launch::{Launch, PropagateTags, Tagging};
 pub use report::report;
 pub(crate) use run::expire_token;
 pub use run::{ClientToken, Idempotency, Launched, TokenKey, run, start};
@@ -167,7 +167,10 @@ impl State {
         self.look_up(self.indexes.live_tasks_by_service.range(range).map(|(_, id)| id))
     }
 
-    fn look_up<'a>(&'a self, ids: impl Iterator<Item = &'a TaskId>) -> impl Iterator<Item = &'a Task> {
+    fn look_up<'a>(
+        &'a self,
+        ids: impl Iterator<Item = &'a TaskId>,
+    ) -> impl Iterator<Item = &'a Task> {
         ids.filter_map(|id| self.tasks.get(id).map(Arc::as_ref))
     }
 }

@@ -95,7 +95,12 @@ pub fn start(
     Ok(launched)
 }
 
-fn template(state: &State, cluster: &Cluster, selector: &Selector, launch: Launch) -> Result<Template> {
+fn template(
+    state: &State,
+    cluster: &Cluster,
+    selector: &Selector,
+    launch: Launch,
+) -> Result<Template> {
     let definition = state.active_definition(selector)?;
     if definition.document.network_mode() == NetworkMode::Awsvpc {
         return Err(Error::invalid(super::support::AWSVPC));

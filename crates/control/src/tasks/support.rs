@@ -118,7 +118,10 @@ fn in_container(container: &ContainerDefinition) -> Option<&'static str> {
         ("privileged", is_on(privileged)),
         ("dockerSecurityOptions", is_set(docker_security_options)),
         ("credentialSpecs", is_set(credential_specs)),
-        ("linuxParameters", linux_parameters.as_ref().is_some_and(|l| *l != LinuxParameters::default())),
+        (
+            "linuxParameters",
+            linux_parameters.as_ref().is_some_and(|l| *l != LinuxParameters::default()),
+        ),
         ("ulimits", is_set(ulimits)),
         ("systemControls", !system_controls.is_empty()),
         ("interactive", is_on(interactive)),

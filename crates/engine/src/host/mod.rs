@@ -26,9 +26,16 @@ pub enum Input {
     /// A task that is known already is left as it is.
     Run(TaskSpec),
     /// A task that was never heard of is reported stopped.
-    Stop { task: TaskId, arn: String },
+    Stop {
+        task: TaskId,
+        arn: String,
+    },
     /// A payload that cannot be run. A task that is known already is left as it is.
-    Refuse { task: TaskId, arn: String, reason: String },
+    Refuse {
+        task: TaskId,
+        arn: String,
+        reason: String,
+    },
     Connected,
     Disconnected,
     ReportAcknowledged(MessageId),
@@ -38,9 +45,19 @@ pub enum Input {
     Resync,
     /// It is `next_due`.
     Tick,
-    Stored { task: TaskId, result: Result<(), String> },
-    Called { task: TaskId, container: usize, result: Result<Outcome, CallError> },
-    ImageCalled { image: ImageReference, result: Result<Option<Image>, CallError> },
+    Stored {
+        task: TaskId,
+        result: Result<(), String>,
+    },
+    Called {
+        task: TaskId,
+        container: usize,
+        result: Result<Outcome, CallError>,
+    },
+    ImageCalled {
+        image: ImageReference,
+        result: Result<Option<Image>, CallError>,
+    },
 }
 
 /// Effects may run in any order. Each of the first three must be answered, once.
@@ -49,10 +66,19 @@ pub enum Effect {
     /// Answer `Stored`.
     Store(Box<Task>),
     /// Answer `Called`.
-    Call { task: TaskId, container: usize, name: String, call: Call },
+    Call {
+        task: TaskId,
+        container: usize,
+        name: String,
+        call: Call,
+    },
     /// Answer `ImageCalled`.
     Image(ImageCall),
-    Report { message: MessageId, arn: String, report: Box<TaskReport> },
+    Report {
+        message: MessageId,
+        arn: String,
+        report: Box<TaskReport>,
+    },
     /// Delete the stored task.
     Forget(TaskId),
 }
@@ -77,7 +103,13 @@ impl Host {
         let images = Images::default();
         Self {
             workers: stored.into_iter().map(|task| (task.id(), Worker::resume(task))).collect(),
-            shared: Shared { settings, images, connected: false, last_message: 0, effects: Vec::new() },
+            shared: Shared {
+                settings,
+                images,
+                connected: false,
+                last_message: 0,
+                effects: Vec::new(),
+            },
         }
     }
 
@@ -131,7 +163,9 @@ impl Host {
                 self.shared.connected = false;
                 Vec::new()
             }
-            Input::ReportAcknowledged(message) => self.each(|worker| worker.acknowledge(message, now)),
+            Input::ReportAcknowledged(message) => {
+                self.each(|worker| worker.acknowledge(message, now))
+            }
             Input::Changed(task) => self.one(task, Worker::doubt),
             Input::Resync => self.each(|worker| {
                 worker.doubt();

@@ -116,7 +116,12 @@ impl Worker {
     }
 
     /// Returns whether a container was waiting for the image.
-    pub fn image_progressed(&mut self, image: &ImageReference, progress: &Progress, now: Timestamp) -> bool {
+    pub fn image_progressed(
+        &mut self,
+        image: &ImageReference,
+        progress: &Progress,
+        now: Timestamp,
+    ) -> bool {
         let waiting: Vec<_> = (0..self.drivers.len())
             .filter(|&position| self.awaited_image(position).as_ref() == Some(image))
             .collect();
@@ -173,9 +178,12 @@ impl Worker {
         let Self { task, drivers, stored, alarm, .. } = self;
         let cleanup_at = task.stop_acknowledged_at.map(|at| at + shared.settings.cleanup_wait);
         let cleaning = cleanup_at.is_some_and(|at| alarm.has_come(at, now));
-        for (position, (driver, container)) in drivers.iter_mut().zip(&mut task.containers).enumerate() {
+        for (position, (driver, container)) in
+            drivers.iter_mut().zip(&mut task.containers).enumerate()
+        {
             // Intent first: nothing is created or started that a restart would not know about.
-            let is_stored = stored.as_ref().is_some_and(|s| s.containers[position].phase == container.phase);
+            let is_stored =
+                stored.as_ref().is_some_and(|s| s.containers[position].phase == container.phase);
             let goal = match (cleaning, &task.stop) {
                 (true, _) => Goal::Removed,
                 (false, Some(_)) => Goal::Stopped,
@@ -183,10 +191,16 @@ impl Worker {
                 (false, None) => Goal::Held,
             };
             let spec = &task.spec.containers[position];
-            let situation = Situation { settings: &shared.settings, task: &task.spec, spec, goal, now };
+            let situation =
+                Situation { settings: &shared.settings, task: &task.spec, spec, goal, now };
             if let Some(call) = driver.next(container, &situation, alarm) {
                 let name = container_name(&task.spec, spec);
-                shared.effects.push(Effect::Call { task: task.spec.id, container: position, name, call });
+                shared.effects.push(Effect::Call {
+                    task: task.spec.id,
+                    container: position,
+                    name,
+                    call,
+                });
             }
         }
     }
@@ -206,7 +220,9 @@ impl Worker {
             return;
         }
         let report = self.current_report(&shared.images);
-        if let Some(message) = self.delivery.offer(&report, &mut shared.last_message, now, &mut self.alarm) {
+        if let Some(message) =
+            self.delivery.offer(&report, &mut shared.last_message, now, &mut self.alarm)
+        {
             let (arn, report) = (self.task.arn().to_owned(), Box::new(report));
             shared.effects.push(Effect::Report { message, arn, report });
         }

@@ -63,7 +63,8 @@ impl TaskDefinition {
     }
 
     pub fn is_windows(&self) -> bool {
-        let family = self.runtime_platform.as_ref().and_then(|p| p.operating_system_family.as_ref());
+        let family =
+            self.runtime_platform.as_ref().and_then(|p| p.operating_system_family.as_ref());
         family.is_some_and(|family| family.starts_with("WINDOWS"))
     }
 

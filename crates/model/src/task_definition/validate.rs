@@ -262,7 +262,9 @@ fn check_volume(volume: &Volume) -> Result<(), Invalid> {
 /// Tools write an empty text for "no role".
 fn is_role(text: &str) -> bool {
     let name = match Arn::parse(text) {
-        Some(Arn { service: "iam", kind: "role", name, account, .. }) if account.len() == 12 => name,
+        Some(Arn { service: "iam", kind: "role", name, account, .. }) if account.len() == 12 => {
+            name
+        }
         _ => text,
     };
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+=,.@_-/".contains(&byte))

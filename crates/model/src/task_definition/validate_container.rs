@@ -19,7 +19,10 @@ pub fn check(task: &TaskDefinition, container: &ContainerDefinition) -> Result<(
     for (field, mib) in
         [("memory", container.memory), ("memoryReservation", container.memory_reservation)]
     {
-        require!(mib.is_none_or(|mib| mib > 0), "Invalid '{field}' setting for container '{name}'.");
+        require!(
+            mib.is_none_or(|mib| mib > 0),
+            "Invalid '{field}' setting for container '{name}'."
+        );
     }
     require!(
         container.memory.zip(task.memory_mib()).is_none_or(|(own, all)| own.unsigned_abs() <= all),
@@ -87,7 +90,10 @@ fn check_ports(container: &ContainerDefinition) -> Result<(), Invalid> {
             "'hostPort' cannot be used with 'containerPortRange'."
         );
         let overlaps = earlier.iter().any(|&(protocol, start, end)| {
-            protocol == mapping.protocol && (is_range || start < end) && start <= last && first <= end
+            protocol == mapping.protocol
+                && (is_range || start < end)
+                && start <= last
+                && first <= end
         });
         require!(!overlaps, "A 'containerPortRange' cannot overlap another port mapping.");
         earlier.push((mapping.protocol, first, last));

@@ -1,0 +1,152 @@
+//! What every runtime promises. The fake is held to it too, since the engine's tests rest on it.
+#![cfg(test)]
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use agent::docker::Docker;
+use agent::runtime::Runtime;
+use engine::fake::FakeRuntime;
+use engine::runtime::{Call, CallError, Image, ImageCall, Observed, Outcome};
+use engine::{AGENT_LABEL, ContainerRequest, ContainerSpec, ImageReference, Network, PortSpec};
+use futures_util::future::{BoxFuture, ready};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use model::{Protocol, Timestamp};
+
+/// `make test-image` makes it.
+const IMAGE: &str = "homeport-test:busybox";
+/// On loopback, so that not even a mistake could reach a registry.
+const ABSENT_IMAGE: &str = "127.0.0.1:9/absent:1";
+
+#[tokio::test]
+async fn docker_keeps_the_contract() {
+    let host = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".to_owned());
+    check(&Docker::connect(&host).await.unwrap().0).await;
+}
+
+#[tokio::test]
+async fn the_fake_keeps_the_contract() {
+    let mut fake = FakeRuntime::default();
+    fake.images.insert(ImageReference::parse(IMAGE).unwrap(), Image::default());
+    check(&Fake(Mutex::new(fake))).await;
+}
+
+async fn check(runtime: &dyn Runtime) {
+    let name = format!("homeport-contract-{}-{}", std::process::id(), Timestamp::now().0);
+    let subject = Subject { runtime, name };
+    let clauses = async {
+        images_are_found_or_absent(runtime).await;
+        what_is_absent_says_so(&subject).await;
+        a_container_lives_once_under_its_name(&subject).await;
+        an_exit_is_announced_with_its_code(&subject).await;
+        a_failed_start_can_be_seen_later(&subject).await;
+    };
+    let outcome = std::panic::AssertUnwindSafe(clauses).catch_unwind().await;
+    subject.call(Call::Remove).await.unwrap();
+    assert!(outcome.is_ok());
+}
+
+async fn images_are_found_or_absent(runtime: &dyn Runtime) {
+    let inspect = |name| ImageCall::Inspect(ImageReference::parse(name).unwrap());
+    let present = runtime.image(&inspect(IMAGE)).await;
+    assert_eq!(present, Ok(Some(Image::default())), "run `make test-image`");
+    assert_eq!(runtime.image(&inspect(ABSENT_IMAGE)).await, Ok(None));
+}
+
+async fn what_is_absent_says_so(subject: &Subject<'_>) {
+    assert_eq!(subject.state().await, None);
+    assert_eq!(subject.call(Call::Remove).await, Ok(Outcome::Done));
+    assert!(matches!(subject.call(Call::Start).await, Err(CallError::Refused(_))));
+    assert!(matches!(subject.create(ABSENT_IMAGE, &["true"]).await, Err(CallError::Refused(_))));
+}
+
+async fn a_container_lives_once_under_its_name(subject: &Subject<'_>) {
+    assert!(matches!(subject.create(IMAGE, &["sleep", "60"]).await, Ok(Outcome::Created { .. })));
+    assert!(matches!(subject.create(IMAGE, &["true"]).await, Err(CallError::Unknown(_))));
+    assert_eq!(subject.state().await, Some(Observed::Created { error: None }));
+    for _ in 0..2 {
+        assert_eq!(subject.call(Call::Start).await, Ok(Outcome::Done));
+    }
+    let Some(Observed::Running { bindings }) = subject.state().await else { panic!() };
+    assert!(matches!(&bindings[..], [one] if one.container_port == 80 && one.host_port != 0));
+    for _ in 0..2 {
+        assert_eq!(subject.call(Call::Stop { grace: Duration::ZERO }).await, Ok(Outcome::Done));
+    }
+    assert!(matches!(subject.state().await, Some(Observed::Exited { code: 137, .. })));
+    subject.call(Call::Remove).await.unwrap();
+    assert_eq!(subject.state().await, None);
+}
+
+async fn an_exit_is_announced_with_its_code(subject: &Subject<'_>) {
+    let mut names = subject.runtime.watch(&subject.name).await.unwrap();
+    subject.create(IMAGE, &["sh", "-c", "exit 9"]).await.unwrap();
+    subject.call(Call::Start).await.unwrap();
+    // An event is only a reason to look, and may be about the clause before.
+    loop {
+        let name = tokio::time::timeout(Duration::from_secs(60), names.next()).await.unwrap();
+        assert_eq!(name.as_ref(), Some(&subject.name));
+        if let Some(Observed::Exited { code, out_of_memory, .. }) = subject.state().await {
+            assert_eq!((code, out_of_memory), (9, false));
+            break;
+        }
+    }
+    subject.call(Call::Remove).await.unwrap();
+}
+
+async fn a_failed_start_can_be_seen_later(subject: &Subject<'_>) {
+    subject.create(IMAGE, &["/missing/program"]).await.unwrap();
+    assert!(matches!(subject.call(Call::Start).await, Err(CallError::Refused(_))));
+    assert!(matches!(subject.state().await, Some(Observed::Created { error: Some(_) })));
+}
+
+/// One container name, which is also the id of its agent.
+struct Subject<'a> {
+    runtime: &'a dyn Runtime,
+    name: String,
+}
+
+impl Subject<'_> {
+    async fn call(&self, call: Call) -> Result<Outcome, CallError> {
+        self.runtime.call(&self.name, &call).await
+    }
+
+    async fn create(&self, image: &str, command: &[&str]) -> Result<Outcome, CallError> {
+        let container = ContainerSpec {
+            image: image.to_owned(),
+            command: Some(command.iter().map(ToString::to_string).collect()),
+            labels: [(AGENT_LABEL.to_owned(), self.name.clone())].into(),
+            ports: vec![PortSpec { container: 80, host: None, protocol: Protocol::Tcp }],
+            ..Default::default()
+        };
+        let request = ContainerRequest { container, network: Network::Bridge, cpu_limit: None };
+        self.call(Call::Create(Box::new(request))).await
+    }
+
+    async fn state(&self) -> Option<Observed> {
+        let Ok(Outcome::Inspected(found)) = self.call(Call::Inspect).await else { panic!() };
+        found.map(|observation| observation.state)
+    }
+}
+
+struct Fake(Mutex<FakeRuntime>);
+
+impl Runtime for Fake {
+    fn call<'a>(
+        &'a self,
+        name: &'a str,
+        call: &'a Call,
+    ) -> BoxFuture<'a, Result<Outcome, CallError>> {
+        ready(self.0.lock().unwrap().call(name, call)).boxed()
+    }
+
+    fn image<'a>(&'a self, call: &'a ImageCall) -> BoxFuture<'a, Result<Option<Image>, CallError>> {
+        ready(self.0.lock().unwrap().image(call)).boxed()
+    }
+
+    fn watch<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<BoxStream<'a, String>, CallError>> {
+        self.0.lock().unwrap().events.clear();
+        let names = std::iter::from_fn(|| self.0.lock().unwrap().events.pop());
+        ready(Ok(stream::iter(names).boxed())).boxed()
+    }
+}

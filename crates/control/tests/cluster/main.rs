@@ -1,0 +1,8 @@
+//! The control plane on a controlled clock, with the tests playing its agents.
+#![cfg(test)]
+
+mod properties;
+mod services;
+mod sessions;
+mod tasks;
+mod world;

@@ -1,0 +1,201 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use control::clusters::{self, ClusterId, ClusterSpec};
+use control::definitions::{self, Selector};
+use control::instances::{self, Connection, Registration};
+use control::services::{self, NewService, Service, ServiceUpdate};
+use control::tasks::{self, Launch, Launched, Task};
+use control::{Change, Control, Result, State, Tx, stored};
+use model::{
+    ContainerReport, DesiredStatus, InstanceId, LaunchType, Resources, Status, Tags,
+    TaskDefinition, TaskId, TaskReport, Timestamp,
+};
+use serde_json::{Value, json};
+
+pub const CLUSTER: &str = "default";
+/// Every test's service.
+pub const WEB: &str = "web";
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub struct World {
+    control: Control,
+    pub now: Timestamp,
+    /// What the store would hold, by kind and key.
+    pub records: BTreeMap<(&'static str, String), String>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let control = Control::new(State::default(), 1);
+        let mut world =
+            Self { control, now: Timestamp(1_800_000_000_000), records: BTreeMap::new() };
+        world.execute(|tx| clusters::create(tx, ClusterSpec::named(CLUSTER))).unwrap();
+        world
+    }
+
+    pub fn state(&self) -> &State {
+        self.control.state()
+    }
+
+    pub fn cluster(&self) -> ClusterId {
+        self.state().cluster(CLUSTER).unwrap().id
+    }
+
+    /// Runs a command, and then the controllers until they rest.
+    pub fn execute<T>(&mut self, command: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        let (value, changes) = self.control.execute(self.now, command)?;
+        self.commit(&changes);
+        self.wait(Duration::ZERO);
+        Ok(value)
+    }
+
+    pub fn wait(&mut self, duration: Duration) {
+        let until = self.now + duration;
+        for _ in 0..10_000 {
+            let Some(due) = self.control.next_due().filter(|due| *due <= until) else {
+                return self.now = until;
+            };
+            self.now = self.now.max(due);
+            let done = self.control.reconcile(self.now);
+            assert_eq!(done.set_aside, [""; 0]);
+            self.commit(&done.changes);
+        }
+        panic!("the controllers do not come to rest");
+    }
+
+    fn commit(&mut self, changes: &[Change]) {
+        for write in changes.iter().filter_map(|change| stored::encode(change).unwrap()) {
+            match write.body {
+                Some(body) => self.records.insert((write.kind, write.key), body),
+                None => self.records.remove(&(write.kind, write.key)),
+            };
+        }
+    }
+
+    /// Loads what was stored, which must be all that there was, and sweeps over it.
+    pub fn reload(&mut self, seed: u64) {
+        let mut state = State::default();
+        for ((kind, _), body) in &self.records {
+            stored::load(&mut state, kind, body).unwrap();
+        }
+        state.keep_connections_of(self.state());
+        assert_eq!(&state, self.state());
+        self.control = Control::new(state, seed);
+        self.wait(Duration::ZERO);
+    }
+
+    pub fn add_host(&mut self, memory_mib: u32) -> InstanceId {
+        let resources = Resources { cpu: 1024, memory_mib, ..Default::default() };
+        let registration =
+            Registration { cluster: CLUSTER.into(), resources, ..Default::default() };
+        let id = self.execute(|tx| instances::register(tx, registration)).unwrap().id;
+        self.connect(id, 0).unwrap();
+        id
+    }
+
+    pub fn connect(&mut self, instance: InstanceId, session: u64) -> Result<Connection> {
+        let (cluster, connection) = (self.cluster(), Connection { instance, session });
+        self.execute(|tx| instances::connect(tx, cluster, connection.clone())).map(|()| connection)
+    }
+
+    /// A revision whose one container takes 100 MiB, unless `settings` say otherwise.
+    pub fn define(&mut self, settings: Value) -> Selector {
+        let mut app = json!({"name": "app", "image": "app", "memory": 100});
+        app.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        let document = json!({"family": "app", "containerDefinitions": [app]});
+        let document: TaskDefinition = serde_json::from_value(document).unwrap();
+        let document = document.into_registered().unwrap();
+        let register = |tx: &mut Tx<'_>| {
+            Ok(definitions::register(tx, document, Tags::default(), "root".into()))
+        };
+        Selector::Revision(self.execute(register).unwrap().id.clone())
+    }
+
+    pub fn run(&mut self, definition: &Selector, count: u8) -> Result<Launched> {
+        self.execute(|tx| tasks::run(tx, CLUSTER, definition, Launch::default(), count, None))
+    }
+
+    pub fn create_service(&mut self, definition: Selector, settings: ServiceUpdate) -> Result<()> {
+        let new = NewService {
+            definition,
+            launch_type: LaunchType::Ec2,
+            tags: Tags::default(),
+            idempotency: None,
+            created_by: "root".to_owned(),
+            settings,
+        };
+        self.execute(|tx| services::create(tx, CLUSTER, WEB, new)).map(drop)
+    }
+
+    pub fn update_service(&mut self, update: ServiceUpdate) -> Result<()> {
+        self.execute(|tx| services::update(tx, CLUSTER, WEB, update)).map(drop)
+    }
+
+    pub fn service(&self) -> &Service {
+        self.state().service(self.cluster(), WEB).unwrap()
+    }
+
+    pub fn task(&self, id: TaskId) -> &Task {
+        self.state().task(self.cluster(), id).unwrap()
+    }
+
+    pub fn tasks(&self, status: Status) -> Vec<TaskId> {
+        let of = |&desired| self.state().tasks_in(self.cluster(), desired, None);
+        let tasks = DesiredStatus::ALL.iter().flat_map(of);
+        tasks.filter(|task| task.status == status).map(|task| task.id).collect()
+    }
+
+    /// As an agent would, with the exit code 1 for a stop.
+    pub fn report(&mut self, task: TaskId, status: Status) {
+        let container = ContainerReport {
+            name: "app".to_owned(),
+            status,
+            runtime_id: None,
+            image_digest: None,
+            exit_code: (status == Status::Stopped).then_some(1),
+            reason: None,
+            network_bindings: Vec::new(),
+        };
+        let report = TaskReport {
+            task,
+            status,
+            reason: None,
+            containers: vec![container],
+            pull_started_at: None,
+            pull_stopped_at: None,
+            started_at: None,
+            execution_stopped_at: None,
+        };
+        let cluster = self.cluster();
+        self.execute(|tx| tasks::report(tx, cluster, None, &report)).unwrap();
+    }
+
+    /// Agents do as they are told for some seconds. `check` sees each state on the way.
+    pub fn obey(&mut self, seconds: u32, mut check: impl FnMut(&Self)) {
+        for _ in 0..seconds {
+            for (from, to) in
+                [(Status::Pending, Status::Running), (Status::Stopping, Status::Stopped)]
+            {
+                for task in self.tasks(from) {
+                    self.report(task, to);
+                    check(self);
+                }
+            }
+            self.wait(Duration::from_secs(1));
+            check(self);
+        }
+    }
+}
+
+pub fn count(desired: u32) -> ServiceUpdate {
+    ServiceUpdate { desired_count: Some(desired), ..Default::default() }
+}
+
+pub fn deploy(definition: Selector) -> ServiceUpdate {
+    ServiceUpdate { definition: Some(definition), ..Default::default() }
+}
+
+pub fn fixed_port() -> Value {
+    json!({"portMappings": [{"containerPort": 80, "hostPort": 80}]})
+}

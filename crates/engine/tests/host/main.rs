@@ -1,0 +1,7 @@
+//! The engine on the fake runtime, a disk in memory and a controlled clock.
+#![cfg(test)]
+
+mod formats;
+mod machine;
+mod properties;
+mod scenarios;
