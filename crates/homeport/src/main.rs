@@ -1,1 +1,46 @@
-fn main(){}
+//! The one binary: flags, wiring, and the user's commands.
+
+mod cli;
+mod daemons;
+mod data_dir;
+mod env;
+mod logging;
+mod root_key;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+use crate::data_dir::DataDir;
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            if tracing::enabled!(tracing::Level::ERROR) {
+                tracing::error!("{error:#}");
+            } else {
+                let _ = writeln!(std::io::stderr(), "homeport: {error:#}");
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let data = DataDir::choose(cli.data_dir)?;
+    match cli.command {
+        Command::Up { server, host, daemon } => {
+            daemons::run(&daemon, |stop| daemons::up(&data, server, host, &daemon, stop))
+        }
+        Command::Server { server, daemon } => {
+            daemons::run(&daemon, |stop| daemons::server(&data, server, &daemon, stop))
+        }
+        Command::Agent { server, host, daemon } => {
+            daemons::run(&daemon, |stop| daemons::agent(&data, server, host, &daemon, stop))
+        }
+        Command::Env { json } => env::print(&data, json),
+    }
+}

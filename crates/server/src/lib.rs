@@ -1,0 +1,124 @@
+//! The shell around `control`: it serves the APIs and the agents, and commits what they change.
+
+mod agents;
+mod api;
+mod journal;
+mod listener;
+mod metrics;
+mod writer;
+
+use std::sync::Arc;
+
+use aws::sigv4::AccessKey;
+use control::clusters::{self, ClusterSpec};
+use model::Account;
+use ring::rand::{SystemRandom, generate};
+use store::Store;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::agents::Wakers;
+use crate::api::Api;
+use crate::metrics::Metrics;
+use crate::writer::{Committer, Writer, WriterThread};
+
+pub const DEFAULT_ACCOUNT_ID: &str = "123456789012";
+pub const DEFAULT_REGION: &str = "us-east-1";
+
+/// Why the server cannot run, and what to do about it, in one line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fatal(pub String);
+
+pub struct Settings {
+    /// The first start fixes this and the region. `None` takes what is stored.
+    pub account_id: Option<String>,
+    pub region: Option<String>,
+    pub root_key: AccessKey,
+    /// Whether the host inside this process can take tasks, if there is one.
+    pub host_ready: Option<watch::Receiver<bool>>,
+}
+
+pub struct Server {
+    shared: Arc<Shared>,
+    thread: WriterThread,
+}
+
+/// What every request and every agent's socket works with.
+struct Shared {
+    account: Account,
+    api: Api,
+    writer: Writer,
+    wakers: Arc<Wakers>,
+    metrics: Arc<Metrics>,
+    host_ready: Option<watch::Receiver<bool>>,
+    shutdown: CancellationToken,
+}
+
+impl Server {
+    /// Loads the store, and starts the controllers.
+    pub async fn open(store: Box<dyn Store>, settings: Settings) -> Result<Self, Fatal> {
+        let (metrics, wakers) = (Arc::new(Metrics::new()), Arc::new(Wakers::default()));
+        let (committer, state) = Committer::load(store, metrics.clone())?;
+        let account = account(state.account(), &settings)?;
+        let (writer, thread) = Writer::start(state, committer, wakers.clone())?;
+        let founded = account.clone();
+        let found = writer.write(move |tx| {
+            tx.found(founded);
+            Ok(())
+        });
+        found.await.map_err(|error| Fatal(error.to_string()))?;
+
+        let (api, host_ready) = (Api::new(settings.root_key), settings.host_ready);
+        let shutdown = CancellationToken::new();
+        let shared = Shared { account, api, writer, wakers, metrics, host_ready, shutdown };
+        Ok(Self { shared: Arc::new(shared), thread })
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.shared.account
+    }
+
+    /// Does nothing if the cluster exists.
+    pub async fn create_cluster(&self, name: &str) -> Result<(), Fatal> {
+        let spec = ClusterSpec::named(name);
+        let created = self.shared.writer.write(|tx| clusters::create(tx, spec)).await;
+        created.map(drop).map_err(|e| Fatal(format!("cannot create cluster {name}: {e}")))
+    }
+
+    /// Serves until `shutdown`, then finishes the requests and the commits that have begun.
+    pub async fn serve(
+        mut self,
+        listener: TcpListener,
+        shutdown: CancellationToken,
+    ) -> Result<(), Fatal> {
+        let stop = async {
+            shutdown.run_until_cancelled(self.thread.ended()).await;
+            self.shared.shutdown.cancel();
+        };
+        tokio::join!(stop, listener::serve(listener, self.shared.clone()));
+        self.thread.stop().await
+    }
+}
+
+/// Stored ARNs spell the account and the region, so neither can change.
+fn account(stored: Option<&Account>, settings: &Settings) -> Result<Account, Fatal> {
+    let (id, region) = stored.map_or((DEFAULT_ACCOUNT_ID, DEFAULT_REGION), |a| (&a.id, &a.region));
+    let asked = Account::new(
+        settings.account_id.as_deref().unwrap_or(id),
+        settings.region.as_deref().unwrap_or(region),
+    );
+    let asked = asked.map_err(|invalid| Fatal(invalid.0))?;
+    if stored.is_some_and(|stored| *stored != asked) {
+        return Err(Fatal(format!(
+            "this installation is account {id} in {region}, which cannot change: leave out \
+             --account-id and --region, or choose another --data-dir"
+        )));
+    }
+    Ok(asked)
+}
+
+fn random() -> Option<u128> {
+    generate(&SystemRandom::new()).ok().map(|bytes| u128::from_le_bytes(bytes.expose()))
+}

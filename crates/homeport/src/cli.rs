@@ -1,0 +1,120 @@
+//! The command line. Scripts depend on these names.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use aws::client::Endpoint;
+use clap::builder::BoolishValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+#[derive(Parser)]
+#[command(version, about)]
+pub struct Cli {
+    /// Where state is kept [default: /var/lib/homeport for root, else ~/.local/share/homeport]
+    #[arg(long, global = true, env = "HOMEPORT_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a server and an agent for this machine, with a `default` cluster
+    Up {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        host: HostArgs,
+        #[command(flatten)]
+        daemon: DaemonArgs,
+    },
+    /// Run the control plane
+    Server {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        daemon: DaemonArgs,
+    },
+    /// Join this machine to a server, signing with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+    Agent {
+        /// The server's address [default: ECS_BACKEND_HOST, else AWS_ENDPOINT_URL]
+        #[arg(long, env = "HOMEPORT_SERVER", value_name = "URL")]
+        server: Option<Endpoint>,
+        #[command(flatten)]
+        host: HostArgs,
+        #[command(flatten)]
+        daemon: DaemonArgs,
+    },
+    /// Print the variables that point AWS's clients here: eval "$(homeport env)"
+    Env {
+        /// Print them as one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct ServerArgs {
+    /// The address to serve on. Port 0 takes a free port
+    #[arg(long, env = "HOMEPORT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7327")]
+    pub listen: SocketAddr,
+
+    /// The account in ARNs, fixed at the first start [default: 123456789012]
+    #[arg(long, env = "HOMEPORT_ACCOUNT_ID", value_name = "ID")]
+    pub account_id: Option<String>,
+
+    /// The region in ARNs, fixed at the first start [default: us-east-1]
+    #[arg(long, env = "HOMEPORT_REGION")]
+    pub region: Option<String>,
+}
+
+#[derive(Args)]
+pub struct HostArgs {
+    /// The agent's ECS_* settings [default: /etc/ecs/ecs.config, if it exists]
+    #[arg(long, env = "HOMEPORT_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// What runs the containers
+    #[arg(long, env = "HOMEPORT_RUNTIME", default_value = "docker")]
+    pub runtime: Runtime,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Runtime {
+    Docker,
+}
+
+#[derive(Args)]
+pub struct DaemonArgs {
+    /// Allow plain HTTP beyond loopback, where others can read the traffic
+    #[arg(long, env = "HOMEPORT_INSECURE_HTTP", value_parser = BoolishValueParser::new())]
+    pub insecure_http: bool,
+
+    /// How the log is written to standard error
+    #[arg(long, env = "HOMEPORT_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    /// The least that is logged: error, warn, info or debug
+    #[arg(long, env = "HOMEPORT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[test]
+fn every_flag_of_a_daemon_has_a_variable() {
+    let mut cli = <Cli as clap::CommandFactory>::command();
+    cli.build();
+    for daemon in ["up", "server", "agent"] {
+        let flags = cli.find_subcommand(daemon).unwrap().get_arguments();
+        for flag in flags.filter(|flag| flag.get_id() != "help") {
+            let variable = format!("HOMEPORT_{}", flag.get_id().as_str().to_uppercase());
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `up`, `server` and `agent`: each checks all that it can, then runs until it is signalled.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use agent::Agent;
+use agent::config::Config;
+use anyhow::{Context, Result, anyhow, ensure};
+use aws::client::{Client, Endpoint};
+use server::Server;
+use store::Sqlite;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::{DaemonArgs, HostArgs, Runtime, ServerArgs};
+use crate::data_dir::DataDir;
+use crate::env::Published;
+use crate::{logging, root_key};
+
+/// For a write to disk that is under way when everything else has ended.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+
+pub fn run<F: Future<Output = Result<()>>>(
+    args: &DaemonArgs,
+    daemon: impl FnOnce(CancellationToken) -> F,
+) -> Result<()> {
+    logging::start(args.log_format, args.log_level);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop = CancellationToken::new();
+        let signalled = stop.clone();
+        tokio::spawn(async move {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            tracing::info!("stopping; containers keep running");
+            signalled.cancel();
+        });
+        daemon(stop).await
+    });
+    runtime.shutdown_timeout(LAST_WAIT);
+    outcome
+}
+
+pub async fn server(
+    data: &DataDir,
+    args: ServerArgs,
+    daemon: &DaemonArgs,
+    stop: CancellationToken,
+) -> Result<()> {
+    let opened = OpenServer::new(data, args, daemon, None).await?;
+    opened.announce()?;
+    Ok(opened.server.serve(opened.listener, stop).await?)
+}
+
+pub async fn agent(
+    data: &DataDir,
+    server: Option<Endpoint>,
+    host: HostArgs,
+    daemon: &DaemonArgs,
+    stop: CancellationToken,
+) -> Result<()> {
+    let config = Config::load(host.config.as_deref())?;
+    let endpoint = match server.or_else(|| config.server.clone()) {
+        Some(endpoint) => endpoint,
+        None => {
+            let url = std::env::var("AWS_ENDPOINT_URL").ok().context("pass --server URL")?;
+            url.parse().map_err(|hint| anyhow!("AWS_ENDPOINT_URL is {url:?}, but {hint}"))?
+        }
+    };
+    ensure!(
+        endpoint.is_loopback() || daemon.insecure_http,
+        "{endpoint} is plain HTTP beyond loopback: pass --insecure-http if the network is trusted"
+    );
+    let key = config.access_key.clone().context(
+        "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `homeport env` prints them on the server",
+    )?;
+    let client = Client::new(endpoint, key, config.region.clone());
+    let agent = open_agent(data, host.runtime, config).await?;
+    Ok(agent.run(client, watch::Sender::new(false), stop).await?)
+}
+
+pub async fn up(
+    data: &DataDir,
+    args: ServerArgs,
+    host: HostArgs,
+    daemon: &DaemonArgs,
+    stop: CancellationToken,
+) -> Result<()> {
+    let config = Config::load(host.config.as_deref())?;
+    let (ready, host_ready) = watch::channel(false);
+    let opened = OpenServer::new(data, args, daemon, Some(host_ready)).await?;
+    let agent = open_agent(data, host.runtime, config.clone()).await?;
+    for cluster in ["default", &config.cluster] {
+        opened.server.create_cluster(cluster).await?;
+    }
+    if config.server.is_some() {
+        tracing::warn!("ECS_BACKEND_HOST has no effect on `up`, whose agent joins its own server");
+    }
+    opened.announce()?;
+
+    // The agent ends first, so that it does not take its server's going for a fault.
+    let agent_ended = CancellationToken::new();
+    let agent = async {
+        let _guard = agent_ended.clone().drop_guard();
+        agent.run(opened.client, ready, stop.clone()).await
+    };
+    let server = async {
+        let _guard = stop.clone().drop_guard();
+        opened.server.serve(opened.listener, agent_ended.clone()).await
+    };
+    let (served, ran) = tokio::join!(server, agent);
+    served?;
+    Ok(ran?)
+}
+
+async fn open_agent(data: &DataDir, runtime: Runtime, config: Config) -> Result<Agent> {
+    match runtime {
+        Runtime::Docker => Ok(Agent::open(config, &data.agent()).await?),
+    }
+}
+
+/// A server that has its store and its port, and does not answer yet.
+struct OpenServer {
+    server: Server,
+    listener: TcpListener,
+    /// As the root, from this machine.
+    client: Client,
+    published: Published,
+    directory: std::path::PathBuf,
+}
+
+impl OpenServer {
+    async fn new(
+        data: &DataDir,
+        ServerArgs { listen, account_id, region }: ServerArgs,
+        daemon: &DaemonArgs,
+        host_ready: Option<watch::Receiver<bool>>,
+    ) -> Result<Self> {
+        ensure!(
+            listen.ip().is_loopback() || daemon.insecure_http,
+            "{listen} is plain HTTP beyond loopback: pass --insecure-http if the network is trusted"
+        );
+        let given_key = root_key::from_environment()?;
+        let directory = data.create_server()?;
+        let store = Box::new(Sqlite::open(&directory)?);
+        let listener = bind(listen).await?;
+        let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
+        let settings = server::Settings { account_id, region, root_key: key.clone(), host_ready };
+        let server = Server::open(store, settings).await?;
+
+        let url = format!("http://{}", reachable(listener.local_addr()?));
+        let region = server.account().region.clone();
+        let endpoint = url.parse().map_err(anyhow::Error::msg)?;
+        let published = Published { url, region: region.clone(), access_key_id: key.id.clone() };
+        Ok(Self {
+            server,
+            listener,
+            client: Client::new(endpoint, key, region),
+            published,
+            directory,
+        })
+    }
+
+    fn announce(&self) -> Result<()> {
+        self.published.write(&self.directory)?;
+        let (url, account) = (self.published.url.as_str(), self.server.account());
+        let (region, account) = (account.region.as_str(), account.id.as_str());
+        tracing::info!(url, account, region, "serving; for a client, eval \"$(homeport env)\"");
+        Ok(())
+    }
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            anyhow!("{address} is in use: stop what listens there, or choose another --listen")
+        }
+        _ => anyhow!("cannot listen on {address}: {error}; choose another --listen"),
+    })
+}
+
+/// "Every address" is not one that a client can call.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    address
+}

@@ -1,0 +1,179 @@
+//! One agent's socket. `control::session` decides what to say, and this says it.
+
+use std::time::Duration;
+
+use aws::acs::{TaskIdentifier, ToAgent, ToServer};
+use aws::{EpochSeconds, ecs};
+use axum::extract::ws::{self, WebSocket};
+use control::session::{Message, MessageId, Session};
+use control::{State, tasks};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use model::{Arn, DesiredStatus, TaskId, Timestamp};
+use tokio::time::{sleep, timeout};
+
+use super::{Seat, payload, report};
+use crate::writer::Refused;
+
+const SEND_DEADLINE: Duration = Duration::from_secs(30);
+
+pub async fn carry(socket: WebSocket, seat: Seat) {
+    let (instance, shutdown) = (seat.connection.instance, seat.shared.shutdown.clone());
+    let cluster = &seat.cluster.name;
+    tracing::info!(%instance, %cluster, "an agent has connected");
+    let session = Session::new(seat.cluster.id, seat.connection.clone());
+    let mut channel = Channel { socket, seat, session, acknowledgements: FuturesOrdered::new() };
+    if let Some(Err(cause)) = shutdown.run_until_cancelled(channel.run()).await {
+        tracing::info!(%instance, cause, "an agent has disconnected");
+    }
+}
+
+struct Channel {
+    socket: WebSocket,
+    seat: Seat,
+    session: Session,
+    /// One for each report that is being committed. `None` has the agent send it again.
+    acknowledgements: FuturesOrdered<BoxFuture<'static, Option<ToAgent>>>,
+}
+
+impl Channel {
+    /// Ends only with the reason why.
+    async fn run(&mut self) -> Result<(), String> {
+        self.poll().await?;
+        loop {
+            let wait = self.session.next_due() - Timestamp::now();
+            tokio::select! {
+                _ = self.seat.news.changed() => self.poll().await?,
+                () = sleep(wait) => self.poll().await?,
+                Some(frame) = self.acknowledgements.next() => self.send(frame).await?,
+                frame = self.socket.recv() => match frame {
+                    None | Some(Ok(ws::Message::Close(_))) => return Err("it hung up".to_owned()),
+                    Some(Err(error)) => {
+                        // An agent that stops or is killed also ends here.
+                        tracing::debug!("an agent's socket failed: {error}");
+                        return Err("its socket closed".to_owned());
+                    }
+                    Some(Ok(ws::Message::Text(text))) => self.receive(&text).await?,
+                    Some(Ok(_)) => {}
+                },
+            }
+        }
+    }
+
+    async fn poll(&mut self) -> Result<(), String> {
+        let state = self.seat.shared.writer.snapshot();
+        let messages = self.session.poll(&state, Timestamp::now()).map_err(|e| e.to_string())?;
+        let frames = messages.into_iter().filter_map(|(id, what)| self.frame(&state, id, what));
+        let frames: Vec<_> = frames.collect();
+        self.send(frames).await
+    }
+
+    fn frame(&self, state: &State, id: MessageId, message: Message) -> Option<ToAgent> {
+        let Seat { shared, cluster, connection, .. } = &self.seat;
+        let message_id = id.to_string();
+        let cluster_arn = shared.account.cluster_arn(&cluster.name);
+        let container_instance_arn =
+            shared.account.instance_arn(&cluster.name, connection.instance);
+        Some(match message {
+            Message::Heartbeat => ToAgent::HeartbeatMessage { message_id, healthy: true },
+            Message::Payload(task) => {
+                let task = state.task(cluster.id, task)?;
+                let task = payload::encode(&shared.account, state, cluster, task)?;
+                let tasks = vec![serde_json::to_value(task).ok()?];
+                ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks }
+            }
+            Message::Manifest => ToAgent::TaskManifestMessage {
+                message_id,
+                cluster_arn,
+                container_instance_arn,
+                // It must never go back, even when the store does.
+                timeline: Timestamp::now().0,
+                tasks: (state.live_tasks_on(connection.instance))
+                    .map(|task| self.identify(task.id, task.desired()))
+                    .collect(),
+            },
+        })
+    }
+
+    fn identify(&self, task: TaskId, desired: DesiredStatus) -> TaskIdentifier {
+        let (account, cluster) = (&self.seat.shared.account, &self.seat.cluster.name);
+        TaskIdentifier {
+            task_arn: account.task_arn(cluster, task),
+            task_cluster_arn: account.cluster_arn(cluster),
+            desired_status: match desired {
+                DesiredStatus::Running => ecs::DesiredStatus::Running,
+                DesiredStatus::Stopped => ecs::DesiredStatus::Stopped,
+            },
+        }
+    }
+
+    async fn send(&mut self, frames: impl IntoIterator<Item = ToAgent>) -> Result<(), String> {
+        let send = async {
+            for frame in frames {
+                let text = serde_json::to_string(&frame).unwrap_or_default();
+                self.socket.feed(ws::Message::text(text)).await?;
+            }
+            self.socket.flush().await
+        };
+        let sent = timeout(SEND_DEADLINE, send).await.map_err(|_| "it stopped reading")?;
+        sent.map_err(|error| error.to_string())
+    }
+
+    async fn receive(&mut self, text: &str) -> Result<(), String> {
+        self.session.heard();
+        match serde_json::from_str(text) {
+            Ok(ToServer::HeartbeatAckRequest { .. }) => {}
+            Ok(ToServer::AckRequest { message_id, .. }) => {
+                message_id.parse().into_iter().for_each(|id| self.session.acknowledged(id));
+            }
+            Ok(ToServer::TaskStopVerificationMessage { message_id, stop_candidates }) => {
+                let stop_tasks = self.verify_stops(&stop_candidates);
+                self.send([ToAgent::TaskStopVerificationAck { message_id, stop_tasks }]).await?;
+            }
+            Ok(ToServer::HomeportReport { message_id, change, started_at }) => {
+                self.report(message_id, *change, started_at).await;
+            }
+            Err(error) => tracing::debug!("ignored a frame from an agent: {error}"),
+        }
+        Ok(())
+    }
+
+    fn verify_stops(&self, candidates: &[TaskIdentifier]) -> Vec<TaskIdentifier> {
+        let ids =
+            candidates.iter().filter_map(|each| Arn::parse(&each.task_arn)?.name.parse().ok());
+        let verdict = self.session.verify_stops(&self.seat.shared.writer.snapshot(), ids);
+        let instance = self.seat.connection.instance;
+        for task in verdict.unknown {
+            tracing::warn!(%instance, %task, "a host runs a task that the store lacks; it runs on");
+        }
+        verdict.stop.into_iter().map(|task| self.identify(task, DesiredStatus::Stopped)).collect()
+    }
+
+    /// A report that can never be taken is acknowledged too, or it would come for ever.
+    async fn report(
+        &mut self,
+        message_id: String,
+        change: ecs::SubmitTaskStateChangeRequest,
+        started_at: Option<EpochSeconds>,
+    ) {
+        let (cluster, instance) = (self.seat.cluster.id, self.seat.connection.instance);
+        let report = report::decode(change, started_at);
+        let queued = self
+            .seat
+            .shared
+            .writer
+            .queue_for_agent(move |tx| tasks::report(tx, cluster, Some(instance), &report?));
+        let acknowledgement = queued.await.map(move |written| {
+            match written {
+                Ok(_) => {}
+                Err(Refused::ByControl(cause)) => {
+                    tracing::warn!(%instance, "discarded an agent's report: {cause}");
+                }
+                Err(Refused::Busy | Refused::NotStored(_)) => return None,
+            }
+            Some(ToAgent::HomeportReportAck { message_id })
+        });
+        self.acknowledgements.push_back(acknowledgement.boxed());
+    }
+}

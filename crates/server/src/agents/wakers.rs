@@ -1,0 +1,53 @@
+//! Tells an instance's sessions that the committed state has news for them.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use control::Change;
+use model::InstanceId;
+use tokio::sync::watch;
+
+#[derive(Default)]
+pub struct Wakers(Mutex<HashMap<InstanceId, watch::Sender<()>>>);
+
+impl Wakers {
+    pub fn subscribe(&self, instance: InstanceId) -> watch::Receiver<()> {
+        self.senders().entry(instance).or_default().subscribe()
+    }
+
+    /// Call it once for each `subscribe`, while the receiver still exists.
+    pub fn unsubscribe(&self, instance: InstanceId, receiver: &mut watch::Receiver<()>) {
+        let mut senders = self.senders();
+        // Dropped under the lock, so that of two sessions that end together one sees none left.
+        *receiver = watch::channel(()).1;
+        if senders.get(&instance).is_some_and(watch::Sender::is_closed) {
+            senders.remove(&instance);
+        }
+    }
+
+    pub fn wake_for(&self, changes: &[Change]) {
+        let senders = self.senders();
+        for sender in changes.iter().filter_map(concerned).filter_map(|id| senders.get(&id)) {
+            sender.send_replace(());
+        }
+    }
+
+    pub fn wake_all(&self) {
+        self.senders().values().for_each(|sender| sender.send_replace(()));
+    }
+
+    fn senders(&self) -> MutexGuard<'_, HashMap<InstanceId, watch::Sender<()>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn concerned(change: &Change) -> Option<InstanceId> {
+    match change {
+        Change::Connection(delta) => delta.either().map(|connection| connection.instance),
+        Change::Task(delta) => {
+            let (before, after) = delta.map(|task| task.is_live().then(|| task.desired()));
+            delta.either().filter(|_| after.is_some() && before != after).map(|task| task.instance)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,58 @@
+//! Amazon ECS's operations, a file for each subject.
+
+mod agents;
+mod clusters;
+mod definitions;
+mod instances;
+pub mod names;
+mod parameters;
+mod services;
+mod settings;
+mod tags;
+mod tasks;
+mod views;
+
+use aws::ecs::*;
+
+use super::handler::Route;
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::to::<CreateCluster>(),
+        Route::to::<DescribeClusters>(),
+        Route::to::<ListClusters>(),
+        Route::to::<UpdateCluster>(),
+        Route::to::<UpdateClusterSettings>(),
+        Route::to::<DeleteCluster>(),
+        Route::to::<RegisterTaskDefinition>(),
+        Route::to::<DescribeTaskDefinition>(),
+        Route::to::<ListTaskDefinitions>(),
+        Route::to::<ListTaskDefinitionFamilies>(),
+        Route::to::<DeregisterTaskDefinition>(),
+        Route::to::<DeleteTaskDefinitions>(),
+        Route::to::<RunTask>(),
+        Route::to::<StartTask>(),
+        Route::to::<StopTask>(),
+        Route::to::<DescribeTasks>(),
+        Route::to::<ListTasks>(),
+        Route::to::<CreateService>(),
+        Route::to::<DescribeServices>(),
+        Route::to::<ListServices>(),
+        Route::to::<UpdateService>(),
+        Route::to::<DeleteService>(),
+        Route::to::<DescribeContainerInstances>(),
+        Route::to::<ListContainerInstances>(),
+        Route::to::<UpdateContainerInstancesState>(),
+        Route::to::<DeregisterContainerInstance>(),
+        Route::to::<RegisterContainerInstance>(),
+        Route::to::<DiscoverPollEndpoint>(),
+        Route::to::<SubmitTaskStateChange>(),
+        Route::to::<TagResource>(),
+        Route::to::<UntagResource>(),
+        Route::to::<ListTagsForResource>(),
+        Route::to::<PutAccountSetting>(),
+        Route::to::<PutAccountSettingDefault>(),
+        Route::to::<DeleteAccountSetting>(),
+        Route::to::<ListAccountSettings>(),
+    ]
+}

@@ -1,0 +1,134 @@
+//! How a request names things: by name or id, or by an ARN of our account in any region.
+
+use std::sync::Arc;
+
+use aws::Error;
+use control::State;
+use control::clusters::{self, Cluster};
+use control::definitions::Selector;
+use model::{Account, Arn, DefinitionId, InstanceId, TaskId};
+
+use crate::api::errors::{Result, invalid};
+
+pub const CLUSTER: &str = "cluster";
+pub const DEFINITION: &str = "task-definition";
+pub const INSTANCE: &str = "container-instance";
+pub const SERVICE: &str = "service";
+pub const TASK: &str = "task";
+
+/// The names within the cluster that a request is about.
+pub struct Names<'a> {
+    pub account: &'a Account,
+    pub cluster: String,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(account: &'a Account, cluster: Option<&str>) -> Result<Self> {
+        let text = cluster.filter(|text| !text.is_empty()).unwrap_or(clusters::DEFAULT);
+        Ok(Self { account, cluster: split(account, CLUSTER, text)?.1.to_owned() })
+    }
+
+    /// A deleted cluster is found too, because clients wait to see what was in it end.
+    pub fn cluster<'s>(&self, state: &'s State) -> Result<&'s Arc<Cluster>> {
+        Ok(state.cluster(&self.cluster).ok_or(control::Error::ClusterNotFound)?)
+    }
+
+    /// The name or id of something in the cluster.
+    pub fn member<'t>(&self, kind: &str, text: &'t str) -> Result<&'t str> {
+        match split(self.account, kind, text)? {
+            (Some(other), _) if other != self.cluster => Err(invalid(format!(
+                "Invalid identifier: Identifier is for cluster {other}. Your cluster is {}",
+                self.cluster
+            ))),
+            (_, name) => Ok(name),
+        }
+    }
+
+    pub fn task(&self, text: &str) -> Result<TaskId> {
+        let id = self.member(TASK, text)?;
+        id.parse().map_err(|why| invalid(format!("'{id}' is not a task. {why}")))
+    }
+
+    pub fn instance(&self, text: &str) -> Result<InstanceId> {
+        let id = self.member(INSTANCE, text)?;
+        id.parse().map_err(|why| invalid(format!("'{id}' is not a container instance. {why}")))
+    }
+
+    pub fn cluster_arn(&self) -> String {
+        self.account.cluster_arn(&self.cluster)
+    }
+
+    pub fn task_arn(&self, id: TaskId) -> String {
+        self.account.task_arn(&self.cluster, id)
+    }
+
+    pub fn instance_arn(&self, id: InstanceId) -> String {
+        self.account.instance_arn(&self.cluster, id)
+    }
+
+    /// Whether or not it exists.
+    pub fn member_arn(&self, kind: &str, text: &str) -> Result<String> {
+        let name = self.member(kind, text)?;
+        Ok(self.account.ecs_arn(format_args!("{kind}/{}/{name}", self.cluster)))
+    }
+}
+
+/// For a handler that acts on a cluster.
+pub fn cluster_resource(account: &Account, cluster: Option<&str>) -> Result<Vec<String>> {
+    Ok(vec![Names::new(account, cluster)?.cluster_arn()])
+}
+
+/// For a handler that acts on things in a cluster.
+pub fn member_resources<'t>(
+    account: &Account,
+    cluster: &Option<String>,
+    kind: &str,
+    members: impl IntoIterator<Item = &'t String>,
+) -> Result<Vec<String>> {
+    let names = Names::new(account, cluster.as_deref())?;
+    members.into_iter().map(|member| names.member_arn(kind, member)).collect()
+}
+
+pub fn definition_resource(account: &Account, text: &str) -> Result<Vec<String>> {
+    let (_, name) = split(account, DEFINITION, text)?;
+    Ok(vec![account.ecs_arn(format_args!("{DEFINITION}/{name}"))])
+}
+
+/// A family alone means its latest ACTIVE revision.
+pub fn definition(account: &Account, text: &str) -> Result<Selector> {
+    let (_, name) = split(account, DEFINITION, text)?;
+    Ok(match name.contains(':') {
+        true => Selector::Revision(revision(account, name)?),
+        false => Selector::LatestActive(name.into()),
+    })
+}
+
+pub fn revision(account: &Account, text: &str) -> Result<DefinitionId> {
+    let (_, name) = split(account, DEFINITION, text)?;
+    Ok(name.parse().map_err(|why: model::Invalid| Error::client(why.0))?)
+}
+
+/// An ECS ARN of our account.
+pub fn own_arn<'t>(account: &Account, text: &'t str) -> Result<Arn<'t>> {
+    let arn = Arn::parse(text).filter(|arn| arn.service == "ecs");
+    let arn = arn.ok_or_else(|| invalid(format!("'{text}' is not the ARN of an ECS resource.")))?;
+    if arn.account != account.id {
+        return Err(invalid(format!(
+            "Invalid identifier: Identifier is for account {}. This installation is account {}",
+            arn.account, account.id
+        )));
+    }
+    Ok(arn)
+}
+
+/// The cluster, if an ARN gives one, and the name.
+fn split<'t>(account: &Account, kind: &str, text: &'t str) -> Result<(Option<&'t str>, &'t str)> {
+    if !text.starts_with("arn:") {
+        return Ok((None, text));
+    }
+    let arn = own_arn(account, text)?;
+    if arn.kind != kind || (arn.parent.is_some() && [CLUSTER, DEFINITION].contains(&kind)) {
+        return Err(invalid(format!("'{text}' is not the ARN of a {kind}.")));
+    }
+    Ok((arn.parent, arn.name))
+}

@@ -1,0 +1,215 @@
+use aws::ecs;
+use control::services::{self, NewService, ServiceStatus, ServiceUpdate};
+use model::Account;
+
+use super::names::{self, Names, SERVICE, member_resources};
+use super::parameters::{self, check_batch, convert, count, includes};
+use super::views::{self, Batch};
+use crate::api::errors::{Result, invalid, unsupported};
+use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::paging::PageSize;
+
+/// CreateService and UpdateService have these parameters in common, but not a type.
+macro_rules! settings {
+    ($input:ident) => {{
+        check_controller($input.deployment_controller, $input.availability_zone_rebalancing)?;
+        let grace = $input.health_check_grace_period_seconds;
+        ServiceUpdate {
+            desired_count: count("desiredCount", $input.desired_count)?,
+            health_check_grace_seconds: count("healthCheckGracePeriodSeconds", grace)?,
+            propagate_tags: parameters::propagate_tags($input.propagate_tags),
+            managed_tags: $input.enable_ecs_managed_tags,
+            ..deployment_settings($input.deployment_configuration.unwrap_or_default())?
+        }
+    }};
+}
+
+fn check_controller(
+    controller: Option<ecs::DeploymentController>,
+    rebalancing: Option<ecs::AvailabilityZoneRebalancing>,
+) -> Result<()> {
+    if rebalancing == Some(ecs::AvailabilityZoneRebalancing::Enabled) {
+        return Err(unsupported("availabilityZoneRebalancing ENABLED"));
+    }
+    match controller.map(|controller| controller.r#type) {
+        None | Some(ecs::DeploymentControllerType::Ecs) => Ok(()),
+        Some(other) => Err(unsupported(format_args!("deploymentController {}", other.as_str()))),
+    }
+}
+
+fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<ServiceUpdate> {
+    let ecs::DeploymentConfiguration {
+        alarms,
+        bake_time_in_minutes,
+        canary_configuration,
+        deployment_circuit_breaker,
+        early_success_criteria,
+        lifecycle_hooks,
+        linear_configuration,
+        maximum_percent,
+        minimum_healthy_percent,
+        strategy,
+    } = &configuration;
+    let switched_on = [
+        ("alarms", alarms.as_ref().is_some_and(|alarms| alarms.enable)),
+        ("bakeTimeInMinutes", bake_time_in_minutes.is_some_and(|minutes| minutes != 0)),
+        ("canaryConfiguration", canary_configuration.is_some()),
+        ("deploymentCircuitBreaker", deployment_circuit_breaker.as_ref().is_some_and(|b| b.enable)),
+        ("earlySuccessCriteria", early_success_criteria.is_some()),
+        ("lifecycleHooks", lifecycle_hooks.as_ref().is_some_and(|hooks| !hooks.is_empty())),
+        ("linearConfiguration", linear_configuration.is_some()),
+        (
+            "strategy other than ROLLING",
+            strategy.is_some_and(|s| s != ecs::DeploymentStrategy::Rolling),
+        ),
+    ];
+    if let Some((name, _)) = switched_on.into_iter().find(|(_, is_on)| *is_on) {
+        return Err(unsupported(format_args!("deploymentConfiguration.{name}")));
+    }
+    Ok(ServiceUpdate {
+        minimum_healthy_percent: count("minimumHealthyPercent", *minimum_healthy_percent)?,
+        maximum_percent: count("maximumPercent", *maximum_percent)?,
+        dormant_configuration: convert(&ecs::DeploymentConfiguration {
+            maximum_percent: None,
+            minimum_healthy_percent: None,
+            ..configuration.clone()
+        })?,
+        ..Default::default()
+    })
+}
+
+impl Handler for ecs::CreateService {
+    const TAKES: &str = "availabilityZoneRebalancing clientToken cluster deploymentConfiguration \
+        deploymentController desiredCount enableECSManagedTags healthCheckGracePeriodSeconds \
+        launchType propagateTags schedulingStrategy serviceName tags taskDefinition";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        member_resources(account, &input.cluster, SERVICE, [&input.service_name])
+    }
+
+    async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.take().as_deref())?;
+        let token = parameters::client_token(input.client_token.take(), 36)?;
+        let idempotency = parameters::idempotency(token, &input);
+        if input.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon) {
+            return Err(unsupported("schedulingStrategy DAEMON"));
+        }
+        let settings = settings!(input);
+        if settings.desired_count.is_none() {
+            return Err(invalid("desiredCount is required."));
+        }
+        let definition =
+            input.task_definition.ok_or_else(|| invalid("taskDefinition is required."))?;
+        let new = NewService {
+            definition: names::definition(call.account(), &definition)?,
+            launch_type: parameters::launch_type(input.launch_type)?,
+            tags: parameters::tags(input.tags)?,
+            created_by: call.caller_arn(),
+            idempotency,
+            settings,
+        };
+        let (cluster, name) = (names.cluster.clone(), input.service_name);
+        let (service, state) =
+            call.write(move |tx| services::create(tx, &cluster, &name, new)).await?;
+        let service = Some(views::service(&names, &state, &service, true)?);
+        Ok(ecs::CreateServiceResponse { service })
+    }
+}
+
+impl Handler for ecs::UpdateService {
+    const TAKES: &str = "availabilityZoneRebalancing cluster deploymentConfiguration \
+        deploymentController desiredCount enableECSManagedTags forceNewDeployment \
+        healthCheckGracePeriodSeconds propagateTags service taskDefinition";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        member_resources(account, &input.cluster, SERVICE, [&input.service])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        let definition = input.task_definition.map(|text| names::definition(call.account(), &text));
+        let update = ServiceUpdate {
+            definition: definition.transpose()?,
+            force_new_deployment: input.force_new_deployment.unwrap_or(false),
+            ..settings!(input)
+        };
+        let (cluster, name) =
+            (names.cluster.clone(), names.member(SERVICE, &input.service)?.to_owned());
+        let (service, state) =
+            call.write(move |tx| services::update(tx, &cluster, &name, update)).await?;
+        let service = Some(views::service(&names, &state, &service, false)?);
+        Ok(ecs::UpdateServiceResponse { service })
+    }
+}
+
+impl Handler for ecs::DeleteService {
+    const TAKES: &str = "cluster force service";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        member_resources(account, &input.cluster, SERVICE, [&input.service])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        let (cluster, name) =
+            (names.cluster.clone(), names.member(SERVICE, &input.service)?.to_owned());
+        let force = input.force.unwrap_or(false);
+        let (service, state) =
+            call.write(move |tx| services::delete(tx, &cluster, &name, force)).await?;
+        let service = Some(views::service(&names, &state, &service, false)?);
+        Ok(ecs::DeleteServiceResponse { service })
+    }
+}
+
+impl Handler for ecs::DescribeServices {
+    const TAKES: &str = "cluster include services";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        member_resources(account, &input.cluster, SERVICE, &input.services)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        check_batch("services", &input.services, 10)?;
+        let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
+        let cluster = names.cluster(&state)?.id;
+        let with_tags = includes(&input.include, ecs::ServiceField::Tags);
+        let mut batch = Batch::default();
+        for text in &input.services {
+            let found = state.service(cluster, names.member(SERVICE, text)?);
+            let view = found.map(|service| views::service(&names, &state, service, with_tags));
+            batch.add(names.member_arn(SERVICE, text)?, view.transpose()?);
+        }
+        Ok(ecs::DescribeServicesResponse {
+            services: Some(batch.found),
+            failures: Some(batch.failures),
+        })
+    }
+}
+
+impl Handler for ecs::ListServices {
+    const TAKES: &str =
+        "cluster launchType maxResults nextToken resourceManagementType schedulingStrategy";
+
+    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+        any_resource()
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let size = PageSize { usual: 10, most: 100 };
+        let page = call.page::<String>(size, input.max_results, &input.next_token)?;
+        let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
+        // Every service is a REPLICA service that its owner manages.
+        let any_can_match = input.scheduling_strategy != Some(ecs::SchedulingStrategy::Daemon)
+            && input.resource_management_type != Some(ecs::ResourceManagementType::Ecs);
+        let services = state
+            .services_in(names.cluster(&state)?.id, page.after.as_deref().map(Into::into))
+            .filter(|service| any_can_match && service.status == ServiceStatus::Active)
+            .filter(|s| {
+                input.launch_type.is_none_or(|kind| kind.as_str() == s.launch_type.as_str())
+            })
+            .map(|service| service.name.to_string());
+        let (service_arns, next_token) =
+            page.fill(services, |name| names.account.service_arn(&names.cluster, name));
+        Ok(ecs::ListServicesResponse { service_arns, next_token })
+    }
+}

@@ -1,0 +1,74 @@
+use aws::ecs;
+use control::tags::{self, Taggable};
+use model::Account;
+
+use super::names::{self, CLUSTER, DEFINITION, INSTANCE, SERVICE, TASK};
+use super::{parameters, views};
+use crate::api::errors::{Result, invalid, unsupported};
+use crate::api::handler::{Call, Handler};
+
+impl Handler for ecs::TagResource {
+    const TAKES: &str = "resourceArn tags";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        resource(account, &input.resource_arn)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let resource = taggable(call.account(), &input.resource_arn)?;
+        let added = parameters::tags(Some(input.tags))?;
+        call.write(move |tx| tags::edit(tx, &resource, |tags| tags.with(&added))).await?;
+        Ok(ecs::TagResourceResponse {})
+    }
+}
+
+impl Handler for ecs::UntagResource {
+    const TAKES: &str = "resourceArn tagKeys";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        resource(account, &input.resource_arn)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let resource = taggable(call.account(), &input.resource_arn)?;
+        call.write(move |tx| tags::edit(tx, &resource, |tags| tags.without(&input.tag_keys)))
+            .await?;
+        Ok(ecs::UntagResourceResponse {})
+    }
+}
+
+impl Handler for ecs::ListTagsForResource {
+    const TAKES: &str = "resourceArn";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        resource(account, &input.resource_arn)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let resource = taggable(call.account(), &input.resource_arn)?;
+        let tags = views::tags(tags::list(&call.read(), &resource)?, true);
+        Ok(ecs::ListTagsForResourceResponse { tags })
+    }
+}
+
+/// In our own region, whichever the caller wrote.
+fn resource(account: &Account, text: &str) -> Result<Vec<String>> {
+    let arn = names::own_arn(account, text)?;
+    let path: Vec<_> = [Some(arn.kind), arn.parent, Some(arn.name)].into_iter().flatten().collect();
+    Ok(vec![account.ecs_arn(path.join("/"))])
+}
+
+fn taggable(account: &Account, text: &str) -> Result<Taggable> {
+    let arn = names::own_arn(account, text)?;
+    Ok(match (arn.kind, arn.parent.map(str::to_owned)) {
+        (CLUSTER, None) => Taggable::Cluster(arn.name.to_owned()),
+        (DEFINITION, None) => Taggable::Definition(arn.name.parse()?),
+        (INSTANCE, Some(cluster)) => Taggable::Instance(cluster, arn.name.parse()?),
+        (SERVICE, Some(cluster)) => Taggable::Service(cluster, arn.name.to_owned()),
+        (TASK, Some(cluster)) => Taggable::Task(cluster, arn.name.parse()?),
+        (INSTANCE | SERVICE | TASK, None) => {
+            return Err(invalid("Long arn format must be used for tagging operations"));
+        }
+        _ => return Err(unsupported(format_args!("tags on '{text}'"))),
+    })
+}

@@ -1,0 +1,210 @@
+use std::sync::Arc;
+
+use aws::ecs;
+use control::State;
+use control::tasks::{self, Launch, Launched, PropagateTags, Tagging, Task};
+use model::{Account, DesiredStatus, Name, TaskId};
+
+use super::names::{self, Names, SERVICE, TASK, definition_resource, member_resources};
+use super::parameters::{self, check_batch, convert, includes};
+use super::views::{self, Batch};
+use crate::api::errors::{ApiError, Result, invalid};
+use crate::api::handler::{Call, Handler};
+use crate::api::paging::PageSize;
+
+/// RunTask and StartTask have these parameters in common, but not a type.
+macro_rules! launch {
+    ($input:ident) => {
+        Launch {
+            overrides: $input.overrides.as_ref().map(convert).transpose()?.map(Arc::new),
+            group: parameters::text("group", $input.group, 255)?.map(Name::from),
+            started_by: parameters::text("startedBy", $input.started_by, 128)?.map(Name::from),
+            tags: parameters::tags($input.tags)?,
+            tagging: tagging($input.propagate_tags, $input.enable_ecs_managed_tags)?,
+            ..Launch::default()
+        }
+    };
+}
+
+fn tagging(propagate: Option<ecs::PropagateTags>, managed: Option<bool>) -> Result<Tagging> {
+    match parameters::propagate_tags(propagate).unwrap_or_default() {
+        PropagateTags::Service => Err(invalid("propagateTags can be SERVICE only in a service.")),
+        propagate => Ok(Tagging { propagate, managed: managed.unwrap_or(false) }),
+    }
+}
+
+impl Handler for ecs::RunTask {
+    const TAKES: &str = "clientToken cluster count enableECSManagedTags group launchType \
+        overrides propagateTags referenceId startedBy tags taskDefinition";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        definition_resource(account, &input.task_definition)
+    }
+
+    async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.take().as_deref())?;
+        let token = parameters::client_token(input.client_token.take(), 64)?;
+        let idempotency = parameters::idempotency(token, &input);
+        let definition = names::definition(call.account(), &input.task_definition)?;
+        let count = u8::try_from(input.count.unwrap_or(1)).ok().filter(|n| (1..=10).contains(n));
+        let count = count.ok_or_else(|| invalid("count must be between 1 and 10."))?;
+        let launch_type = parameters::launch_type(input.launch_type)?;
+        let launch = Launch { launch_type, ..launch!(input) };
+
+        let cluster = names.cluster.clone();
+        let run = move |tx: &mut control::Tx<'_>| match tasks::run(
+            tx,
+            &cluster,
+            &definition,
+            launch,
+            count,
+            idempotency,
+        ) {
+            Err(control::Error::Conflict(first)) => Ok(Err(first)),
+            outcome => outcome.map(Ok),
+        };
+        let (launched, state) = call.write(run).await?;
+        let batch = launched_view(&names, &state, launched.map_err(|ids| conflict(&names, ids))?)?;
+        Ok(ecs::RunTaskResponse { tasks: Some(batch.found), failures: Some(batch.failures) })
+    }
+}
+
+fn conflict(names: &Names<'_>, first: Vec<TaskId>) -> ApiError {
+    let resource_ids = first.iter().map(|id| names.task_arn(*id)).collect();
+    ApiError(aws::Error { resource_ids, ..ApiError::from(control::Error::Conflict(first)).0 })
+}
+
+impl Handler for ecs::StartTask {
+    const TAKES: &str = "cluster containerInstances enableECSManagedTags group overrides \
+        propagateTags referenceId startedBy tags taskDefinition";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        definition_resource(account, &input.task_definition)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        check_batch("containerInstances", &input.container_instances, 10)?;
+        let instances = input.container_instances.iter().map(|text| names.instance(text));
+        let instances = instances.collect::<Result<Vec<_>>>()?;
+        let definition = names::definition(call.account(), &input.task_definition)?;
+        let (cluster, launch) = (names.cluster.clone(), launch!(input));
+        let (launched, state) = call
+            .write(move |tx| tasks::start(tx, &cluster, &definition, launch, &instances))
+            .await?;
+        let batch = launched_view(&names, &state, launched)?;
+        Ok(ecs::StartTaskResponse { tasks: Some(batch.found), failures: Some(batch.failures) })
+    }
+}
+
+fn launched_view(names: &Names<'_>, state: &State, launched: Launched) -> Result<Batch<ecs::Task>> {
+    let failures = launched.failures.into_iter().map(|failure| ecs::Failure {
+        arn: failure.instance.map(|id| names.instance_arn(id)),
+        reason: Some(failure.reason.to_string()),
+        detail: Some(failure.detail),
+    });
+    let mut batch = Batch { found: Vec::new(), failures: failures.collect() };
+    for id in launched.tasks {
+        batch.add(names.task_arn(id), describe(names, state, id, true)?);
+    }
+    Ok(batch)
+}
+
+fn describe(names: &Names<'_>, state: &State, id: TaskId, tags: bool) -> Result<Option<ecs::Task>> {
+    let task = state.task(names.cluster(state)?.id, id);
+    task.map(|task| views::task(names, state, task, tags)).transpose()
+}
+
+impl Handler for ecs::StopTask {
+    const TAKES: &str = "cluster reason task";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        member_resources(account, &input.cluster, TASK, [&input.task])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        let (cluster, id) = (names.cluster.clone(), names.task(&input.task)?);
+        let reason = parameters::text("reason", input.reason, 255)?;
+        let ((), state) =
+            call.write(move |tx| tasks::stop(tx, &cluster, id, reason.as_deref())).await?;
+        Ok(ecs::StopTaskResponse { task: describe(&names, &state, id, true)? })
+    }
+}
+
+impl Handler for ecs::DescribeTasks {
+    const TAKES: &str = "cluster include tasks";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        member_resources(account, &input.cluster, TASK, &input.tasks)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        check_batch("tasks", &input.tasks, 100)?;
+        let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
+        names.cluster(&state)?;
+        let with_tags = includes(&input.include, ecs::TaskField::Tags);
+        let mut batch = Batch::default();
+        for text in &input.tasks {
+            let view = names.task(text).ok().map(|id| describe(&names, &state, id, with_tags));
+            batch.add(names.member_arn(TASK, text)?, view.transpose()?.flatten());
+        }
+        Ok(ecs::DescribeTasksResponse { tasks: Some(batch.found), failures: Some(batch.failures) })
+    }
+}
+
+impl Handler for ecs::ListTasks {
+    const TAKES: &str = "cluster containerInstance desiredStatus family launchType maxResults \
+        nextToken serviceName startedBy";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        let instance = input.container_instance.clone().unwrap_or_else(|| "*".to_owned());
+        member_resources(account, &input.cluster, names::INSTANCE, [&instance])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let page = call.page(PageSize::HUNDRED, input.max_results, &input.next_token)?;
+        let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
+        let ids = listed(&names, &state, &input, page.after)?.map(|task| task.id);
+        let (task_arns, next_token) = page.fill(ids, |id| names.task_arn(*id));
+        Ok(ecs::ListTasksResponse { task_arns, next_token })
+    }
+}
+
+/// In order of id.
+fn listed<'a>(
+    names: &Names<'_>,
+    state: &'a State,
+    input: &'a ecs::ListTasksRequest,
+    after: Option<TaskId>,
+) -> Result<impl Iterator<Item = &'a Task> + use<'a>> {
+    let given = |filter: &'a Option<String>| filter.as_deref().filter(|text| !text.is_empty());
+    let cluster = names.cluster(state)?.id;
+    let instance = given(&input.container_instance).map(|text| names.instance(text)).transpose()?;
+    let service = given(&input.service_name).map(|text| -> Result<_> {
+        let service = state.service(cluster, names.member(SERVICE, text)?);
+        Ok(service.ok_or(control::Error::ServiceNotFound)?.id)
+    });
+    let service = service.transpose()?;
+    // No task ever desires PENDING.
+    let desired = input.desired_status.unwrap_or(ecs::DesiredStatus::Running);
+    let desired = DesiredStatus::parse(desired.as_str());
+
+    let candidates: Box<dyn Iterator<Item = &Task>> = match (desired, service, instance) {
+        (None, ..) => Box::new(std::iter::empty()),
+        (Some(DesiredStatus::Running), Some(service), _) => Box::new(state.live_tasks_of(service)),
+        (Some(DesiredStatus::Running), _, Some(instance)) => {
+            Box::new(state.live_tasks_on(instance))
+        }
+        (Some(desired), ..) => Box::new(state.tasks_in(cluster, desired, after)),
+    };
+    Ok(candidates.filter(move |task| {
+        (task.cluster, Some(task.desired())) == (cluster, desired)
+            && after.is_none_or(|after| task.id > after)
+            && instance.is_none_or(|id| task.instance == id)
+            && service.is_none_or(|id| task.owner.is_some_and(|owner| owner.service == id))
+            && given(&input.family).is_none_or(|family| *task.definition.family == *family)
+            && given(&input.started_by).is_none_or(|by| task.started_by.as_deref() == Some(by))
+            && input.launch_type.is_none_or(|kind| kind.as_str() == task.launch_type.as_str())
+    }))
+}

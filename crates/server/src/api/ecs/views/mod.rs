@@ -1,0 +1,54 @@
+//! Records as ECS shows them.
+
+mod cluster;
+mod definition;
+mod instance;
+mod service;
+mod task;
+
+use aws::{EpochSeconds, ecs};
+use model::{Tags, Timestamp};
+
+pub use cluster::cluster;
+pub use definition::{definition, definition_status};
+pub use instance::instance;
+pub use service::service;
+pub use task::task;
+
+/// The answer to a call about several things, of which some may not exist.
+#[derive(Default)]
+pub struct Batch<T> {
+    pub found: Vec<T>,
+    pub failures: Vec<ecs::Failure>,
+}
+
+impl<T> Batch<T> {
+    pub fn add(&mut self, arn: String, view: Option<T>) {
+        match view {
+            Some(view) => self.found.push(view),
+            None => self.failures.push(failure(arn, "MISSING")),
+        }
+    }
+}
+
+pub fn failure(arn: String, reason: &str) -> ecs::Failure {
+    ecs::Failure { arn: Some(arn), reason: Some(reason.to_owned()), detail: None }
+}
+
+/// Tags that were not asked for are an empty list.
+pub fn tags(tags: &Tags, wanted: bool) -> Option<Vec<ecs::Tag>> {
+    let tag = |(key, value)| ecs::Tag { key: text(key), value: text(value) };
+    Some(tags.iter().filter(|_| wanted).map(tag).collect())
+}
+
+fn text(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+fn number(count: impl TryInto<i32>) -> Option<i32> {
+    Some(count.try_into().unwrap_or(i32::MAX))
+}
+
+fn time(at: impl Into<Option<Timestamp>>) -> Option<EpochSeconds> {
+    at.into().map(|at| EpochSeconds::from_millis(at.0))
+}

@@ -1,0 +1,101 @@
+use aws::ecs;
+use control::State;
+use control::tasks::{Container, Task};
+use model::Status;
+
+use super::{tags, text, time};
+use crate::api::ecs::names::Names;
+use crate::api::ecs::parameters::convert;
+use crate::api::errors::Result;
+
+const ARCHITECTURE: &str = "ecs.cpu-architecture";
+const NO_AGENT: &str = "Waiting for the container instance's agent to connect.";
+
+pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> Result<ecs::Task> {
+    let host = state.instance(task.cluster, task.instance);
+    let architecture = host.and_then(|host| host.attributes.get(ARCHITECTURE)?.as_deref());
+    let architecture = architecture.map(|value| ecs::Attribute::new(ARCHITECTURE, Some(value)));
+    let is_cut_off = task.is_live() && state.connection(task.instance).is_none();
+    let containers = task.containers.iter().enumerate().map(|(position, each)| {
+        let is_waiting = each.status != Status::Stopped && task.status != Status::Running;
+        ecs::Container {
+            container_arn: Some(names.account.container_arn(&names.cluster, task.id, position)),
+            task_arn: Some(names.task_arn(task.id)),
+            reason: if is_cut_off && is_waiting { text(NO_AGENT) } else { each.reason.clone() },
+            ..container(each)
+        }
+    });
+    let stop = task.stop.as_ref();
+    Ok(ecs::Task {
+        task_arn: Some(names.task_arn(task.id)),
+        cluster_arn: Some(names.cluster_arn()),
+        container_instance_arn: Some(names.instance_arn(task.instance)),
+        task_definition_arn: Some(names.account.definition_arn(&task.definition)),
+        last_status: text(task.status),
+        desired_status: text(task.desired()),
+        health_status: Some(ecs::HealthStatus::Unknown),
+        connectivity: Some(match is_cut_off {
+            true => ecs::Connectivity::Disconnected,
+            false => ecs::Connectivity::Connected,
+        }),
+        connectivity_at: time(task.created_at).filter(|_| !is_cut_off),
+        containers: Some(containers.collect()),
+        cpu: text(task.resources.cpu),
+        memory: text(task.resources.memory_mib),
+        overrides: Some(overrides(task)?),
+        group: text(&task.group),
+        started_by: task.started_by.as_ref().and_then(text),
+        launch_type: ecs::LaunchType::parse(task.launch_type.as_str()),
+        enable_execute_command: Some(false),
+        attachments: Some(Vec::new()),
+        attributes: Some(architecture.into_iter().collect()),
+        stop_code: stop.and_then(|stop| ecs::TaskStopCode::parse(stop.code.as_str())),
+        stopped_reason: stop.map(|stop| stop.reason.clone()),
+        created_at: time(task.created_at),
+        pull_started_at: time(task.pull_started_at),
+        pull_stopped_at: time(task.pull_stopped_at),
+        started_at: time(task.started_at),
+        stopping_at: time(stop.map(|stop| stop.at)),
+        execution_stopped_at: time(task.execution_stopped_at),
+        stopped_at: time(task.stopped_at),
+        tags: tags(&task.tags, with_tags),
+        version: Some(task.version),
+        ..Default::default()
+    })
+}
+
+fn container(container: &Container) -> ecs::Container {
+    let bindings = container.network_bindings.iter().map(|each| {
+        let ports = (each.container_port, each.host_port);
+        ecs::NetworkBinding::new(&each.bind_ip, ports, each.protocol.as_str())
+    });
+    ecs::Container {
+        name: text(&container.name),
+        image: text(&container.image),
+        image_digest: container.image_digest.clone(),
+        runtime_id: container.runtime_id.clone(),
+        last_status: text(container.status),
+        exit_code: container.exit_code,
+        health_status: Some(ecs::HealthStatus::Unknown),
+        cpu: text(container.cpu),
+        memory: container.memory.and_then(text),
+        memory_reservation: container.memory_reservation.and_then(text),
+        network_bindings: Some(bindings.collect()),
+        network_interfaces: Some(Vec::new()),
+        ..Default::default()
+    }
+}
+
+/// ECS lists every container here, overridden or not.
+fn overrides(task: &Task) -> Result<ecs::TaskOverride> {
+    let sent = task.overrides.as_ref().map(convert::<ecs::TaskOverride>).transpose()?;
+    let mut overrides = sent.unwrap_or_default();
+    overrides.inference_accelerator_overrides.get_or_insert_default();
+    let listed = overrides.container_overrides.get_or_insert_default();
+    for name in task.containers.iter().map(|container| text(&container.name)) {
+        if listed.iter().all(|each| each.name != name) {
+            listed.push(ecs::ContainerOverride { name, ..Default::default() });
+        }
+    }
+    Ok(overrides)
+}

@@ -1,0 +1,59 @@
+//! Whatever stops a handler, under ECS's codes.
+
+use aws::Error;
+
+use crate::writer::Refused;
+
+pub type Result<T> = std::result::Result<T, ApiError>;
+
+/// Exists so that `?` can convert other crates' errors.
+#[derive(Debug)]
+pub struct ApiError(pub Error);
+
+pub fn invalid(message: impl Into<String>) -> ApiError {
+    ApiError(Error::invalid_parameter(message))
+}
+
+pub fn unsupported(what: impl std::fmt::Display) -> ApiError {
+    invalid(format!("Homeport does not support {what}."))
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<model::Invalid> for ApiError {
+    fn from(error: model::Invalid) -> Self {
+        invalid(error.0)
+    }
+}
+
+impl From<Refused> for ApiError {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::ByControl(error) => error.into(),
+            Refused::Busy => Self(Error::throttling()),
+            Refused::NotStored(_) => Self(Error::server(refused.to_string())),
+        }
+    }
+}
+
+impl From<control::Error> for ApiError {
+    fn from(error: control::Error) -> Self {
+        use control::Error::*;
+        let code = match &error {
+            Client(_) => "ClientException",
+            InvalidParameter(_) => "InvalidParameterException",
+            ClusterNotFound => "ClusterNotFoundException",
+            ClusterContainsContainerInstances => "ClusterContainsContainerInstancesException",
+            ClusterContainsServices => "ClusterContainsServicesException",
+            ServiceNotFound => "ServiceNotFoundException",
+            ServiceNotActive => "ServiceNotActiveException",
+            Conflict(_) => "ConflictException",
+            Server(message) => return Self(Error::server(message)),
+        };
+        Self(Error::new(code, error.to_string()))
+    }
+}

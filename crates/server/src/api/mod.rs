@@ -1,0 +1,139 @@
+//! A request's way to its handler: read, authenticate, route, check, authorize, run, encode.
+
+mod auth;
+mod body;
+pub mod ecs;
+pub mod errors;
+mod handler;
+mod paging;
+mod sts;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use aws::encoding::Reply;
+use aws::sigv4::{AccessKey, Claim};
+use aws::{Error, Protocol};
+use axum::extract::{Request, State};
+use http::Response;
+use http::request::Parts;
+use http_body_util::Full;
+
+use crate::Shared;
+use handler::{Call, Route};
+use paging::PageKey;
+
+pub struct Api {
+    root_key: AccessKey,
+    page_key: PageKey,
+    routes: Vec<Route>,
+}
+
+impl Api {
+    pub fn new(root_key: AccessKey) -> Self {
+        Self { page_key: PageKey::derive(&root_key.secret), root_key, routes: routes() }
+    }
+
+    /// By signing name, because operations' names repeat between services.
+    fn route(&self, signing_name: &str, operation: Option<&str>) -> Result<&Route, Error> {
+        let unknown = |message: String| Error::new("UnknownOperationException", message);
+        let of_service = || self.routes.iter().filter(|r| r.service.signing_name == signing_name);
+        of_service().find(|route| Some(route.operation) == operation).ok_or_else(|| {
+            unknown(match (operation, of_service().next()) {
+                (Some(name), _) => format!("Homeport does not support {signing_name}:{name}."),
+                (None, None) => format!("Homeport does not support {signing_name}."),
+                (None, Some(_)) => "The request has no X-Amz-Target and no Action.".to_owned(),
+            })
+        })
+    }
+}
+
+fn routes() -> Vec<Route> {
+    ecs::routes().into_iter().chain(sts::routes()).collect()
+}
+
+pub async fn answer(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+) -> Response<Full<bytes::Bytes>> {
+    let began = Instant::now();
+    let (request, body) = request.into_parts();
+    let signing_name = Claim::of(&request).ok().map(|claim| claim.signing_name);
+    let mut exchange = Exchange {
+        protocol: Protocol::of(&request, signing_name.as_deref()),
+        id: model::uuid(crate::random().unwrap_or_default()),
+        route: None,
+        shared: &shared,
+        request,
+    };
+    let outcome = match body::read(body).await {
+        Ok(body) => exchange.run(&body).await,
+        Err(error) => Err(error),
+    };
+    exchange.record(outcome.as_ref().err(), began);
+    outcome.unwrap_or_else(|error| exchange.protocol.refusal(&error, &exchange.id)).map(Full::from)
+}
+
+struct Exchange<'a> {
+    shared: &'a Arc<Shared>,
+    request: Parts,
+    protocol: Protocol,
+    id: String,
+    /// Known once the request has got that far.
+    route: Option<&'a Route>,
+}
+
+impl Exchange<'_> {
+    async fn run(&mut self, body: &[u8]) -> Result<Response<Vec<u8>>, Error> {
+        let Self { shared, request, protocol, .. } = self;
+        let (principal, signing_name) =
+            shared.api.authenticate(request, body).map_err(|why| why.into_error(*protocol))?;
+        let route =
+            shared.api.route(&signing_name, protocol.operation(request, body).as_deref())?;
+        self.route = Some(route);
+        if !route.service.protocols.contains(protocol) {
+            let message = format!("{signing_name} does not speak the {protocol:?} protocol.");
+            return Err(Error::serialization(message));
+        }
+
+        let host = request.headers.get("host").and_then(|host| host.to_str().ok());
+        let host = host.unwrap_or_default().to_owned();
+        let call = Call { shared: shared.clone(), principal, operation: route.operation, host };
+        let json =
+            route.run(call, protocol.decode(request, body)?).await.map_err(|error| error.0)?;
+        let Route { service, operation, output: shape, .. } = route;
+        protocol.reply(&Reply { service, operation, shape, request_id: &self.id }, json)
+    }
+
+    fn record(&self, error: Option<&Error>, began: Instant) {
+        let (service, operation) =
+            self.route.map_or(("none", "none"), |r| (r.service.signing_name, r.operation));
+        let outcome = match error {
+            None => "ok",
+            Some(error) if error.status.is_server_error() => "failed",
+            Some(error) if error.is_retryable() => "throttled",
+            Some(_) => "refused",
+        };
+        let (labels, took) = ([("service", service), ("operation", operation)], began.elapsed());
+        self.shared.metrics.request(labels, outcome, took);
+        let (request, code) = (self.id.as_str(), error.map(|error| error.code.as_str()));
+        tracing::debug!(request, service, operation, outcome, code, ?took, "answered");
+    }
+}
+
+#[test]
+fn the_manual_lists_the_operations() {
+    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
+    const HEAD: &str = "| Operation | Parameters that are refused |\n|---|---|\n";
+    let mut routes = routes();
+    routes.sort_by_key(Route::action);
+    let rows = routes.iter().map(|route| {
+        let refused: Vec<_> = route.refused().map(|name| format!("`{name}`")).collect();
+        format!("| {} | {} |\n", route.action(), refused.join(", "))
+    });
+    let page = std::fs::read_to_string(PAGE).unwrap();
+    let (before, table) = page.split_once(HEAD).unwrap();
+    let after = table.split_inclusive('\n').skip_while(|line| line.starts_with('|'));
+    let fresh = format!("{before}{HEAD}{}", rows.chain(after.map(Into::into)).collect::<String>());
+    expect_test::expect_file![PAGE].assert_eq(&fresh);
+}

@@ -1,0 +1,40 @@
+//! What the log says about committed changes.
+
+use control::services::Service;
+use control::tasks::Task;
+use control::{Change, Delta};
+use model::Status;
+
+pub fn log(change: &Change) {
+    match change {
+        Change::Task(Delta { before, after: Some(task) }) => log_task(before.as_deref(), task),
+        Change::Service(Delta { before, after: Some(service) }) => {
+            log_events(before.as_deref(), service);
+        }
+        _ => {}
+    }
+}
+
+fn log_task(before: Option<&Task>, task: &Task) {
+    if before.is_some_and(|before| before.status == task.status) {
+        return;
+    }
+    let (id, definition) = (task.id, &task.definition);
+    match (task.status, &task.stop) {
+        (Status::Running, _) => tracing::info!(task = %id, %definition, "a task is running"),
+        (Status::Stopped, Some(stop)) => {
+            let cause = task.containers.iter().find_map(|each| each.reason.as_deref());
+            let reason = stop.reason.as_str();
+            tracing::info!(task = %id, %definition, reason, cause, "a task has stopped");
+        }
+        _ => {}
+    }
+}
+
+fn log_events(before: Option<&Service>, service: &Service) {
+    let last_told = before.and_then(|before| before.events.first()).map(|event| event.id);
+    let fresh = service.events.iter().take_while(|event| Some(event.id) != last_told).count();
+    for event in service.events.iter().take(fresh).rev() {
+        tracing::info!("{}", event.message);
+    }
+}
