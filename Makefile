@@ -1,0 +1,56 @@
+PYTHON_TOOLS := .venv/installed
+TEST_IMAGE := homeport-test:busybox
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The scripts and tests look for the binary here.
+export CARGO_TARGET_DIR := $(CURDIR)/target
+
+.PHONY: demo test lint test-rust test-e2e bench release tools test-image compiler
+.NOTPARALLEL:
+
+demo: release $(PYTHON_TOOLS) .tools/busybox
+	@scripts/demo
+
+test: lint test-rust test-e2e
+
+lint: tools
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	ruff format --check
+	ruff check
+	mypy
+
+test-rust: test-image
+	cargo test --locked --workspace
+
+test-e2e: test-image
+	cargo build --locked --workspace
+	pytest
+
+bench: release test-image
+	PYTHONPATH=e2e python bench/one_host.py
+
+release: compiler
+	cargo build --locked --release
+
+tools: compiler $(PYTHON_TOOLS) .tools/busybox .tools/docker-registry
+	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+	@cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
+
+test-image: tools
+	@docker image inspect $(TEST_IMAGE) >/dev/null 2>&1 || scripts/make-image $(TEST_IMAGE)
+
+# SQLite and ring have parts in C.
+compiler:
+	@command -v cc >/dev/null || scripts/debian install gcc libc6-dev
+
+$(PYTHON_TOOLS): requirements.txt
+	@python3 -c 'import ensurepip' 2>/dev/null || scripts/debian install python3-venv
+	python3 -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.tools/busybox:
+	scripts/debian unpack busybox-static busybox
+
+.tools/docker-registry:
+	scripts/debian unpack docker-registry docker-registry

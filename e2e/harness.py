@@ -1,0 +1,157 @@
+"""Runs the real binary for the tests and the benchmarks."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import boto3
+from botocore.config import Config
+
+ROOT = Path(__file__).resolve().parent.parent
+IMAGE = "homeport-test:busybox"
+# A shell as process 1 ignores SIGTERM unless it traps it.
+IDLE = "trap 'exit 0' TERM; sleep 3600 & wait"
+
+T = TypeVar("T")
+
+# Nothing of the user's may steer a client or a daemon, least of all towards AWS.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "ECS_", "HOMEPORT_")):
+        del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    HOMEPORT_CONFIG=os.devnull,
+    no_proxy="127.0.0.1",
+)
+
+
+def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {condition}")
+        time.sleep(0.02)
+    return value
+
+
+def free_port() -> int:
+    """One below the ephemeral range, which no outgoing connection or dynamic port can take."""
+    while True:
+        port = 20000 + int.from_bytes(os.urandom(2), "big") % 10000
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+
+
+def http_get(url: str) -> tuple[int, str] | None:
+    """None if nothing answers."""
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=5)
+    try:
+        connection.request("GET", parts.path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    except (OSError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
+def docker(*arguments: str) -> str:
+    done = subprocess.run(["docker", *arguments], check=True, text=True, stdout=subprocess.PIPE)
+    return done.stdout.strip()
+
+
+def inspect(container: str) -> Any:
+    return json.loads(docker("inspect", container))[0]
+
+
+class Daemon:
+    """`homeport up`, `server` or `agent`, which can be started again on the same directory."""
+
+    def __init__(
+        self,
+        role: str,
+        directory: Path,
+        *flags: str,
+        env: Mapping[str, str] | None = None,
+        profile: str = "debug",
+    ) -> None:
+        self.role = role
+        self.data = directory / "data"
+        self.log = directory / "log"
+        self.binary = ROOT / "target" / profile / "homeport"
+        self.flags = list(flags)
+        self.env = {**os.environ, "HOMEPORT_DATA_DIR": str(self.data), **(env or {})}
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self.env["HOMEPORT_LISTEN"] = urlsplit(self.url).netloc
+        self.wrapper: list[str] = []
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        with self.log.open("ab") as log:
+            command = [*self.wrapper, str(self.binary), self.role, *self.flags]
+            self.process = subprocess.Popen(command, env=self.env, stderr=log)
+        return self.process
+
+    def start(self) -> "Daemon":
+        process = self.launch()
+
+        def is_ready() -> bool:
+            if process.poll() is not None:
+                raise RuntimeError(f"homeport {self.role} ended:\n{self.log.read_text()}")
+            return self.role == "agent" or http_get(f"{self.url}/readyz") == (200, "ready\n")
+
+        wait_for(is_ready)
+        return self
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
+        """Returns the exit status."""
+        if self.process is None:
+            return None
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def destroy(self) -> None:
+        self.stop(signal.SIGKILL)
+        if containers := self.containers("--all"):
+            docker("rm", "--force", *containers)
+
+    def containers(self, *flags: str) -> set[str]:
+        """Its agent's running containers or, with `--all`, the stopped ones too."""
+        identity = self.data / "agent" / "agent.json"
+        if not identity.exists():
+            return set()
+        label = f"label=homeport.agent={json.loads(identity.read_text())['id']}"
+        return set(docker("ps", "--quiet", "--no-trunc", "--filter", label, *flags).split())
+
+    def variables(self) -> dict[str, str]:
+        command = [str(self.binary), "env", "--json", "--data-dir", str(self.data)]
+        printed = subprocess.check_output(command, env=self.env)
+        return dict(json.loads(printed))
+
+    def client(self, service: str = "ecs", **changes: Any) -> Any:
+        """It neither retries nor validates, so that what a test sees is the server's doing."""
+        variables = self.variables()
+        settings = {
+            "endpoint_url": variables["AWS_ENDPOINT_URL"],
+            "aws_access_key_id": variables["AWS_ACCESS_KEY_ID"],
+            "aws_secret_access_key": variables["AWS_SECRET_ACCESS_KEY"],
+            "region_name": variables["AWS_REGION"],
+            "config": Config(retries={"total_max_attempts": 1}, parameter_validation=False),
+        }
+        return boto3.client(service, **settings | changes)

@@ -1,0 +1,79 @@
+"""What many tests do."""
+
+import contextlib
+
+import pytest
+from botocore.exceptions import ClientError
+from harness import IDLE, IMAGE, wait_for
+
+PREFIX = "arn:aws:ecs:us-east-1:123456789012"
+WEB = "hostname > /www/index.html; trap 'exit 0' TERM; httpd -f -p {} -h /www & wait"
+
+
+def container(script=IDLE, **settings):
+    command = ["sh", "-c", script]
+    return {"name": "app", "image": IMAGE, "memory": 16, "command": command} | settings
+
+
+def register(ecs, family, *containers, **settings):
+    containers = list(containers) or [container()]
+    reply = ecs.register_task_definition(family=family, containerDefinitions=containers, **settings)
+    return reply["taskDefinition"]["taskDefinitionArn"]
+
+
+def run(ecs, definition, **settings):
+    reply = ecs.run_task(taskDefinition=definition, **settings)
+    assert reply["failures"] == []
+    return reply["tasks"][0]["taskArn"]
+
+
+def describe(ecs, task):
+    return ecs.describe_tasks(tasks=[task], include=["TAGS"])["tasks"][0]
+
+
+def reaches(ecs, task, status):
+    def check():
+        found = describe(ecs, task)
+        assert found["lastStatus"] != "STOPPED" or status == "STOPPED", found
+        return found["lastStatus"] == status and found
+
+    return wait_for(check)
+
+
+def service(ecs, name):
+    return ecs.describe_services(services=[name], include=["TAGS"])["services"][0]
+
+
+def serving(ecs, name, count, where=lambda tasks: True):
+    """Waits until a service wants exactly `count` tasks, and all of them run."""
+
+    def check():
+        arns = ecs.list_tasks(serviceName=name)["taskArns"]
+        tasks = ecs.describe_tasks(tasks=arns)["tasks"] if arns else []
+        states = [task["lastStatus"] for task in tasks]
+        return states == ["RUNNING"] * count and where(tasks) and [tasks]
+
+    return wait_for(check)[0]
+
+
+def runtime_ids(tasks):
+    return {each["runtimeId"] for task in tasks for each in task["containers"]}
+
+
+def host_port(task):
+    return task["containers"][0]["networkBindings"][0]["hostPort"]
+
+
+@contextlib.contextmanager
+def refused(code, *words, status=400):
+    with pytest.raises(ClientError) as caught:
+        yield caught
+    response = caught.value.response
+    assert response["Error"]["Code"] == code, response["Error"]
+    assert response["ResponseMetadata"]["HTTPStatusCode"] == status
+    for word in words:
+        assert word in response["Error"]["Message"]
+
+
+def invalid(*words):
+    return refused("InvalidParameterException", *words)

@@ -1,0 +1,35 @@
+"""What a release has stored must open in every later one."""
+
+import contextlib
+import sqlite3
+
+from harness import ROOT
+from steps import service, serving
+
+LAYOUT_1 = """
+CREATE TABLE records (
+    kind TEXT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (kind, key)
+) STRICT;
+CREATE TABLE head (revision INTEGER NOT NULL) STRICT;
+INSERT INTO head VALUES (20);
+PRAGMA user_version = 1;
+"""
+
+
+def test_format_1_opens(daemon):
+    server = daemon("server")
+    directory = server.data / "server"
+    directory.mkdir(parents=True)
+    (directory / "root-key.json").write_text('{"accessKeyId": "OLD", "secretAccessKey": "old"}')
+    lines = (ROOT / "crates/control/tests/golden/records-v1.tsv").read_text().splitlines()
+    with contextlib.closing(sqlite3.connect(directory / "homeport.db")) as store, store:
+        store.executescript(LAYOUT_1)
+        store.executemany("INSERT INTO records VALUES (?, ?, ?)", [x.split("\t") for x in lines])
+
+    ecs = server.start().client(aws_access_key_id="OLD", aws_secret_access_key="old")
+    assert service(ecs, "web")["tags"] == [{"key": "team", "value": "blue"}]
+    (task,) = serving(ecs, "web", 1)
+    assert task["containers"][0]["networkBindings"][0]["hostPort"] == 28080
+    rich = ecs.describe_task_definition(taskDefinition="rich")["taskDefinition"]
+    assert rich["volumes"] == [{"name": "v", "host": {"sourcePath": "/srv"}}]
+    assert len(ecs.list_clusters()["clusterArns"]) == 2
