@@ -18,9 +18,9 @@ def daemon(tmp_path):
     yield make
     for each in reversed(made):
         each.destroy()
-        if each.log.exists():
-            print(each.log.read_text())
-            assert "panicked" not in each.log.read_text()
+    logs = "".join(each.log.read_text() for each in made if each.log.exists())
+    print(logs)
+    assert "panicked" not in logs
 
 
 @pytest.fixture(scope="module")

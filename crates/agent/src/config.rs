@@ -90,7 +90,8 @@ struct Variables(BTreeMap<String, (String, String)>);
 impl Variables {
     fn parse(text: &str, path: &Path) -> Result<Self, Fatal> {
         let mut variables = Self::default();
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        for (line, number) in text.lines().map(str::trim).zip(1..) {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
@@ -159,6 +160,7 @@ mod tests {
         assert_eq!((clean.cluster.as_str(), clean.stop_timeout.as_secs()), ("prod", 90));
         let messy = "\u{feff}# ours\r\nECS_CLUSTER=old\r\n\r\n export ECS_CLUSTER = \"prod\" # new\r\n\
                      ECS_CONTAINER_STOP_TIMEOUT=1m30s\t# slow\r\nECS_RESERVED_MEMORY=";
+        assert_eq!(read(&messy.replace("\r\n", "\r")), Ok(clean.clone()));
         assert_eq!(read(messy), Ok(clean));
     }
 

@@ -126,7 +126,7 @@ impl MainLoop {
             ToAgent::TaskStopVerificationAck { stop_tasks, .. } => {
                 for TaskIdentifier { task_arn: arn, .. } in stop_tasks {
                     if let Some(task) = payload::task_id(&arn) {
-                        self.step(Input::Stop { task, arn });
+                        self.step(Input::Stop(engine::TaskSpec::empty(task, arn)));
                     }
                 }
             }

@@ -9,11 +9,10 @@ use serde_json::Value;
 pub fn decode(task: Value) -> Option<Input> {
     let arn = task["arn"].as_str()?.to_owned();
     let id = task_id(&arn)?;
-    if task["desiredStatus"] == "STOPPED" {
-        return Some(Input::Stop { task: id, arn });
-    }
+    let is_stop = task["desiredStatus"] == "STOPPED";
     let decoded = serde_json::from_value(task).map_err(|error| error.to_string());
     Some(match decoded.and_then(|task| task_spec(id, task)) {
+        spec if is_stop => Input::Stop(spec.unwrap_or_else(|_| TaskSpec::empty(id, arn))),
         Ok(spec) => Input::Run(spec),
         Err(cause) => Input::Refuse { task: id, arn, reason: format!("InvalidTaskError: {cause}") },
     })

@@ -45,6 +45,8 @@ pub struct Driver {
     in_flight: Option<Kind>,
     /// What is stored may no longer be true.
     stale: bool,
+    /// Whether the runtime has said if the container exists.
+    has_looked: bool,
     inspections: Retry,
     /// The last action, which is not repeated at once even if it seemed to work.
     last_action: Option<(Kind, Retry)>,
@@ -69,6 +71,8 @@ impl Driver {
         }
         // Before PULLED is stored nothing has been created, and after STOPPED nothing changes.
         self.stale &= (Phase::Pulled..=Phase::Running).contains(&container.phase);
+        // Unless the task's file was lost: so nothing is called stopped without a look.
+        self.stale |= goal == Goal::Stopped && container.phase < Phase::Created && !self.has_looked;
         if self.stale {
             self.inspections.is_due(now, alarm).then_some(())?;
             self.stale = false;
@@ -122,7 +126,10 @@ impl Driver {
         self.trouble = result.as_ref().err().map(CallError::to_string);
 
         match (kind, result) {
-            (_, Ok(Outcome::Inspected(observation))) => observe(container, observation),
+            (_, Ok(Outcome::Inspected(observation))) => {
+                self.has_looked = true;
+                observe(container, observation);
+            }
             (_, Ok(Outcome::Created { id })) => {
                 container.phase = Phase::Created;
                 container.runtime_id = Some(id);

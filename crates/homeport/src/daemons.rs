@@ -8,6 +8,7 @@ use agent::Agent;
 use agent::config::Config;
 use anyhow::{Context, Result, anyhow, ensure};
 use aws::client::{Client, Endpoint};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use server::Server;
 use store::Sqlite;
 use tokio::net::TcpListener;
@@ -28,6 +29,9 @@ pub fn run<F: Future<Output = Result<()>>>(
     daemon: impl FnOnce(CancellationToken) -> F,
 ) -> Result<()> {
     logging::start(args.log_format, args.log_level);
+    // The usual soft limit, 1,024, is about that many agents.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) =
@@ -53,7 +57,7 @@ pub async fn server(
 ) -> Result<()> {
     let opened = OpenServer::new(data, args, daemon, None).await?;
     opened.announce()?;
-    Ok(opened.server.serve(opened.listener, stop).await?)
+    Ok(opened.server.serve(opened.listener, most_connections(), stop).await?)
 }
 
 pub async fn agent(
@@ -110,7 +114,7 @@ pub async fn up(
     };
     let server = async {
         let _guard = stop.clone().drop_guard();
-        opened.server.serve(opened.listener, agent_ended.clone()).await
+        opened.server.serve(opened.listener, most_connections(), agent_ended.clone()).await
     };
     let (served, ran) = tokio::join!(server, agent);
     served?;
@@ -172,6 +176,12 @@ impl OpenServer {
         tracing::info!(url, account, region, "serving; for a client, eval \"$(homeport env)\"");
         Ok(())
     }
+}
+
+/// Half of our files, so that idle clients cannot take those of the store, Docker and the agents.
+fn most_connections() -> usize {
+    let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok());
+    files.unwrap_or(usize::MAX).min(1 << 17) / 2
 }
 
 async fn bind(address: SocketAddr) -> Result<TcpListener> {

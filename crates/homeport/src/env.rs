@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use crate::data_dir::{self, DataDir};
 use crate::root_key::{self, ID_VARIABLE, SECRET_VARIABLE};
 
 const FILE: &str = "endpoint.json";
+const FIRST_START: Duration = Duration::from_secs(3);
 /// These would outrank the variables that we set, or spoil the signature.
 const UNSET: &str = "AWS_PROFILE AWS_SESSION_TOKEN AWS_SECURITY_TOKEN";
 
@@ -30,7 +32,7 @@ impl Published {
 
 pub fn print(data: &DataDir, as_json: bool) -> anyhow::Result<()> {
     let directory = data.server();
-    let published: Published = data_dir::read(&directory.join(FILE))?.with_context(|| {
+    let published = published(&directory)?.with_context(|| {
         let path = directory.display();
         format!("no server has run in {path}: start `homeport up`, or pass its --data-dir")
     })?;
@@ -53,6 +55,18 @@ pub fn print(data: &DataDir, as_json: bool) -> anyhow::Result<()> {
         variables.map(export).concat() + "unset " + UNSET
     };
     writeln!(std::io::stdout(), "{text}").context("cannot print")
+}
+
+/// Waits a little, because scripts call us straight after `homeport up &`. If we printed nothing,
+/// their next command would go to AWS.
+fn published(directory: &Path) -> anyhow::Result<Option<Published>> {
+    let began = Instant::now();
+    loop {
+        match data_dir::read(&directory.join(FILE))? {
+            None if began.elapsed() < FIRST_START => std::thread::sleep(FIRST_START / 100),
+            found => return Ok(found),
+        }
+    }
 }
 
 /// For a POSIX shell.

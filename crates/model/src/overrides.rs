@@ -4,6 +4,7 @@ use serde_with::skip_serializing_none;
 
 use crate::task_definition::{
     ContainerDefinition, EnvironmentFile, EphemeralStorage, KeyValuePair, ResourceRequirement,
+    is_set,
 };
 use crate::{Invalid, TaskDefinition, require};
 
@@ -61,7 +62,7 @@ impl TaskOverride {
         replace(&mut task.memory, &self.memory);
         replace(&mut task.task_role_arn, &self.task_role_arn);
         replace(&mut task.execution_role_arn, &self.execution_role_arn);
-        replace(&mut task.ephemeral_storage, &self.ephemeral_storage);
+        task.ephemeral_storage = self.ephemeral_storage.clone().or(task.ephemeral_storage);
         replace(&mut task.inference_accelerators, &self.inference_accelerator_overrides);
         for change in self.container_overrides.iter().flatten() {
             let named = |container: &&mut ContainerDefinition| container.name == change.name;
@@ -75,22 +76,39 @@ impl TaskOverride {
 
 impl ContainerOverride {
     fn apply(&self, container: &mut ContainerDefinition) {
-        // An empty list is how tools write "no override".
-        replace(&mut container.command, &self.command.clone().filter(|words| !words.is_empty()));
-        replace(&mut container.memory, &self.memory);
-        replace(&mut container.memory_reservation, &self.memory_reservation);
+        replace(&mut container.command, &self.command);
+        container.memory = self.memory.or(container.memory);
+        container.memory_reservation = self.memory_reservation.or(container.memory_reservation);
         replace(&mut container.resource_requirements, &self.resource_requirements);
         container.cpu = self.cpu.unwrap_or(container.cpu);
-        // Of two variables or files that disagree, the later wins.
+        // Of two variables that disagree the later wins, and of two files the earlier.
         container.environment.extend(self.environment.iter().flatten().cloned());
         if let Some(files) = &self.environment_files {
-            container.environment_files.get_or_insert_default().extend(files.iter().cloned());
+            container.environment_files.get_or_insert_default().splice(..0, files.iter().cloned());
         }
     }
 }
 
-fn replace<T: Clone>(setting: &mut Option<T>, change: &Option<T>) {
-    if change.is_some() {
+/// An empty text or list is how tools write "no override".
+fn replace<T: Clone + AsRef<[U]>, U>(setting: &mut Option<T>, change: &Option<T>) {
+    if is_set(change) {
         setting.clone_from(change);
     }
+}
+
+#[test]
+fn a_blank_override_erases_nothing() {
+    let definition: TaskDefinition = serde_json::from_value(serde_json::json!({
+        "cpu": "256", "memory": "64", "taskRoleArn": "role",
+        "containerDefinitions": [{
+            "name": "app", "command": ["run"], "resourceRequirements": [{"type": "GPU", "value": "1"}],
+        }],
+    }))
+    .unwrap();
+    let blank: TaskOverride = serde_json::from_value(serde_json::json!({
+        "cpu": "", "memory": "", "taskRoleArn": "",
+        "containerOverrides": [{"name": "app", "command": [], "resourceRequirements": []}],
+    }))
+    .unwrap();
+    assert_eq!(blank.apply(&definition), definition);
 }

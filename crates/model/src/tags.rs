@@ -21,6 +21,7 @@ impl Tags {
                 "The value of tag '{key}' must be at most 256 letters, digits, spaces or _.:/=+-@."
             );
             require!(!is_reserved(&value), "The value of tag '{key}' cannot start with 'aws:'.");
+            require!(!key.starts_with("homeport:"), "Homeport does not support the tag '{key}'.");
             require!(!tags.contains_key(&key), "Multiple tags contain the same key '{key}'.");
             tags.insert(key, value);
         }

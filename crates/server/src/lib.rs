@@ -62,13 +62,18 @@ impl Server {
         let (metrics, wakers) = (Arc::new(Metrics::new()), Arc::new(Wakers::default()));
         let (committer, state) = Committer::load(store, metrics.clone())?;
         let account = account(state.account(), &settings)?;
+        let is_founded = state.account().is_some();
         let (writer, thread) = Writer::start(state, committer, wakers.clone())?;
-        let founded = account.clone();
-        let found = writer.write(move |tx| {
-            tx.found(founded);
-            Ok(())
-        });
-        found.await.map_err(|error| Fatal(error.to_string()))?;
+        // Even a command that changes nothing fails with its batch, and a full disk must not keep
+        // the server from starting.
+        if !is_founded {
+            let account = account.clone();
+            let found = writer.write(move |tx| {
+                tx.found(account);
+                Ok(())
+            });
+            found.await.map_err(|error| Fatal(error.to_string()))?;
+        }
 
         let (api, host_ready) = (Api::new(settings.root_key), settings.host_ready);
         let shutdown = CancellationToken::new();
@@ -82,6 +87,9 @@ impl Server {
 
     /// Does nothing if the cluster exists.
     pub async fn create_cluster(&self, name: &str) -> Result<(), Fatal> {
+        if self.shared.writer.snapshot().active_cluster(name).is_ok() {
+            return Ok(());
+        }
         let spec = ClusterSpec::named(name);
         let created = self.shared.writer.write(|tx| clusters::create(tx, spec)).await;
         created.map(drop).map_err(|e| Fatal(format!("cannot create cluster {name}: {e}")))
@@ -91,13 +99,14 @@ impl Server {
     pub async fn serve(
         mut self,
         listener: TcpListener,
+        most_connections: usize,
         shutdown: CancellationToken,
     ) -> Result<(), Fatal> {
         let stop = async {
             shutdown.run_until_cancelled(self.thread.ended()).await;
             self.shared.shutdown.cancel();
         };
-        tokio::join!(stop, listener::serve(listener, self.shared.clone()));
+        tokio::join!(stop, listener::serve(listener, most_connections, self.shared.clone()));
         self.thread.stop().await
     }
 }

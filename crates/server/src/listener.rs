@@ -7,11 +7,13 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use futures_util::FutureExt;
 use http::{StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -23,7 +25,7 @@ const LARGEST_HEAD_BYTES: usize = 64 << 10;
 const PAUSE_AFTER_ACCEPT_FAILS: Duration = Duration::from_millis(250);
 const GRACE_AT_SHUTDOWN: Duration = Duration::from_secs(3);
 
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+pub async fn serve(listener: TcpListener, most_connections: usize, shared: Arc<Shared>) {
     let shutdown = shared.shutdown.clone();
     let router = Router::new()
         .route("/healthz", get("ok\n"))
@@ -34,10 +36,13 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         .with_state(shared);
 
     let connections = TaskTracker::new();
-    while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
+    let places = Arc::new(Semaphore::new(most_connections));
+    let next = async || (places.clone().acquire_owned().await, listener.accept().await);
+    while let Some((place, accepted)) = shutdown.run_until_cancelled(next()).await {
         match accepted {
             Ok((stream, _)) => {
-                connections.spawn(serve_connection(stream, router.clone(), shutdown.clone()));
+                let served = serve_connection(stream, router.clone(), shutdown.clone());
+                connections.spawn(served.map(|()| drop(place)));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

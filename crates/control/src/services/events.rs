@@ -10,6 +10,8 @@ const MOST_EVENTS: usize = 100;
 
 pub const STEADY: &str = "has reached a steady state.";
 pub const BACKING_OFF: &str = "is unable to consistently start tasks successfully.";
+pub const CUT_OFF: &str = "is waiting for a task to stop on a container instance whose agent is \
+    not connected. Start the agent, or deregister the instance.";
 pub const NO_ROOM: &str = "was unable to stop or start tasks during a deployment because of the \
     service deployment configuration. Update the minimumHealthyPercent or maximumPercent value \
     and try again.";

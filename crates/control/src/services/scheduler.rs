@@ -63,6 +63,8 @@ struct Census<'a> {
     /// Wanted only until something replaces them.
     outgoing: Vec<&'a Task>,
     stopping: usize,
+    /// Those of the stopping whose agent cannot be told, so that nothing should wait for them.
+    cut_off: usize,
     started: usize,
 }
 
@@ -75,7 +77,8 @@ impl<'a> Census<'a> {
             task.owner.is_some_and(|owner| owner.deployment == primary.id)
                 && host.is_some_and(|host| host.status == InstanceStatus::Active)
         });
-        Self { current, outgoing, stopping: stopping.len(), started: 0 }
+        let cut_off = stopping.iter().filter(|t| state.connection(t.instance).is_none()).count();
+        Self { current, outgoing, stopping: stopping.len(), cut_off, started: 0 }
     }
 
     fn peers(&self) -> Peers {
@@ -166,7 +169,7 @@ impl Pass<'_, '_> {
         self.next.on_capacity_in = Some(self.service.cluster);
         // A task that is stopping is about to make room, and will wake us.
         let is_shortage = failure.reason > Reason::Attribute;
-        if !(is_shortage && self.census.stopping > 0) {
+        if !(is_shortage && self.census.stopping > self.census.cut_off) {
             self.service.announce(self.tx, &events::unplaced(&failure));
         }
         (is_shortage || failure.reason == Reason::NoInstances).then_some(Blocked::ByCapacity)
@@ -201,7 +204,7 @@ impl Pass<'_, '_> {
 
     /// How many more tasks `maximumPercent` allows.
     fn room(&self) -> usize {
-        let Census { current, outgoing, stopping, started } = &self.census;
+        let Census { current, outgoing, stopping, started, .. } = &self.census;
         // 100% is how people ask for "never more than this", so there a stopping task counts.
         let stopping = if self.service.maximum_percent == 100 { *stopping } else { 0 };
         let ceiling = self.desired() * self.service.maximum_percent as usize / 100;
@@ -210,15 +213,27 @@ impl Pass<'_, '_> {
 
     /// Stops an outgoing task once it is replaced or, within the floor, to make room for that.
     fn stop_outgoing(&mut self, blocked: Option<Blocked>) {
-        let healthy = self.lived(SETTLE) + self.census.outgoing.len();
+        // One that has not settled may be about to crash: it stands in for nobody, and goes first.
+        let now = self.tx.now;
+        let is_settled = |task: &Task| task.started_at.is_some_and(|at| at + SETTLE <= now);
+        let unsettled = self.census.outgoing.iter().filter(|task| !is_settled(task)).count();
+        let healthy = self.lived(SETTLE) + self.census.outgoing.len() - unsettled;
         let floor = (self.desired() * self.service.minimum_healthy_percent as usize).div_ceil(100);
-        let replaced = healthy.saturating_sub(self.desired());
         let for_room = match blocked {
             Some(_) => self.missing().saturating_sub(self.census.stopping),
             None => 0,
         };
-        let count = replaced.max(for_room.min(healthy.saturating_sub(floor)));
-        self.census.outgoing.sort_by_key(|task| task.created_at);
+        let spare = |beyond: usize| healthy.checked_sub(beyond).map_or(0, |n| n + unsettled);
+        let count = spare(self.desired()).max(for_room.min(spare(floor)));
+        // Of the rest, the oldest deployment has served longest, and is the last to go.
+        let age = |task: &Task| {
+            let mut deployments = self.service.deployments.iter();
+            deployments.position(|each| task.owner.is_some_and(|o| o.deployment == each.id))
+        };
+        self.census.outgoing.sort_by_key(|task| (is_settled(task), age(task), task.created_at));
+        let unsettled = self.census.outgoing.iter().filter(|task| !is_settled(task));
+        let settles = unsettled.filter_map(|task| Some(task.started_at? + SETTLE));
+        settles.for_each(|at| self.next.no_later_than(at));
         let count = count.min(self.census.outgoing.len()).min(self.most);
         let victims: Vec<_> = self.census.outgoing.drain(..count).map(|task| task.id).collect();
         self.stop(&victims);
@@ -246,11 +261,12 @@ impl Pass<'_, '_> {
     /// Brings the service's own record up to date.
     fn conclude(&mut self, blocked: Option<Blocked>) {
         let settled = self.lived(SETTLE);
-        let Census { current, outgoing, stopping, started } = &self.census;
+        let Census { current, outgoing, stopping, cut_off, started } = &self.census;
         let at_rest = settled == current.len() && *started == 0;
         let steady = at_rest && settled == self.desired() && outgoing.is_empty();
-        if at_rest && *stopping == 0 && blocked == Some(Blocked::ByMaximumPercent) {
-            self.service.announce(self.tx, events::NO_ROOM);
+        if at_rest && stopping == cut_off && blocked == Some(Blocked::ByMaximumPercent) {
+            let text = if *cut_off > 0 { events::CUT_OFF } else { events::NO_ROOM };
+            self.service.announce(self.tx, text);
         }
 
         let in_use = |deployment: &Deployment| {

@@ -112,3 +112,26 @@ fn a_deleted_service_is_inactive_for_an_hour_and_then_gone() {
     world.wait(HOUR);
     assert!(world.state().service(world.cluster(), WEB).is_none());
 }
+
+#[test]
+fn rolling_back_keeps_the_tasks_that_served_before() {
+    let mut world = steady(1000, count(3));
+    let (good, old) = (world.service().definition.clone(), world.tasks(Status::Running));
+    let broken = world.define(json!({}));
+    world.update_service(deploy(broken)).unwrap();
+    world.tasks(Status::Pending).into_iter().for_each(|task| world.report(task, Status::Running));
+    world.update_service(deploy(Selector::Revision(good))).unwrap();
+    assert_eq!(world.tasks(Status::Running), old);
+    world.obey(30, |world| assert!(world.tasks(Status::Running).len() >= 3));
+    assert!(has_completed(&world));
+}
+
+#[test]
+fn a_service_that_waits_for_a_silent_host_says_so() {
+    let percentages = ServiceUpdate { maximum_percent: Some(100), ..count(1) };
+    let mut world = steady(1000, percentages);
+    let task = world.tasks(Status::Running)[0];
+    world.disconnect(world.task(task).instance);
+    world.execute(|tx| control::tasks::stop(tx, CLUSTER, task, None)).unwrap();
+    assert!(world.service().events[0].message.contains("agent is not connected"));
+}

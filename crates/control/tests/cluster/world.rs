@@ -99,6 +99,15 @@ impl World {
         self.execute(|tx| instances::connect(tx, cluster, connection.clone())).map(|()| connection)
     }
 
+    pub fn disconnect(&mut self, instance: InstanceId) {
+        let connection = self.state().connection(instance).unwrap().clone();
+        let disconnect = |tx: &mut Tx<'_>| {
+            instances::disconnect(tx, &connection);
+            Ok(())
+        };
+        self.execute(disconnect).unwrap();
+    }
+
     /// A revision whose one container takes 100 MiB, unless `settings` say otherwise.
     pub fn define(&mut self, settings: Value) -> Selector {
         let mut app = json!({"name": "app", "image": "app", "memory": 100});

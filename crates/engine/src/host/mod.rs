@@ -25,11 +25,8 @@ pub struct Settings {
 pub enum Input {
     /// A task that is known already is left as it is.
     Run(TaskSpec),
-    /// A task that was never heard of is reported stopped.
-    Stop {
-        task: TaskId,
-        arn: String,
-    },
+    /// Of a known task only the id counts. Otherwise its containers are looked for by name.
+    Stop(TaskSpec),
     /// A payload that cannot be run. A task that is known already is left as it is.
     Refuse {
         task: TaskId,
@@ -144,10 +141,10 @@ impl Host {
                 worker.or_insert_with(|| Worker::new(spec));
                 vec![id]
             }
-            Input::Stop { task, arn } => {
-                let unknown = || Worker::new(TaskSpec::empty(task, arn));
-                self.workers.entry(task).or_insert_with(unknown).stop(now, None);
-                vec![task]
+            Input::Stop(spec) => {
+                let id = spec.id;
+                self.workers.entry(id).or_insert_with(|| Worker::new(spec)).stop(now, None);
+                vec![id]
             }
             Input::Refuse { task, arn, reason } => {
                 if let Entry::Vacant(entry) = self.workers.entry(task) {

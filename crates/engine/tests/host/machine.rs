@@ -49,7 +49,7 @@ pub fn task(id: u128, containers: impl Into<Vec<ContainerSpec>>) -> TaskSpec {
 }
 
 pub fn stop(id: u128) -> Input {
-    Input::Stop { task: TaskId(id), arn: format!("arn-{id}") }
+    Input::Stop(task(id, []))
 }
 
 pub fn name(id: u128, container: &str) -> String {

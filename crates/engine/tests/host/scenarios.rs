@@ -134,3 +134,14 @@ fn tasks_share_a_pull_and_its_failure() {
         }
     }
 }
+
+#[test]
+fn a_task_whose_file_was_lost_is_really_stopped() {
+    let mut machine = Machine::new();
+    machine.run(task(1, [container("app", "serve")]));
+    machine.disk.clear();
+    machine.restart();
+    machine.give(Input::Stop(task(1, [container("app", "serve")])));
+    machine.settle();
+    assert_eq!((exit_codes(&machine, 1), machine.running().len()), (vec![Some(137)], 0));
+}

@@ -4,9 +4,10 @@ use aws::{acs, ecs};
 use control::State;
 use control::clusters::Cluster;
 use control::tasks::Task;
+use model::Account;
 use model::task_definition::{ContainerDefinition, NetworkMode};
-use model::{Account, DesiredStatus};
 
+/// An order to stop is whole too, so that an agent that lost its file can find the containers.
 /// A live task's definition is never removed, so `None` does not arise.
 pub fn encode(
     account: &Account,
@@ -21,9 +22,6 @@ pub fn encode(
         version: task.definition.revision.to_string(),
         ..Default::default()
     };
-    if task.desired() == DesiredStatus::Stopped {
-        return Some(identity);
-    }
 
     let document = &state.definition(&task.definition)?.document;
     let overridden = task.overrides.as_ref().map(|overrides| overrides.apply(document));

@@ -64,7 +64,7 @@ impl Call {
         &self,
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Result<(T, State)> {
-        Ok(self.shared.writer.queue_for_agent(command).await.await?)
+        Ok(self.shared.writer.write_for_agent(command).await?)
     }
 }
 

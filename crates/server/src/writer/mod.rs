@@ -75,6 +75,15 @@ impl Writer {
         self.enqueue(Some(permit), command).await
     }
 
+    /// As `write`, from the agents' share.
+    pub async fn write_for_agent<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
+    ) -> Written<T> {
+        let permit = self.agents.clone().try_acquire_owned().map_err(|_| Refused::Busy)?;
+        self.enqueue(Some(permit), command).await
+    }
+
     /// Waits for room for an agent's command, which slows its socket. The outcome comes apart, so
     /// that an agent's next commands can join the same commit.
     pub async fn queue_for_agent<T, C>(
