@@ -1,10 +1,10 @@
 PYTHON_TOOLS := .venv/installed
 TEST_IMAGE := homeport-test:busybox
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin
 # The scripts and tests look for the binary here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: demo test lint test-rust test-e2e bench release tools test-image compiler
+.PHONY: demo test lint test-rust test-e2e test-interop bench release tools test-image compiler
 .NOTPARALLEL:
 
 demo: release $(PYTHON_TOOLS) .tools/busybox
@@ -26,20 +26,27 @@ test-e2e: test-image
 	cargo build --locked --workspace
 	pytest
 
+test-interop: test-image
+	cargo build --locked --workspace
+	pytest -rs e2e/interop_*.py
+
 bench: release test-image
 	PYTHONPATH=e2e python bench/one_host.py
+	PYTHONPATH=e2e python bench/agent.py
 
 release: compiler
 	cargo build --locked --release
 
 tools: compiler $(PYTHON_TOOLS) .tools/busybox .tools/docker-registry
+	@[ "$$(id -u)" != 0 ] || { command -v nft && command -v ip; } >/dev/null || \
+		scripts/debian install nftables iproute2
 	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
 	@cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 
 test-image: tools
 	@docker image inspect $(TEST_IMAGE) >/dev/null 2>&1 || scripts/make-image $(TEST_IMAGE)
 
-# SQLite and ring have parts in C.
+# SQLite, ring and the namespace holder have parts in C.
 compiler:
 	@command -v cc >/dev/null || scripts/debian install gcc libc6-dev
 

@@ -1,18 +1,14 @@
 """What Homeport costs on one host: time over bare Docker, and memory at rest."""
 
-import http.client
-import json
 import os
-import socket
 import statistics
 import sys
-import tempfile
 import time
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from harness import IDLE, IMAGE, Daemon, wait_for
+from measuring import Docker, pss_mib, scratch, spread
 
 PAIRS = 40
 WARM_UP_PAIRS = 3
@@ -21,28 +17,6 @@ MOST_RATIO = 1.2
 MOST_IDLE_MIB = 30
 COMMAND = ["sh", "-c", IDLE]
 MEMORY_MIB = 16
-
-
-class Docker(http.client.HTTPConnection):
-    """The Engine API on a kept connection, so that no client's start-up pads the baseline."""
-
-    def connect(self) -> None:
-        host = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.connect(host.removeprefix("unix://"))
-
-    def call(self, method: str, path: str, body: object = None) -> Any:
-        data = None if body is None else json.dumps(body)
-        self.request(method, path, data, {"Content-Type": "application/json"})
-        response = self.getresponse()
-        text = response.read()
-        if response.status >= 300:
-            raise RuntimeError(f"{method} {path}: {text!r}")
-        return json.loads(text or "null")
-
-    def started_at(self, container: str) -> float:
-        state = self.call("GET", f"/containers/{container}/json")["State"]
-        return datetime.fromisoformat(state["StartedAt"]).timestamp()
 
 
 def bare_start(docker: Docker) -> float:
@@ -74,17 +48,6 @@ def homeport_start(docker: Docker, ecs: Any) -> float:
     return took
 
 
-def pss_mib(up: Daemon) -> float:
-    assert up.process is not None
-    lines = Path(f"/proc/{up.process.pid}/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
-
-
-def spread(seconds: list[float]) -> str:
-    low, median, high = (1000 * each for each in statistics.quantiles(seconds, n=4))
-    return f"median {median:.0f} ms, quartiles {low:.0f} to {high:.0f}"
-
-
 def measure(up: Daemon) -> bool:
     time.sleep(IDLE_SECONDS)
     idle = pss_mib(up)
@@ -113,8 +76,7 @@ def measure(up: Daemon) -> bool:
 
 
 def main() -> int:
-    # Beside the build, because a temporary directory may be in memory, where fsync is free.
-    with tempfile.TemporaryDirectory(dir=Path(__file__).parent.parent / "target") as directory:
+    with scratch() as directory:
         up = Daemon("up", Path(directory), profile="release")
         try:
             return 0 if measure(up.start()) else 1

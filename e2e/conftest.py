@@ -1,7 +1,11 @@
 import itertools
+import os
 
 import pytest
+
 from harness import Daemon
+from steps import reaches
+from testhost import Host
 
 
 @pytest.fixture
@@ -46,3 +50,24 @@ NUMBERS = itertools.count()
 def name():
     """No other test's name starts with it."""
     return f"t{next(NUMBERS)}x"
+
+
+@pytest.fixture
+def free_host(ecs):
+    yield
+    for task in ecs.list_tasks()["taskArns"]:
+        ecs.stop_task(task=task)
+    for task in ecs.list_tasks(desiredStatus="STOPPED")["taskArns"]:
+        reaches(ecs, task, "STOPPED")
+
+
+@pytest.fixture(scope="module")
+def root():
+    if os.geteuid() != 0:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs root")
+
+
+@pytest.fixture(scope="module")
+def host(root):
+    with Host() as made:
+        yield made

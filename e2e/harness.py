@@ -24,13 +24,15 @@ T = TypeVar("T")
 
 # Nothing of the user's may steer a client or a daemon, least of all towards AWS.
 for name in list(os.environ):
-    if name.startswith(("AWS_", "ECS_", "HOMEPORT_")):
+    if name.startswith(("AWS_", "ECS_", "HOMEPORT_")) and name != "ECS_AGENT_BINARY":
         del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     HOMEPORT_CONFIG=os.devnull,
+    # Only a test host, which is a network namespace, may have its firewall changed.
+    HOMEPORT_LINK_LOCAL_METADATA="false",
     no_proxy="127.0.0.1",
 )
 
@@ -62,7 +64,7 @@ def http_get(url: str) -> tuple[int, str] | None:
     parts = urlsplit(url)
     connection = http.client.HTTPConnection(parts.netloc, timeout=5)
     try:
-        connection.request("GET", parts.path)
+        connection.request("GET", f"{parts.path}?{parts.query}".rstrip("?"))
         response = connection.getresponse()
         return response.status, response.read().decode()
     except (OSError, http.client.HTTPException):
@@ -99,6 +101,7 @@ class Daemon:
         self.env = {**os.environ, "HOMEPORT_DATA_DIR": str(self.data), **(env or {})}
         self.url = f"http://127.0.0.1:{free_port()}"
         self.env["HOMEPORT_LISTEN"] = urlsplit(self.url).netloc
+        self.env.pop("ECS_AGENT_BINARY", None)
         self.wrapper: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -128,15 +131,23 @@ class Daemon:
 
     def destroy(self) -> None:
         self.stop(signal.SIGKILL)
+        self.command("agent", "reset", "--tasks")
         if containers := self.containers("--all"):
-            docker("rm", "--force", *containers)
+            docker("rm", "--force", "--volumes", *containers)
+
+    def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs another command of the binary, as this daemon's user would."""
+        command = [*self.wrapper, str(self.binary), *arguments]
+        return subprocess.run(command, env=self.env, check=False, capture_output=True, text=True)
+
+    def identity(self) -> Any:
+        return json.loads((self.data / "agent" / "agent.json").read_text())["record"]
 
     def containers(self, *flags: str) -> set[str]:
         """Its agent's running containers or, with `--all`, the stopped ones too."""
-        identity = self.data / "agent" / "agent.json"
-        if not identity.exists():
+        if not (self.data / "agent" / "agent.json").exists():
             return set()
-        label = f"label=homeport.agent={json.loads(identity.read_text())['id']}"
+        label = f"label=homeport.agent={self.identity()['id']}"
         return set(docker("ps", "--quiet", "--no-trunc", "--filter", label, *flags).split())
 
     def variables(self) -> dict[str, str]:

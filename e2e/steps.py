@@ -1,9 +1,16 @@
 """What many tests do."""
 
 import contextlib
+import http.client
+import json
+from urllib.parse import urlsplit
 
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
+
 from harness import IDLE, IMAGE, wait_for
 
 PREFIX = "arn:aws:ecs:us-east-1:123456789012"
@@ -28,7 +35,8 @@ def run(ecs, definition, **settings):
 
 
 def describe(ecs, task):
-    return ecs.describe_tasks(tasks=[task], include=["TAGS"])["tasks"][0]
+    cluster = task.split("/")[1]
+    return ecs.describe_tasks(cluster=cluster, tasks=[task], include=["TAGS"])["tasks"][0]
 
 
 def reaches(ecs, task, status):
@@ -77,3 +85,32 @@ def refused(code, *words, status=400):
 
 def invalid(*words):
     return refused("InvalidParameterException", *words)
+
+
+def started(ecs, family, *containers, **settings):
+    return reaches(ecs, run(ecs, register(ecs, family, *containers, **settings)), "RUNNING")
+
+
+def runtime_id(task, position=0):
+    return task["containers"][position]["runtimeId"]
+
+
+def signed(up, body, operation="CreateCluster", path="/"):
+    """The headers of a call or, with no operation, of a GET."""
+    variables = up.variables()
+    headers = {
+        "X-Amz-Target": f"AmazonEC2ContainerServiceV20141113.{operation}",
+        "Content-Type": "application/x-amz-json-1.1",
+    }
+    method, headers = ("POST", headers) if operation else ("GET", {})
+    request = AWSRequest(method, up.url + path, headers, body)
+    key = Credentials(variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
+    SigV4Auth(key, "ecs", "us-east-1").add_auth(request)
+    return dict(request.headers)
+
+
+def send(up, body, headers, method="POST", path="/"):
+    connection = http.client.HTTPConnection(urlsplit(up.url).netloc, timeout=30)
+    connection.request(method, path, body, headers)
+    response = connection.getresponse()
+    return response.status, json.loads(response.read())

@@ -1,6 +1,7 @@
 """The operations that need no container."""
 
 import pytest
+
 from steps import PREFIX, container, invalid, refused, register
 
 

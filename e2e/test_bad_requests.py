@@ -1,16 +1,11 @@
 """Requests that no SDK would send. Each gets a 4xx that names the cause, and changes nothing."""
 
 import datetime
-import http.client
-import json
 from unittest import mock
-from urllib.parse import urlsplit
 
 import pytest
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-from steps import invalid, refused
+
+from steps import invalid, refused, send, signed
 
 GOOD = b'{"clusterName": "never"}'
 
@@ -20,25 +15,6 @@ def _nothing_changes(ecs):
     before = ecs.list_clusters()["clusterArns"]
     yield
     assert ecs.list_clusters()["clusterArns"] == before
-
-
-def signed(up, body, operation="CreateCluster"):
-    variables = up.variables()
-    headers = {
-        "X-Amz-Target": f"AmazonEC2ContainerServiceV20141113.{operation}",
-        "Content-Type": "application/x-amz-json-1.1",
-    }
-    request = AWSRequest("POST", up.url + "/", headers, body)
-    key = Credentials(variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
-    SigV4Auth(key, "ecs", "us-east-1").add_auth(request)
-    return dict(request.headers)
-
-
-def send(up, body, headers, method="POST", path="/"):
-    connection = http.client.HTTPConnection(urlsplit(up.url).netloc, timeout=30)
-    connection.request(method, path, body, headers)
-    response = connection.getresponse()
-    return response.status, json.loads(response.read())
 
 
 BODIES = {

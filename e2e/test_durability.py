@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from botocore.exceptions import BotoCoreError
+
 from harness import docker, inspect, wait_for
 from steps import container, reaches, refused, register, run, runtime_ids, serving
 

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+
 from harness import wait_for
 from steps import describe, reaches, register, run, runtime_ids, serving
 

@@ -1,56 +1,29 @@
-"""When an image is pulled, against a registry on loopback."""
+"""When an image is pulled and removed, against a registry on loopback."""
 
 import json
 import socket
 import subprocess
 
 import pytest
-from harness import IMAGE, ROOT, docker, free_port, http_get, wait_for
+
+from harness import docker, wait_for
+from registry import PASSWORD, USER, Registry
 from steps import container, describe, reaches, register, run
 
-
-class Registry:
-    def __init__(self, directory):
-        self.port = free_port()
-        self.repository = f"127.0.0.1:{self.port}/app"
-        config = directory / "registry.yml"
-        settings = {
-            "version": "0.1",
-            "log": {"level": "error", "accesslog": {"disabled": True}},
-            "storage": {"filesystem": {"rootdirectory": str(directory)}},
-            "http": {"addr": f"127.0.0.1:{self.port}"},
-        }
-        config.write_text(json.dumps(settings))
-        self.process = subprocess.Popen([ROOT / ".tools" / "docker-registry", "serve", config])
-        self.images = []
-        wait_for(lambda: http_get(f"http://127.0.0.1:{self.port}/v2/"))
-
-    def build(self, code):
-        """Tags as `latest` a new image that exits with `code`."""
-        source = docker("create", IMAGE)
-        change = f'CMD ["sh", "-c", "exit {code}"]'
-        self.images.append(docker("commit", "--change", change, source, self.repository))
-        docker("rm", source)
-        return self.images[-1]
-
-    def push(self, code):
-        image = self.build(code)
-        docker("push", self.repository)
-        return image
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
+ECR = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
 
 
 @pytest.fixture
-def registry(up, tmp_path):
+def registry(tmp_path):
     started = Registry(tmp_path)
     yield started
     started.stop()
-    if containers := up.containers("--all"):
-        docker("rm", "--force", *containers)
     subprocess.run(["docker", "rmi", "--force", *started.images], check=False, capture_output=True)
+
+
+@pytest.fixture
+def agent(registry, daemon):
+    return lambda **env: daemon("up", env=env).start().client()
 
 
 def start(ecs, image):
@@ -62,17 +35,22 @@ def outcome(ecs, image):
 
 
 def exit_code(task):
-    return task["containers"][0]["exitCode"]
+    return task["containers"][0].get("exitCode")
 
 
-def test_an_absent_image_is_pulled_and_a_moved_tag_is_followed(ecs, registry):
-    docker("rmi", registry.push(1))
+def reason(task):
+    return task["containers"][0].get("reason", "")
+
+
+def test_an_absent_image_is_pulled_and_a_moved_tag_is_followed(agent, registry):
+    ecs = agent()
+    registry.publish(1)
     first = outcome(ecs, registry.repository)
     assert exit_code(first) == 1
     assert first["pullStartedAt"] <= first["pullStoppedAt"]
 
     # The registry moves on, and the host keeps the older image under the tag.
-    docker("rmi", registry.push(2))
+    registry.publish(2)
     by_digest = f"{registry.repository}@{first['containers'][0]['imageDigest']}"
     docker("tag", by_digest, registry.repository)
     assert exit_code(outcome(ecs, registry.repository)) == 2
@@ -81,25 +59,86 @@ def test_an_absent_image_is_pulled_and_a_moved_tag_is_followed(ecs, registry):
     assert (exit_code(pinned), pinned.get("pullStartedAt")) == (1, None)
 
 
-def test_an_image_that_was_made_here_is_not_pulled(ecs, registry):
+@pytest.mark.parametrize(
+    ("behavior", "online", "offline"),
+    [("default", 2, 2), ("prefer-cached", 2, 2), ("once", 1, 1), ("always", 1, None)],
+)
+def test_each_behavior_with_an_image_that_was_made_here(agent, registry, behavior, online, offline):
+    ecs = agent(ECS_IMAGE_PULL_BEHAVIOR=behavior)
     registry.push(1)
     registry.build(2)
-    task = outcome(ecs, registry.repository)
-    assert (exit_code(task), task.get("pullStartedAt")) == (2, None)
+    assert exit_code(outcome(ecs, registry.repository)) == online
+    registry.stop()
+    assert exit_code(outcome(ecs, registry.repository)) == offline
 
 
-def test_a_cached_tag_runs_when_its_registry_is_down_or_silent(ecs, registry):
-    registry.push(3)
+def test_a_cached_tag_runs_when_its_registry_is_down_or_silent(agent, registry):
+    ecs = agent()
+    docker("rmi", registry.push(3))
+    assert exit_code(outcome(ecs, registry.repository)) == 3
     registry.stop()
     assert exit_code(outcome(ecs, registry.repository)) == 3
     with socket.create_server(("127.0.0.1", registry.port)):
+        assert exit_code(outcome(ecs, registry.repository)) == 3
+
+
+def test_a_pull_is_tried_again_until_its_registry_is_back(agent, registry):
+    ecs = agent(ECS_IMAGE_PULL_INACTIVITY_TIMEOUT="2s")
+    registry.publish(4)
+    registry.stop()
+    with socket.create_server(("127.0.0.1", registry.port)):
         arn = start(ecs, registry.repository)
-        wait_for(lambda: "Pulling" in describe(ecs, arn)["containers"][0].get("reason", ""))
-        assert exit_code(reaches(ecs, arn, "STOPPED")) == 3
+        wait_for(lambda: "again, after: no answer in 2 s" in reason(describe(ecs, arn)))
+    registry.start()
+    assert exit_code(reaches(ecs, arn, "STOPPED")) == 4
 
 
-def test_an_image_that_is_nowhere_fails_its_task(ecs, registry):
-    task = outcome(ecs, f"{registry.repository}:missing")
+def test_a_stop_does_not_wait_for_a_pull_that_hangs(agent, registry):
+    ecs = agent()
+    registry.stop()
+    with socket.create_server(("127.0.0.1", registry.port)):
+        arn = start(ecs, registry.repository)
+        wait_for(lambda: reason(describe(ecs, arn)) == f"Pulling {registry.repository}:latest")
+        ecs.stop_task(task=arn)
+        task = reaches(ecs, arn, "STOPPED")
+    assert (task["stopCode"], reason(task)) == ("UserInitiated", "")
+
+
+def test_an_image_that_is_nowhere_fails_its_task(agent, registry):
+    task = outcome(agent(), f"{registry.repository}:missing")
     assert task["stopCode"] == "TaskFailedToStart"
-    assert task["containers"][0]["reason"].startswith("CannotPullContainerError")
-    assert "app:missing" in task["containers"][0]["reason"]
+    assert reason(task).startswith(f"CannotPullContainerError: {registry.repository}:missing")
+
+
+def test_a_registry_with_a_login(agent, registry):
+    registry.publish(5)
+    registry.stop()
+    registry.start(needs_login=True)
+    assert "no basic auth" in reason(outcome(agent(), registry.repository))
+    data = json.dumps({f"http://{registry.host}/v2/": {"username": USER, "password": PASSWORD}})
+    ecs = agent(ECS_ENGINE_AUTH_TYPE="docker", ECS_ENGINE_AUTH_DATA=data)
+    assert exit_code(outcome(ecs, registry.repository)) == 5
+
+
+def test_an_image_in_ecr_is_mapped_or_says_how(agent, registry):
+    registry.publish(6)
+    assert "HOMEPORT_IMAGE_PREFIXES" in reason(outcome(agent(), f"{ECR}/app"))
+    ecs = agent(HOMEPORT_IMAGE_PREFIXES=json.dumps({f"{ECR}/": f"{registry.host}/"}))
+    task = outcome(ecs, f"{ECR}/app")
+    assert (exit_code(task), task["containers"][0]["image"]) == (6, f"{ECR}/app")
+
+
+def test_only_images_that_the_agent_pulled_are_removed(agent, registry):
+    ecs = agent(
+        ECS_ENGINE_TASK_CLEANUP_WAIT_DURATION="0s",
+        ECS_IMAGE_CLEANUP_INTERVAL="1s",
+        ECS_IMAGE_MINIMUM_CLEANUP_AGE="0s",
+    )
+    theirs = registry.push(1)
+    docker("tag", theirs, f"{registry.repository}:theirs")
+    docker("push", f"{registry.repository}:theirs")
+    ours = registry.publish(2)
+    assert exit_code(outcome(ecs, f"{registry.repository}:theirs")) == 1
+    assert exit_code(outcome(ecs, registry.repository)) == 2
+    wait_for(lambda: ours not in docker("images", "--quiet", "--no-trunc"))
+    assert docker("images", "--quiet", "--no-trunc", f"{registry.repository}:theirs") == theirs

@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+
 from harness import IDLE, IMAGE, docker, free_port, http_get, inspect, wait_for
 from steps import (
     PREFIX,
@@ -15,16 +16,11 @@ from steps import (
     refused,
     register,
     run,
+    runtime_id,
+    started,
 )
 
-
-@pytest.fixture(autouse=True)
-def _free_the_host(ecs):
-    yield
-    for task in ecs.list_tasks()["taskArns"]:
-        ecs.stop_task(task=task)
-    for task in ecs.list_tasks(desiredStatus="STOPPED")["taskArns"]:
-        reaches(ecs, task, "STOPPED")
+pytestmark = pytest.mark.usefixtures("free_host")
 
 
 def test_a_task_shows_its_exit_code_and_its_times_in_order(ecs, name):
@@ -72,8 +68,11 @@ def test_settings_and_overrides_reach_docker(ecs, name):
 
 
 def test_a_container_over_its_memory_limit_is_killed_and_says_so(ecs, name):
-    hog = container(command=["dd", "if=/dev/zero", "of=/dev/null", "bs=512M", "count=1"])
-    found = reaches(ecs, run(ecs, register(ecs, name, hog)), "STOPPED")["containers"][0]
+    # Docker watches for this only from a moment after the start, so the test gives the word.
+    hog = container("until test -e /go; do sleep 0.1; done; exec tail /dev/zero")
+    task = started(ecs, name, hog)
+    docker("exec", "--detach", runtime_id(task), "touch", "/go")
+    found = reaches(ecs, task["taskArn"], "STOPPED")["containers"][0]
     assert found["exitCode"] == 137
     assert found["reason"].startswith("OutOfMemoryError")
 
@@ -81,9 +80,9 @@ def test_a_container_over_its_memory_limit_is_killed_and_says_so(ecs, name):
 def test_dynamic_ports_differ_and_answer(ecs, name):
     mappings = [{"containerPort": 80}, {"containerPort": 53, "protocol": "udp"}]
     register(ecs, name, container(WEB.format(80), portMappings=mappings))
-    started = ecs.run_task(taskDefinition=name, count=2)["tasks"]
+    launched = ecs.run_task(taskDefinition=name, count=2)["tasks"]
     ports = set()
-    for task in [reaches(ecs, task["taskArn"], "RUNNING") for task in started]:
+    for task in [reaches(ecs, task["taskArn"], "RUNNING") for task in launched]:
         app = task["containers"][0]
         bindings = {each["protocol"]: each["hostPort"] for each in app["networkBindings"]}
         assert set(bindings) == {"tcp", "udp"}
@@ -136,8 +135,8 @@ def test_only_an_essential_container_ends_its_task(ecs, name):
 def test_stop_sends_sigterm_and_kills_after_the_timeout(ecs, name, trap, code):
     script = f"trap '{trap}' TERM; echo ready; sleep 3600 & wait"
     arn = run(ecs, register(ecs, name, container(script, stopTimeout=2)))
-    runtime_id = reaches(ecs, arn, "RUNNING")["containers"][0]["runtimeId"]
-    wait_for(lambda: docker("logs", runtime_id))
+    runtime = reaches(ecs, arn, "RUNNING")["containers"][0]["runtimeId"]
+    wait_for(lambda: docker("logs", runtime))
     assert ecs.stop_task(task=arn, reason="enough")["task"]["desiredStatus"] == "STOPPED"
     task = reaches(ecs, arn, "STOPPED")
     assert (task["stopCode"], task["stoppedReason"]) == ("UserInitiated", "enough")
@@ -145,10 +144,10 @@ def test_stop_sends_sigterm_and_kills_after_the_timeout(ecs, name, trap, code):
 
 
 def test_tasks_stopped_as_they_start_leave_nothing_running(up, ecs, name):
-    started = ecs.run_task(taskDefinition=register(ecs, name, container(stopTimeout=1)), count=5)
-    for task in started["tasks"]:
+    launched = ecs.run_task(taskDefinition=register(ecs, name, container(stopTimeout=1)), count=5)
+    for task in launched["tasks"]:
         ecs.stop_task(task=task["taskArn"])
-    for task in started["tasks"]:
+    for task in launched["tasks"]:
         assert reaches(ecs, task["taskArn"], "STOPPED")["stopCode"] == "UserInitiated"
     assert up.containers() == set()
 
@@ -208,10 +207,10 @@ def test_start_task_and_the_filters_of_list_tasks(ecs, name):
 
 
 def test_a_setting_that_no_host_offers_is_named(ecs, name):
-    register(ecs, name, container(privileged=True))
+    register(ecs, name, container(secrets=[{"name": "A", "valueFrom": "a"}]), taskRoleArn="role")
     (failure,) = ecs.run_task(taskDefinition=name)["failures"]
     assert failure["reason"] == "ATTRIBUTE"
-    assert "privileged" in failure["detail"]
+    assert "taskRoleArn, secrets of container 'app'" in failure["detail"]
 
 
 def test_requests_that_start_nothing(ecs, name):

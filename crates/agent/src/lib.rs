@@ -1,27 +1,43 @@
 //! The host agent: carries out what the `engine` decides, and keeps the connection to the server.
 
+pub mod cgroups;
 pub mod config;
 pub mod docker;
+mod effects;
+mod endpoints;
+pub mod import;
 mod link;
 mod main_loop;
 mod payload;
+mod preparation;
+mod probe;
+mod program;
 mod registration;
 mod report;
+mod reset;
 pub mod runtime;
 mod state_dir;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use model::Resources;
+use ring::hmac;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::docker::Docker;
+use crate::effects::Effects;
+use crate::endpoints::{Endpoints, Sources};
 use crate::link::Link;
-use crate::runtime::{Facts, Runtime};
-use crate::state_dir::StateDir;
+use crate::main_loop::MainLoop;
+use crate::payload::Decoder;
+use crate::preparation::Preparation;
+pub use crate::reset::reset;
+use crate::runtime::Facts;
 pub use crate::state_dir::replace as replace_file;
+use crate::state_dir::{Contents, Identity, StateDir};
 
 /// Why the agent cannot run, and what to do about it, in one line.
 #[derive(Debug, thiserror::Error)]
@@ -30,18 +46,23 @@ pub struct Fatal(pub String);
 
 pub struct Agent {
     config: Config,
-    runtime: Docker,
+    runtime: Arc<Docker>,
     facts: Facts,
+    capacity: Resources,
+    endpoints: Endpoints,
     state: StateDir,
-    tasks: Vec<engine::Task>,
+    contents: Contents,
 }
 
 impl Agent {
     /// Checks everything that is on this machine, and changes no container.
     pub async fn open(config: Config, directory: &Path) -> Result<Self, Fatal> {
-        let (state, tasks) = StateDir::open(directory, &config.cluster)?;
-        let (runtime, facts) = Docker::connect(&config.docker_host).await?;
-        Ok(Self { config, runtime, facts, state, tasks })
+        let (mut state, contents) = StateDir::open(directory, &config.cluster)?;
+        state.join(&config.cluster, &contents.tasks)?;
+        let (runtime, facts) = Docker::connect(&config).await?;
+        let capacity = registration::capacity(&config, &facts).await?;
+        let endpoints = Endpoints::open(&config, &facts, &mut state).await?;
+        Ok(Self { config, runtime: Arc::new(runtime), facts, capacity, endpoints, state, contents })
     }
 
     /// Runs until `shutdown`, and leaves the containers running. `ready` is whether this host can
@@ -52,24 +73,61 @@ impl Agent {
         ready: watch::Sender<bool>,
         shutdown: CancellationToken,
     ) -> Result<(), Fatal> {
-        let Self { config, runtime, facts, state, tasks } = self;
-        let agent_id = state.agent_id().to_owned();
-        let registration = registration::request(&config, &facts, &agent_id)?;
-        let settings = engine::Settings {
-            agent_id: agent_id.clone(),
-            cluster: config.cluster,
-            stop_timeout: config.stop_timeout,
-            cleanup_wait: config.cleanup_wait,
-        };
-        let runtime = Arc::new(runtime);
-        let host = engine::Host::new(settings, tasks);
-        let (main_loop, events) = main_loop::MainLoop::new(host, runtime.clone(), state, ready);
-        let link = Link { client, registration, events: events.clone() };
+        let Self { config, runtime, facts, capacity, endpoints, state, contents } = self;
+        let (events, inbox) = mpsc::channel(main_loop::MOST_QUEUED_EVENTS);
+        let (instance, instance_arn) = watch::channel(None);
+        let registration = registration::request(&config, &facts, &state.identity, &capacity);
+        let link = Link { client: client.clone(), registration, events: events.clone(), instance };
+
+        let settings = settings(&config, &facts, &state.identity, capacity);
+        let host = engine::Host::new(settings, contents.tasks, contents.ledger);
+        let decoder = decoder(&config, facts.cgroups, &state.identity);
+        let preparation = Preparation::new(&config, &facts, endpoints.addresses());
+        let effects = Effects::new(runtime.clone(), state, preparation, events.clone());
+        let (inspector, cluster) = (runtime.clone(), config.cluster);
+        let sources = Sources { events: events.clone(), inspector, client, cluster, instance_arn };
         tokio::select! {
             () = shutdown.cancelled() => Ok(()),
-            () = main_loop.run() => Ok(()),
-            () = main_loop::watch_runtime(&*runtime as &dyn Runtime, &agent_id, &events) => Ok(()),
+            () = MainLoop::new(host, decoder, effects, ready).run(inbox) => Ok(()),
+            () = main_loop::watch_runtime(&*runtime, &events) => Ok(()),
+            () = endpoints.serve(sources) => Ok(()),
             fatal = link.run() => Err(fatal),
         }
     }
+}
+
+fn settings(
+    config: &Config,
+    facts: &Facts,
+    identity: &Identity,
+    capacity: Resources,
+) -> engine::Settings {
+    engine::Settings {
+        agent_id: identity.id.clone(),
+        cluster: config.cluster.clone(),
+        boot_id: boot_id(),
+        capacity,
+        start_timeout: config.start_timeout,
+        stop_timeout: config.stop_timeout,
+        cleanup_wait: config.cleanup_wait,
+        pull_behavior: config.pull_behavior,
+        pulls_in_order: config.pulls_in_order,
+        logins: config.logins.keys().cloned().collect(),
+        local_images_have_digests: facts.local_images_have_digests,
+        image_cleanup: config.image_cleanup,
+    }
+}
+
+fn decoder(config: &Config, cgroups: Option<cgroups::Layout>, identity: &Identity) -> Decoder {
+    Decoder {
+        agent_id: identity.id.clone(),
+        secret: hmac::Key::new(hmac::HMAC_SHA256, identity.secret.as_bytes()),
+        mappings: config.mappings.clone(),
+        cgroups: cgroups.filter(|_| config.has_task_cgroups),
+    }
+}
+
+fn boot_id() -> String {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    id.unwrap_or_default().trim().to_owned()
 }

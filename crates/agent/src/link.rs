@@ -7,9 +7,10 @@ use aws::{acs, ecs};
 use futures_util::{SinkExt, StreamExt};
 use model::backoff;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
@@ -30,13 +31,15 @@ pub struct Link {
     pub client: Client,
     pub registration: ecs::RegisterContainerInstanceRequest,
     pub events: mpsc::Sender<Event>,
+    /// The instance's ARN, once it is known.
+    pub instance: watch::Sender<Option<String>>,
 }
 
 impl Link {
     /// Returns only if the server refuses an agent that it has not yet accepted. After that, tasks
     /// depend on us, and we keep trying.
-    pub async fn run(self) -> Fatal {
-        let server = self.client.endpoint();
+    pub async fn run(mut self) -> Fatal {
+        let server = self.client.endpoint().clone();
         let (mut instance, mut has_joined) = (None, false);
         let (mut failures, mut last_complaint) = (0, String::new());
         loop {
@@ -45,12 +48,20 @@ impl Link {
             let complaint = match self.connect(&mut instance).await {
                 Ok(socket) => {
                     tracing::info!(%server, instance, "the agent is connected");
+                    self.instance.send_replace(instance.clone());
                     (has_joined, last_complaint) = (true, String::new());
                     format!("lost the connection to {server}: {}", self.carry(socket).await)
                 }
                 Err(CallError::Refused(error)) if error.code == acs::INACTIVE_INSTANCE => {
                     tracing::warn!("this host was deregistered; restart the agent to join again");
                     return std::future::pending().await;
+                }
+                // The instance of the agent that we took over from may have been AWS's.
+                Err(CallError::Refused(error))
+                    if !error.is_retryable()
+                        && self.registration.container_instance_arn.take().is_some() =>
+                {
+                    continue;
                 }
                 Err(CallError::Refused(error)) if !error.is_retryable() => {
                     let cluster = self.registration.cluster.as_deref().unwrap_or_default();
@@ -120,6 +131,9 @@ impl Link {
                 match timeout_at(Instant::now() + SILENCE, stream.next()).await {
                     Err(_) => return "it went silent".to_owned(),
                     Ok(None | Some(Ok(Message::Close(_)))) => return "it was closed".to_owned(),
+                    Ok(Some(Err(tungstenite::Error::Protocol(ResetWithoutClosingHandshake)))) => {
+                        return "it was closed".to_owned();
+                    }
                     Ok(Some(Err(error))) => return error.to_string(),
                     Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
                         Ok(frame) => self.tell(Event::Frame(frame)).await,

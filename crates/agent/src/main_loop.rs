@@ -1,23 +1,21 @@
-//! The one owner of the engine: gives it what happens, and carries out what it decides.
+//! The one owner of the engine: gives it what happens, and passes on what it decides.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use aws::acs::{TaskIdentifier, ToAgent, ToServer};
 use aws::ecs::DesiredStatus;
-use engine::runtime::{Call, CallError, ImageCall};
-use engine::{Effect, Host, Input};
+use engine::{Host, Input, TaskSpec};
 use futures_util::StreamExt;
 use model::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::effects::Effects;
+use crate::payload::{self, Decoder};
 use crate::runtime::Runtime;
-use crate::state_dir::StateDir;
-use crate::{payload, report};
 
-const MOST_QUEUED_EVENTS: usize = 256;
+pub const MOST_QUEUED_EVENTS: usize = 256;
 /// Events are only hints, so everything is inspected now and then.
 const RESYNC_EVERY: Duration = Duration::from_secs(300);
 const REWATCH_AFTER: Duration = Duration::from_millis(500);
@@ -28,48 +26,29 @@ pub enum Event {
     Connected(mpsc::Sender<ToServer>),
     Disconnected,
     RuntimeIsUp(bool),
+    /// For the local endpoints.
+    Look(Box<dyn FnOnce(&Host) + Send>),
 }
 
 pub struct MainLoop {
     host: Host,
-    runtime: Arc<dyn Runtime>,
-    state: Arc<StateDir>,
-    events: mpsc::Receiver<Event>,
-    answers: mpsc::Sender<Event>,
+    decoder: Decoder,
+    effects: Effects,
     outbox: Option<mpsc::Sender<ToServer>>,
     runtime_is_up: bool,
     ready: watch::Sender<bool>,
 }
 
 impl MainLoop {
-    pub fn new(
-        host: Host,
-        runtime: Arc<dyn Runtime>,
-        state: StateDir,
-        ready: watch::Sender<bool>,
-    ) -> (Self, mpsc::Sender<Event>) {
-        let (sender, events) = mpsc::channel(MOST_QUEUED_EVENTS);
-        let (state, answers) = (Arc::new(state), sender.clone());
-        (
-            Self {
-                host,
-                runtime,
-                state,
-                events,
-                answers,
-                outbox: None,
-                runtime_is_up: false,
-                ready,
-            },
-            sender,
-        )
+    pub fn new(host: Host, decoder: Decoder, effects: Effects, ready: watch::Sender<bool>) -> Self {
+        Self { host, decoder, effects, outbox: None, runtime_is_up: false, ready }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, mut events: mpsc::Receiver<Event>) {
         loop {
             let wait = self.host.next_due().map_or(RESYNC_EVERY, |due| due - Timestamp::now());
             tokio::select! {
-                Some(event) = self.events.recv() => self.handle(event),
+                Some(event) = events.recv() => self.handle(event),
                 () = sleep(wait) => self.step(Input::Tick),
             }
         }
@@ -88,6 +67,7 @@ impl MainLoop {
                 self.step(Input::Disconnected);
             }
             Event::RuntimeIsUp(is_up) => self.runtime_is_up = is_up,
+            Event::Look(look) => look(&self.host),
         }
         self.ready.send_replace(self.runtime_is_up && self.outbox.is_some());
     }
@@ -100,7 +80,11 @@ impl MainLoop {
             // Acknowledged before it is stored: a restart reconnects, and is sent everything.
             ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks } => {
                 for task in tasks {
-                    match payload::decode(task) {
+                    let input = self.decoder.input(task);
+                    if let Some(Input::Refuse { task, reason, .. }) = &input {
+                        tracing::warn!(%task, "refused a task: {reason}");
+                    }
+                    match input {
                         Some(input) => self.step(input),
                         None => tracing::warn!("ignored a task with no valid ARN"),
                     }
@@ -126,7 +110,7 @@ impl MainLoop {
             ToAgent::TaskStopVerificationAck { stop_tasks, .. } => {
                 for TaskIdentifier { task_arn: arn, .. } in stop_tasks {
                     if let Some(task) = payload::task_id(&arn) {
-                        self.step(Input::Stop(engine::TaskSpec::empty(task, arn)));
+                        self.step(Input::Stop(Box::new(TaskSpec::empty(task, arn))));
                     }
                 }
             }
@@ -147,7 +131,7 @@ impl MainLoop {
         let wanted: BTreeSet<_> =
             wanted.filter_map(|task| payload::task_id(&task.task_arn)).collect();
         let candidates = self.host.surplus(&wanted).map(|task| TaskIdentifier {
-            task_arn: task.arn().to_owned(),
+            task_arn: task.spec.arn.clone(),
             task_cluster_arn: cluster_arn.to_owned(),
             desired_status: DesiredStatus::Stopped,
         });
@@ -167,85 +151,31 @@ impl MainLoop {
 
     fn step(&mut self, input: Input) {
         for effect in self.host.step(input, Timestamp::now()) {
-            self.carry_out(effect);
-        }
-    }
-
-    fn carry_out(&self, effect: Effect) {
-        let (runtime, state) = (self.runtime.clone(), self.state.clone());
-        match effect {
-            Effect::Report { message, arn, report } => {
-                self.send(report::encode(message, arn, *report))
-            }
-            Effect::Call { task, container, name, call } => self.answer(async move {
-                let result = runtime.call(&name, &call).await;
-                log_call(&name, &call, result.as_ref().err());
-                Input::Called { task, container, result }
-            }),
-            Effect::Image(call) => self.answer(async move {
-                let result = runtime.image(&call).await;
-                let (ImageCall::Inspect(image) | ImageCall::Pull { image, .. }) = call;
-                if let Err(error) = &result {
-                    tracing::warn!(%image, "cannot get the image: {error}");
-                }
-                Input::ImageCalled { image, result }
-            }),
-            Effect::Store(record) => self.answer(async move {
-                let task = record.id();
-                let stored = tokio::task::spawn_blocking(move || state.store(&record)).await;
-                let result =
-                    stored.map_err(std::io::Error::from).flatten().map_err(|e| e.to_string());
-                if let Err(error) = &result {
-                    tracing::error!(%task, "cannot store the task, so it starts nothing: {error}");
-                }
-                Input::Stored { task, result }
-            }),
-            Effect::Forget(task) => {
-                if let Err(error) = state.forget(task) {
-                    tracing::warn!(%task, "cannot delete the task's file: {error}");
-                }
+            if let Some(report) = self.effects.carry_out(effect) {
+                self.send(report);
             }
         }
-    }
-
-    fn answer(&self, work: impl Future<Output = Input> + Send + 'static) {
-        let answers = self.answers.clone();
-        tokio::spawn(async move { answers.send(Event::Engine(work.await)).await.is_ok() });
-    }
-}
-
-fn log_call(container: &str, call: &Call, error: Option<&CallError>) {
-    let verb = match call {
-        Call::Create(_) => "create",
-        Call::Start => "start",
-        Call::Inspect => "inspect",
-        Call::Stop { .. } => "stop",
-        Call::Remove => "remove",
-    };
-    match error {
-        Some(error) => tracing::warn!(container, "cannot {verb} the container: {error}"),
-        None => tracing::debug!(container, call = verb, "the runtime answered"),
     }
 }
 
 /// Turns the runtime's events into reasons to inspect, for as long as the main loop listens.
-pub async fn watch_runtime(runtime: &dyn Runtime, agent_id: &str, events: &mpsc::Sender<Event>) {
+pub async fn watch_runtime(runtime: &dyn Runtime, events: &mpsc::Sender<Event>) {
     let tell = async |event| drop(events.send(event).await);
     let mut was_up = true;
     loop {
-        let watched = runtime.watch(agent_id).await;
+        let watched = runtime.watch().await;
         tell(Event::RuntimeIsUp(watched.is_ok())).await;
         match (&watched, std::mem::replace(&mut was_up, watched.is_ok())) {
             (Err(error), true) => tracing::warn!("the container runtime is not answering: {error}"),
             (Ok(_), false) => tracing::info!("the container runtime is answering again"),
             _ => {}
         }
-        if let Ok(mut names) = watched {
+        if let Ok(mut tasks) = watched {
             tell(Event::Engine(Input::Resync)).await;
             let mut resync_at = Instant::now() + RESYNC_EVERY;
             loop {
-                let input = match timeout_at(resync_at, names.next()).await {
-                    Ok(Some(name)) => engine::task_of_container(&name).map(Input::Changed),
+                let input = match timeout_at(resync_at, tasks.next()).await {
+                    Ok(Some(arn)) => payload::task_id(&arn).map(Input::Changed),
                     Ok(None) => break,
                     Err(_) => {
                         resync_at = Instant::now() + RESYNC_EVERY;

@@ -1,41 +1,108 @@
 //! What the agent tells the server about its host.
 
 use aws::ecs;
+use model::{AGENT_ATTRIBUTE, Resources};
 
-use crate::Fatal;
-use crate::config::Config;
+use crate::config::{Config, Gpus};
 use crate::runtime::Facts;
+use crate::state_dir::Identity;
+use crate::{Fatal, program};
+
+const OLD: &str = "com.amazonaws.ecs.capability.";
+const NEW: &str = "ecs.capability.";
+/// ECS names sets of container settings after the Docker API that brought them.
+const DOCKER_APIS: std::ops::RangeInclusive<u8> = 17..=32;
+
+/// What tasks may use.
+pub async fn capacity(config: &Config, facts: &Facts) -> Result<Resources, Fatal> {
+    let memory_mib = facts.memory_mib.checked_sub(config.reserved_memory_mib).ok_or_else(|| {
+        Fatal(format!("ECS_RESERVED_MEMORY is more than this host's {} MiB", facts.memory_mib))
+    })?;
+    let gpus = match &config.gpus {
+        Gpus::Listed(ids) => ids.iter().cloned().collect(),
+        Gpus::Discovered => {
+            let found =
+                program::run("nvidia-smi", &["--query-gpu=uuid", "--format=csv,noheader"], "")
+                    .await;
+            let advice = "list the GPUs in HOMEPORT_GPUS, or unset ECS_ENABLE_GPU_SUPPORT";
+            let found = found.map_err(|cause| Fatal(format!("{cause}; {advice}")))?;
+            found.split_whitespace().map(str::to_owned).collect()
+        }
+    };
+    Ok(Resources { cpu: facts.cores.saturating_mul(1024), memory_mib, gpus, ..Default::default() })
+}
 
 pub fn request(
     config: &Config,
     facts: &Facts,
-    agent_id: &str,
-) -> Result<ecs::RegisterContainerInstanceRequest, Fatal> {
-    let memory_mib = facts.memory_mib.checked_sub(config.reserved_memory_mib).ok_or_else(|| {
-        Fatal(format!("ECS_RESERVED_MEMORY is more than this host's {} MiB", facts.memory_mib))
-    })?;
-    let attributes = [
+    identity: &Identity,
+    capacity: &Resources,
+) -> ecs::RegisterContainerInstanceRequest {
+    let described = [
         ("ecs.os-type", "linux"),
         ("ecs.os-family", "LINUX"),
         ("ecs.cpu-architecture", &facts.architecture),
-        ("homeport.bridge-network", if facts.has_bridge { "true" } else { "false" }),
+        ("homeport.bridge-network", if facts.bridge.is_some() { "true" } else { "false" }),
+        (AGENT_ATTRIBUTE, env!("CARGO_PKG_VERSION")),
     ];
-    let attribute = |(name, value): (&str, &str)| ecs::Attribute::new(name, Some(value));
-    Ok(ecs::RegisterContainerInstanceRequest {
+    let described = described.map(|(name, value)| ecs::Attribute::new(name, Some(value)));
+    let capabilities = capabilities(config, facts).map(|name| ecs::Attribute::new(&name, None));
+    let gpu =
+        |id: &String| ecs::PlatformDevice { id: id.clone(), r#type: ecs::PlatformDeviceType::Gpu };
+    ecs::RegisterContainerInstanceRequest {
         cluster: Some(config.cluster.clone()),
-        client_token: Some(agent_id.to_owned()),
-        attributes: Some(attributes.map(attribute).into()),
+        client_token: Some(identity.id.clone()),
+        container_instance_arn: identity.inherited_instance.clone(),
+        attributes: Some(described.into_iter().chain(capabilities).collect()),
         total_resources: Some(ecs::Resource::list(
-            facts.cores.saturating_mul(1024),
-            memory_mib,
+            capacity.cpu,
+            capacity.memory_mib,
             config.reserved_ports.iter().copied(),
             config.reserved_udp_ports.iter().copied(),
         )),
+        platform_devices: Some(capacity.gpus.iter().map(gpu).collect()),
         version_info: Some(ecs::VersionInfo {
             agent_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             agent_hash: Some("homeport".to_owned()),
             docker_version: Some(format!("DockerVersion: {}", facts.version)),
         }),
         ..Default::default()
-    })
+    }
+}
+
+/// Those of AWS's own services are offered too: a task that is not mapped then says what to set.
+fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> {
+    let fixed = [
+        (OLD, "ecr-auth", true),
+        (OLD, "privileged-container", config.allows_privileged),
+        (NEW, "container-health-check", true),
+        (NEW, "container-ordering", true),
+        (NEW, "container-restart-policy", true),
+        (NEW, "efs", true),
+        (NEW, "efsAuth", true),
+        (NEW, "env-files.s3", true),
+        (NEW, "execution-role-ecr-pull", true),
+        (NEW, "network.container-port-range", true),
+        (NEW, "pid-ipc-namespace-sharing", true),
+        (NEW, "task-cpu-mem-limit", config.has_task_cgroups && facts.cgroups.is_some()),
+    ];
+    let fixed = fixed
+        .into_iter()
+        .filter(|(_, _, has)| *has)
+        .map(|(prefix, name, _)| [prefix, name].concat());
+    // Docker's own `awslogs` would send to AWS.
+    let is_offered = |driver: &&String| {
+        *driver != "awslogs"
+            && config.log_drivers.as_ref().is_none_or(|listed| listed.contains(driver))
+    };
+    let logs = facts
+        .log_drivers
+        .iter()
+        .filter(is_offered)
+        .map(|name| format!("{OLD}logging-driver.{name}"));
+    let volumes =
+        facts.volume_drivers.iter().flat_map(|name| [name, name.trim_end_matches(":latest")]);
+    (fixed.chain(logs))
+        .chain(volumes.map(|name| format!("{NEW}docker-plugin.{name}")))
+        .chain(DOCKER_APIS.map(|minor| format!("{OLD}docker-remote-api.1.{minor}")))
 }

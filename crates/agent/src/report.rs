@@ -6,6 +6,10 @@ use model::{ContainerReport, TaskReport, Timestamp};
 
 pub fn encode(message: MessageId, arn: String, report: TaskReport) -> acs::ToServer {
     let time = |at: Option<Timestamp>| at.map(|at| EpochSeconds::from_millis(at.0));
+    let health = report.containers.iter().filter_map(|each| {
+        Some((each.name.clone(), ecs::HealthStatus::parse(each.health?.as_str())?))
+    });
+    let health = health.collect();
     let change = ecs::SubmitTaskStateChangeRequest {
         task: Some(arn),
         status: Some(report.status.to_string()),
@@ -20,13 +24,14 @@ pub fn encode(message: MessageId, arn: String, report: TaskReport) -> acs::ToSer
         message_id: message.to_string(),
         change: Box::new(change),
         started_at: time(report.started_at),
+        health,
     }
 }
 
 fn container(report: ContainerReport) -> ecs::ContainerStateChange {
     let bindings = report.network_bindings.iter().map(|each| {
         let ports = (each.container_port, each.host_port);
-        ecs::NetworkBinding::new(&each.bind_ip, ports, each.protocol.as_str())
+        ecs::NetworkBinding::new(&each.bind_ip, ports, each.count, each.protocol.as_str())
     });
     ecs::ContainerStateChange {
         network_bindings: Some(bindings.collect()),

@@ -1,25 +1,62 @@
 //! The one interface to container runtimes. `tests/contract.rs` says what it promises.
 
-use engine::runtime::{Call, CallError, Image, ImageCall, Outcome};
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+
+use engine::ImageReference;
+use engine::runtime::{Call, CallError, Image, ImageCall, Outcome, ResourceCall};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+use serde_json::Value;
+
+use crate::cgroups::Layout;
+
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, CallError>>;
 
 /// Every call has a deadline, and answers `CallError::Unknown` when that passes.
 pub trait Runtime: Send + Sync {
-    fn call<'a>(
-        &'a self,
-        name: &'a str,
-        call: &'a Call,
-    ) -> BoxFuture<'a, Result<Outcome, CallError>>;
+    fn call<'a>(&'a self, container: &'a str, call: &'a Call) -> Answer<'a, Outcome>;
 
-    fn image<'a>(&'a self, call: &'a ImageCall) -> BoxFuture<'a, Result<Option<Image>, CallError>>;
+    fn resource<'a>(&'a self, call: &'a ResourceCall) -> Answer<'a, ()>;
 
-    /// The names of this agent's containers, as they end. It covers the time from this call on,
-    /// and itself ends when it can no longer promise that.
-    fn watch<'a>(
+    fn image<'a>(
         &'a self,
-        agent_id: &'a str,
-    ) -> BoxFuture<'a, Result<BoxStream<'a, String>, CallError>>;
+        image: &'a ImageReference,
+        call: &'a ImageCall,
+    ) -> Answer<'a, Option<Image>>;
+
+    /// The ARN of a task, whoever's it is, whenever a container of it starts, ends or changes in
+    /// health. It covers the time from this call on, and ends when it can no longer promise that.
+    fn watch(&self) -> Answer<'_, BoxStream<'_, String>>;
+}
+
+/// What a runtime can tell of a container, which no decision rests on.
+pub trait Inspector: Send + Sync {
+    fn describe<'a>(&'a self, container: &'a str) -> Answer<'a, Option<Details>>;
+
+    /// Two samples in Docker's format, about a second apart. Fewer if it is not running.
+    fn statistics<'a>(&'a self, container: &'a str) -> Answer<'a, Vec<Value>>;
+}
+
+/// Times are in RFC 3339.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    pub name: String,
+    pub image_id: String,
+    pub labels: BTreeMap<String, String>,
+    pub created_at: Option<String>,
+    pub started_at: Option<String>,
+    pub finished_at: Option<String>,
+    pub address: Option<IpAddr>,
+    pub mounts: Vec<MountDetails>,
+    pub log_driver: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct MountDetails {
+    pub volume: Option<String>,
+    pub source: String,
+    pub target: String,
 }
 
 /// What a runtime says of the machine on which it runs containers.
@@ -30,5 +67,18 @@ pub struct Facts {
     pub memory_mib: u32,
     /// As ECS spells it.
     pub architecture: String,
-    pub has_bridge: bool,
+    pub bridge: Option<Bridge>,
+    /// `None` if we cannot make cgroups for it.
+    pub cgroups: Option<Layout>,
+    pub default_log_driver: String,
+    pub log_drivers: Vec<String>,
+    pub volume_drivers: Vec<String>,
+    pub local_images_have_digests: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bridge {
+    pub device: String,
+    /// The host's address on it.
+    pub gateway: Option<Ipv4Addr>,
 }

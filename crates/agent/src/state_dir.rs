@@ -1,42 +1,61 @@
-//! The agent's directory: its identity, and a file for each task.
+//! The agent's directory: its identity, the images that it pulled, and a file for each task.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use engine::{Task, stored};
+use engine::{Ledger, Task, stored};
 use model::{Status, TaskId};
 use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 
 use crate::Fatal;
 
-const FORMAT: u32 = 1;
+const IDENTITY: &str = "agent.json";
+const LEDGER: &str = "images.json";
+const TASKS: &str = "tasks";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Identity {
-    format: u32,
+#[serde(deny_unknown_fields)]
+pub struct Identity {
     /// Labels our containers, and is our `clientToken`, by which the server knows us again.
-    id: String,
-    cluster: String,
+    pub id: String,
+    /// From which metadata ids are derived.
+    pub secret: String,
+    pub cluster: String,
+    /// That of the agent that we took over from.
+    pub inherited_instance: Option<String>,
+    /// Running containers have the first in their environment.
+    pub metadata_port: Option<u16>,
+    pub introspection_port: Option<u16>,
+    pub has_nft_table: bool,
 }
 
+impl stored::Record for Identity {}
+
 pub struct StateDir {
-    tasks: PathBuf,
-    agent_id: String,
+    directory: PathBuf,
+    pub identity: Identity,
     _lock: File,
 }
 
+/// What the directory held when it was opened.
+pub struct Contents {
+    pub tasks: Vec<Task>,
+    pub ledger: Ledger,
+}
+
 impl StateDir {
-    pub fn open(directory: &Path, cluster: &str) -> Result<(Self, Vec<Task>), Fatal> {
-        let tasks_directory = directory.join("tasks");
-        let unusable = |error: io::Error| {
-            let path = directory.display();
-            Fatal(format!("cannot use {path}: {error}; choose a writable --data-dir"))
-        };
-        DirBuilder::new().recursive(true).mode(0o700).create(&tasks_directory).map_err(unusable)?;
-        let lock = File::create(directory.join("lock")).map_err(unusable)?;
+    pub fn open(directory: &Path, cluster: &str) -> Result<(Self, Contents), Fatal> {
+        let unusable = |error| unusable(directory, error);
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(0o700).create(directory.join(TASKS)).map_err(unusable)?;
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .open(directory.join("lock"))
+            .map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::Error(error) => unusable(error),
             TryLockError::WouldBlock => Fatal(format!(
@@ -45,83 +64,140 @@ impl StateDir {
             )),
         })?;
 
-        let path = directory.join("agent.json");
-        let known = read_identity(&path)?;
-        let tasks = read_tasks(&tasks_directory)?;
-        let is_busy = tasks.iter().any(|task| task.status() != Status::Stopped);
-        if let Some(known) = known.as_ref().filter(|known| is_busy && known.cluster != cluster) {
-            return Err(Fatal(format!(
-                "this agent has tasks of cluster {}: stop them before it joins {cluster}",
-                known.cluster
-            )));
+        let mut reader = Reader::default();
+        let known: Option<Identity> = reader.read(&directory.join(IDENTITY))?;
+        // With a new one, this host would join twice and lose its tasks.
+        if let Some((path, cause)) = reader.damaged.first() {
+            return Err(unreadable(
+                path,
+                format!("{cause}; restore it, or delete it to join anew"),
+            ));
         }
-        let id = known.as_ref().map_or_else(new_id, |known| Ok(known.id.clone()))?;
-        let identity = Identity { format: FORMAT, id, cluster: cluster.to_owned() };
-        if known.as_ref() != Some(&identity) {
-            let json = serde_json::to_string_pretty(&identity).map_err(io::Error::from);
-            json.and_then(|json| replace(&path, &json)).map_err(unusable)?;
+        let ledger = reader.read(&directory.join(LEDGER))?.unwrap_or_default();
+        let tasks = reader.read_tasks(&directory.join(TASKS))?;
+        // Only now, so that a directory of a newer format is left exactly as it was.
+        reader.set_damaged_aside()?;
+
+        let is_new = known.is_none();
+        let identity = known.map_or_else(|| Identity::new(cluster), Ok)?;
+        let state = Self { directory: directory.to_owned(), identity, _lock: lock };
+        if is_new {
+            state.write(IDENTITY, &state.identity).map_err(unusable)?;
         }
-        Ok((Self { tasks: tasks_directory, agent_id: identity.id, _lock: lock }, tasks))
+        Ok((state, Contents { tasks, ledger }))
     }
 
-    pub fn agent_id(&self) -> &str {
-        &self.agent_id
+    pub fn join(&mut self, cluster: &str, tasks: &[Task]) -> Result<(), Fatal> {
+        let earlier = &self.identity.cluster;
+        if earlier == cluster {
+            return Ok(());
+        }
+        if tasks.iter().any(|task| task.status() != Status::Stopped) {
+            let advice = format!("stop them before it joins {cluster}");
+            return Err(Fatal(format!("this agent has tasks of cluster {earlier}: {advice}")));
+        }
+        tracing::warn!("this host leaves cluster {earlier}; deregister its instance there");
+        self.edit_identity(|identity| cluster.clone_into(&mut identity.cluster))
+    }
+
+    /// Writes only a change, so that a restart needs no free space.
+    pub fn edit_identity(&mut self, edit: impl FnOnce(&mut Identity)) -> Result<(), Fatal> {
+        let before = self.identity.clone();
+        edit(&mut self.identity);
+        if self.identity == before {
+            return Ok(());
+        }
+        self.write(IDENTITY, &self.identity).map_err(|error| unusable(&self.directory, error))
     }
 
     pub fn store(&self, task: &Task) -> io::Result<()> {
-        replace(&self.path_of(task.id()), &stored::encode(task)?)
+        self.write(&file_of(task.id()), task)
+    }
+
+    pub fn store_ledger(&self, ledger: &Ledger) -> io::Result<()> {
+        self.write(LEDGER, ledger)
     }
 
     pub fn forget(&self, task: TaskId) -> io::Result<()> {
-        fs::remove_file(self.path_of(task))
+        fs::remove_file(self.directory.join(file_of(task)))
     }
 
-    fn path_of(&self, task: TaskId) -> PathBuf {
-        self.tasks.join(format!("{task}.json"))
-    }
-}
-
-fn new_id() -> Result<String, Fatal> {
-    let bytes = generate(&SystemRandom::new()).map_err(|_| Fatal("no random numbers".into()))?;
-    Ok(model::uuid(u128::from_le_bytes(bytes.expose())))
-}
-
-fn read_identity(path: &Path) -> Result<Option<Identity>, Fatal> {
-    let identity: Identity = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        read => serde_json::from_slice(&read.map_err(|e| unreadable(path, e))?)
-            .map_err(|error| unreadable(path, error))?,
-    };
-    match identity.format {
-        ..=FORMAT => Ok(Some(identity)),
-        newer => Err(unreadable(path, stored::Error::Newer(newer))),
+    fn write(&self, file: &str, record: &impl stored::Record) -> io::Result<()> {
+        replace(&self.directory.join(file), &stored::encode(record)?)
     }
 }
 
-/// A damaged file is set aside. The server sends its task again, whose containers we then find.
-fn read_tasks(directory: &Path) -> Result<Vec<Task>, Fatal> {
-    let (mut tasks, mut damaged) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir(directory).map_err(|error| unreadable(directory, error))? {
-        let path = entry.map_err(|error| unreadable(directory, error))?.path();
-        if path.extension().is_some_and(|extension| extension == "json") {
-            match stored::decode(&fs::read(&path).map_err(|error| unreadable(&path, error))?) {
-                Ok(task) => tasks.push(task),
-                Err(newer @ stored::Error::Newer(_)) => return Err(unreadable(&path, newer)),
-                Err(cause) => damaged.push((path, cause)),
+fn file_of(task: TaskId) -> String {
+    format!("{TASKS}/{task}.json")
+}
+
+impl Identity {
+    pub fn new(cluster: &str) -> Result<Self, Fatal> {
+        let random = || {
+            let bytes =
+                generate(&SystemRandom::new()).map_err(|_| Fatal("no random numbers".into()))?;
+            Ok(model::uuid(u128::from_le_bytes(bytes.expose())))
+        };
+        Ok(Self {
+            id: random()?,
+            secret: random()?,
+            cluster: cluster.to_owned(),
+            inherited_instance: None,
+            metadata_port: None,
+            introspection_port: None,
+            has_nft_table: false,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    damaged: Vec<(PathBuf, stored::Error)>,
+}
+
+impl Reader {
+    /// `None` if the file is absent or damaged.
+    fn read<R: stored::Record>(&mut self, path: &Path) -> Result<Option<R>, Fatal> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| unreadable(path, error))?,
+        };
+        match stored::decode(&bytes) {
+            Ok(record) => return Ok(Some(record)),
+            Err(newer @ stored::Error::Newer(_)) => return Err(unreadable(path, newer)),
+            Err(cause) => self.damaged.push((path.to_owned(), cause)),
+        }
+        Ok(None)
+    }
+
+    fn read_tasks(&mut self, directory: &Path) -> Result<Vec<Task>, Fatal> {
+        let mut tasks = Vec::new();
+        for entry in fs::read_dir(directory).map_err(|error| unreadable(directory, error))? {
+            let path = entry.map_err(|error| unreadable(directory, error))?.path();
+            if path.extension().is_some_and(|extension| extension == "json") {
+                tasks.extend(self.read(&path)?);
             }
         }
+        Ok(tasks)
     }
-    // Only now, so that a directory of a newer format is left exactly as it was.
-    for (path, cause) in damaged {
-        let kept = path.with_extension(format!("damaged-{}", model::Timestamp::now().0));
-        fs::rename(&path, &kept).map_err(|error| unreadable(&path, error))?;
-        tracing::error!(
-            "cannot read {}: {cause}; it is kept as {}",
-            path.display(),
-            kept.display()
-        );
+
+    /// The server sends a damaged task again, whose containers we then find.
+    fn set_damaged_aside(self) -> Result<(), Fatal> {
+        for (path, cause) in self.damaged {
+            let kept = path.with_extension(format!("damaged-{}", model::Timestamp::now().0));
+            fs::rename(&path, &kept).map_err(|error| unreadable(&path, error))?;
+            tracing::error!(
+                "cannot read {}: {cause}; it is kept as {}",
+                path.display(),
+                kept.display()
+            );
+        }
+        Ok(())
     }
-    Ok(tasks)
+}
+
+fn unusable(directory: &Path, error: io::Error) -> Fatal {
+    Fatal(format!("cannot use {}: {error}; choose a writable --data-dir", directory.display()))
 }
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Fatal {

@@ -4,12 +4,16 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use agent::config::Config;
 use agent::docker::Docker;
-use agent::runtime::Runtime;
+use agent::runtime::{Answer, Runtime};
 use engine::fake::FakeRuntime;
-use engine::runtime::{Call, CallError, Image, ImageCall, Observed, Outcome};
-use engine::{AGENT_LABEL, ContainerRequest, ContainerSpec, ImageReference, Network, PortSpec};
-use futures_util::future::{BoxFuture, ready};
+use engine::runtime::{Call, CallError, Exit, Image, ImageCall, Observed, Outcome, ResourceCall};
+use engine::{
+    ContainerRequest, ContainerSpec, ImageReference, Namespace, Network, PortSpec, Resource,
+    TASK_LABEL, Volume,
+};
+use futures_util::future::ready;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use model::{Protocol, Timestamp};
@@ -21,8 +25,8 @@ const ABSENT_IMAGE: &str = "127.0.0.1:9/absent:1";
 
 #[tokio::test]
 async fn docker_keeps_the_contract() {
-    let host = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".to_owned());
-    check(&Docker::connect(&host).await.unwrap().0).await;
+    let config = Config::load(Some("/dev/null".as_ref())).unwrap();
+    check(&Docker::connect(&config).await.unwrap().0).await;
 }
 
 #[tokio::test]
@@ -41,6 +45,7 @@ async fn check(runtime: &dyn Runtime) {
         a_container_lives_once_under_its_name(&subject).await;
         an_exit_is_announced_with_its_code(&subject).await;
         a_failed_start_can_be_seen_later(&subject).await;
+        a_volume_is_provided_and_released_twice_over(&subject).await;
     };
     let outcome = std::panic::AssertUnwindSafe(clauses).catch_unwind().await;
     subject.call(Call::Remove).await.unwrap();
@@ -48,10 +53,13 @@ async fn check(runtime: &dyn Runtime) {
 }
 
 async fn images_are_found_or_absent(runtime: &dyn Runtime) {
-    let inspect = |name| ImageCall::Inspect(ImageReference::parse(name).unwrap());
-    let present = runtime.image(&inspect(IMAGE)).await;
-    assert_eq!(present, Ok(Some(Image::default())), "run `make test-image`");
-    assert_eq!(runtime.image(&inspect(ABSENT_IMAGE)).await, Ok(None));
+    let inspect = async |name| {
+        runtime.image(&ImageReference::parse(name).unwrap(), &ImageCall::Inspect).await
+    };
+    assert!(inspect(IMAGE).await.unwrap().is_some(), "run `make test-image`");
+    assert_eq!(inspect(ABSENT_IMAGE).await, Ok(None));
+    let other = ImageCall::Remove { id: format!("sha256:{}", "0".repeat(64)) };
+    assert!(runtime.image(&ImageReference::parse(IMAGE).unwrap(), &other).await.unwrap().is_some());
 }
 
 async fn what_is_absent_says_so(subject: &Subject<'_>) {
@@ -62,31 +70,42 @@ async fn what_is_absent_says_so(subject: &Subject<'_>) {
 }
 
 async fn a_container_lives_once_under_its_name(subject: &Subject<'_>) {
-    assert!(matches!(subject.create(IMAGE, &["sleep", "60"]).await, Ok(Outcome::Created { .. })));
+    let Ok(Outcome::Created { id }) = subject.create(IMAGE, &["sleep", "60"]).await else {
+        panic!()
+    };
     assert!(matches!(subject.create(IMAGE, &["true"]).await, Err(CallError::Unknown(_))));
     assert_eq!(subject.state().await, Some(Observed::Created { error: None }));
     for _ in 0..2 {
         assert_eq!(subject.call(Call::Start).await, Ok(Outcome::Done));
     }
-    let Some(Observed::Running { bindings }) = subject.state().await else { panic!() };
+    let Some(Observed::Running { bindings, address: Some(_), .. }) = subject.state().await else {
+        panic!()
+    };
     assert!(matches!(&bindings[..], [one] if one.container_port == 80 && one.host_port != 0));
     for _ in 0..2 {
         assert_eq!(subject.call(Call::Stop { grace: Duration::ZERO }).await, Ok(Outcome::Done));
     }
-    assert!(matches!(subject.state().await, Some(Observed::Exited { code: 137, .. })));
-    subject.call(Call::Remove).await.unwrap();
+    assert!(matches!(
+        subject.state().await,
+        Some(Observed::Exited(Exit { code: 137, at: Some(_), runtime_restarted: false, .. }))
+    ));
+    subject.runtime.call(&id, &Call::Start).await.unwrap();
+    assert!(matches!(subject.state().await, Some(Observed::Running { .. })));
+    subject.runtime.call(&id, &Call::Remove).await.unwrap();
     assert_eq!(subject.state().await, None);
 }
 
 async fn an_exit_is_announced_with_its_code(subject: &Subject<'_>) {
-    let mut names = subject.runtime.watch(&subject.name).await.unwrap();
+    let mut names = subject.runtime.watch().await.unwrap();
     subject.create(IMAGE, &["sh", "-c", "exit 9"]).await.unwrap();
     subject.call(Call::Start).await.unwrap();
-    // An event is only a reason to look, and may be about the clause before.
+    // An event is only a reason to look, and may be about the clause before, or another task.
     loop {
         let name = tokio::time::timeout(Duration::from_secs(60), names.next()).await.unwrap();
-        assert_eq!(name.as_ref(), Some(&subject.name));
-        if let Some(Observed::Exited { code, out_of_memory, .. }) = subject.state().await {
+        if name.unwrap() != subject.name {
+            continue;
+        }
+        if let Some(Observed::Exited(Exit { code, out_of_memory, .. })) = subject.state().await {
             assert_eq!((code, out_of_memory), (9, false));
             break;
         }
@@ -100,7 +119,25 @@ async fn a_failed_start_can_be_seen_later(subject: &Subject<'_>) {
     assert!(matches!(subject.state().await, Some(Observed::Created { error: Some(_) })));
 }
 
-/// One container name, which is also the id of its agent.
+async fn a_volume_is_provided_and_released_twice_over(subject: &Subject<'_>) {
+    let volume = |must_exist| {
+        Resource::Volume(Volume {
+            runtime_name: subject.name.clone(),
+            must_exist,
+            ..Default::default()
+        })
+    };
+    let exists =
+        async || subject.runtime.resource(&ResourceCall::Provide(volume(true))).await.is_ok();
+    for call in [ResourceCall::Provide(volume(false)), ResourceCall::Release(volume(false))] {
+        for _ in 0..2 {
+            subject.runtime.resource(&call).await.unwrap();
+        }
+        assert_eq!(exists().await, matches!(call, ResourceCall::Provide(_)));
+    }
+}
+
+/// One container name, which also stands for its task's ARN.
 struct Subject<'a> {
     runtime: &'a dyn Runtime,
     name: String,
@@ -115,11 +152,21 @@ impl Subject<'_> {
         let container = ContainerSpec {
             image: image.to_owned(),
             command: Some(command.iter().map(ToString::to_string).collect()),
-            labels: [(AGENT_LABEL.to_owned(), self.name.clone())].into(),
-            ports: vec![PortSpec { container: 80, host: None, protocol: Protocol::Tcp }],
+            config: model::docker_config::Config {
+                labels: Some([(TASK_LABEL.to_owned(), self.name.clone())].into()),
+                ..Default::default()
+            },
+            ports: vec![PortSpec { container: 80, host: None, count: 1, protocol: Protocol::Tcp }],
             ..Default::default()
         };
-        let request = ContainerRequest { container, network: Network::Bridge, cpu_limit: None };
+        let request = ContainerRequest {
+            container,
+            network: Network::Bridge,
+            pid: Namespace::Own,
+            ipc: Namespace::Own,
+            cgroup: None,
+            cpu_limit: None,
+        };
         self.call(Call::Create(Box::new(request))).await
     }
 
@@ -132,21 +179,25 @@ impl Subject<'_> {
 struct Fake(Mutex<FakeRuntime>);
 
 impl Runtime for Fake {
-    fn call<'a>(
+    fn call<'a>(&'a self, container: &'a str, call: &'a Call) -> Answer<'a, Outcome> {
+        ready(self.0.lock().unwrap().call(container, call)).boxed()
+    }
+
+    fn resource<'a>(&'a self, call: &'a ResourceCall) -> Answer<'a, ()> {
+        ready(self.0.lock().unwrap().resource(call)).boxed()
+    }
+
+    fn image<'a>(
         &'a self,
-        name: &'a str,
-        call: &'a Call,
-    ) -> BoxFuture<'a, Result<Outcome, CallError>> {
-        ready(self.0.lock().unwrap().call(name, call)).boxed()
+        image: &'a ImageReference,
+        call: &'a ImageCall,
+    ) -> Answer<'a, Option<Image>> {
+        ready(self.0.lock().unwrap().image(image, call)).boxed()
     }
 
-    fn image<'a>(&'a self, call: &'a ImageCall) -> BoxFuture<'a, Result<Option<Image>, CallError>> {
-        ready(self.0.lock().unwrap().image(call)).boxed()
-    }
-
-    fn watch<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<BoxStream<'a, String>, CallError>> {
+    fn watch(&self) -> Answer<'_, BoxStream<'_, String>> {
         self.0.lock().unwrap().events.clear();
-        let names = std::iter::from_fn(|| self.0.lock().unwrap().events.pop());
-        ready(Ok(stream::iter(names).boxed())).boxed()
+        let tasks = std::iter::from_fn(|| self.0.lock().unwrap().events.pop());
+        ready(Ok(stream::iter(tasks).boxed())).boxed()
     }
 }

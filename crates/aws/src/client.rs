@@ -43,6 +43,7 @@ impl FromStr for Endpoint {
         let plain = uri.filter(|uri| uri.scheme_str() == Some("http") && uri.path() == "/");
         match plain.and_then(|uri| uri.into_parts().authority) {
             Some(authority) if !authority.as_str().contains('@') => Ok(Self(authority)),
+            _ if text.starts_with("https:") => Err("Homeport has no TLS: use http://".to_owned()),
             _ => Err("a server's address looks like http://127.0.0.1:7327".to_owned()),
         }
     }

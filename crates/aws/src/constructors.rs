@@ -10,13 +10,19 @@ impl Attribute {
 }
 
 impl NetworkBinding {
-    pub fn new(bind_ip: &str, (container_port, host_port): (u16, u16), protocol: &str) -> Self {
+    /// Of `count` ports from each of the two.
+    pub fn new(bind_ip: &str, (container, host): (u16, u16), count: u16, protocol: &str) -> Self {
+        let one = |port: u16| (count == 1).then_some(port.into());
+        let range = |first: u16| {
+            (count > 1).then(|| format!("{first}-{}", first.saturating_add(count - 1)))
+        };
         Self {
             bind_ip: Some(bind_ip.to_owned()),
-            container_port: Some(container_port.into()),
-            host_port: Some(host_port.into()),
+            container_port: one(container),
+            host_port: one(host),
+            container_port_range: range(container),
+            host_port_range: range(host),
             protocol: TransportProtocol::parse(protocol),
-            ..Self::default()
         }
     }
 }
@@ -35,6 +41,10 @@ impl Resource {
             Self::ports("PORTS", tcp_ports),
             Self::ports("PORTS_UDP", udp_ports),
         ]
+    }
+
+    pub fn gpus(ids: Vec<String>) -> Self {
+        Self { string_set_value: Some(ids), ..Self::of_type("GPU", "STRINGSET") }
     }
 
     fn amount(name: &str, amount: u32) -> Self {

@@ -59,6 +59,7 @@ mod error;
 mod generated;
 pub mod shape;
 pub mod sigv4;
+pub mod tcs;
 
 use serde::{Deserialize, Serialize};
 

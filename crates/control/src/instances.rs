@@ -43,6 +43,10 @@ pub struct AgentVersions {
 }
 
 impl Instance {
+    pub fn has_our_agent(&self) -> bool {
+        self.attributes.contains_key(model::AGENT_ATTRIBUTE)
+    }
+
     pub fn is_registered(&self) -> bool {
         self.status != InstanceStatus::Inactive
     }
@@ -150,6 +154,18 @@ pub fn connect(tx: &mut Tx<'_>, cluster: ClusterId, connection: Connection) -> R
     Ok(())
 }
 
+/// Amazon's agent gives these only when it connects.
+pub fn set_versions(
+    tx: &mut Tx<'_>,
+    cluster: ClusterId,
+    id: InstanceId,
+    agent: AgentVersions,
+) -> Result<()> {
+    let instance = Instance { agent, ..registered(tx, cluster, id)? };
+    save(tx, instance);
+    Ok(())
+}
+
 pub fn disconnect(tx: &mut Tx<'_>, connection: &Connection) {
     if tx.connection(connection.instance) == Some(connection) {
         tx.remove::<Connection>(&connection.instance);
@@ -194,12 +210,13 @@ impl State {
         self.connections.len()
     }
 
-    /// Free CPU and memory but, as in ECS, the ports that are taken.
+    /// Free CPU, memory and GPUs but, as in ECS, the ports that are taken.
     pub fn remaining_resources(&self, instance: &Instance) -> Resources {
         let mut remaining = instance.registered.clone();
         for task in self.live_tasks_on(instance.id) {
             remaining.cpu = remaining.cpu.saturating_sub(task.resources.cpu);
             remaining.memory_mib = remaining.memory_mib.saturating_sub(task.resources.memory_mib);
+            remaining.gpus.retain(|gpu| !task.resources.gpus.contains(gpu));
             remaining.ports.extend(&task.resources.ports);
         }
         remaining

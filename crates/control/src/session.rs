@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use model::{DesiredStatus, TaskId, Timestamp};
+use model::{DesiredStatus, Status, TaskId, Timestamp};
 
 use crate::State;
 use crate::clusters::ClusterId;
-use crate::instances::Connection;
+use crate::instances::{Connection, Instance};
+use crate::tasks::Task;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
 const RESEND_AFTER: Duration = Duration::from_secs(10);
@@ -87,7 +88,10 @@ impl Session {
 
         let mut messages = Vec::new();
         let mut earlier = std::mem::take(&mut self.deliveries);
-        for task in state.live_tasks_on(instance) {
+        // Amazon's agent spoils its state file when it is sent a task that it has started.
+        let is_ours = state.instance(self.cluster, instance).is_some_and(Instance::has_our_agent);
+        let is_news = |task: &&Task| is_ours || task.status != Status::Running;
+        for task in state.live_tasks_on(instance).filter(is_news) {
             let stands = |sent: &Delivery| {
                 sent.desired == task.desired() && sent.resend_at.is_none_or(|at| at > now)
             };
@@ -138,7 +142,7 @@ impl Session {
     pub fn verify_stops(&self, state: &State, candidates: impl Iterator<Item = TaskId>) -> Verdict {
         let mut verdict = Verdict::default();
         for id in candidates {
-            match state.task(self.cluster, id).map(crate::tasks::Task::desired) {
+            match state.task(self.cluster, id).map(Task::desired) {
                 Some(DesiredStatus::Stopped) => verdict.stop.push(id),
                 Some(DesiredStatus::Running) => {}
                 None => verdict.unknown.push(id),

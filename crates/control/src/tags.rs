@@ -45,6 +45,10 @@ pub fn edit(
     let state = tx.state.clone();
     let tags = edit(list(&state, resource)?)?;
     match find(&state, resource)? {
+        // Its agent has been given the limit, and enforces it with or without us.
+        Tagged::Task(task) if task.tags.time_limit() != tags.time_limit() => {
+            return Err(Error::invalid("The tag homeport:timeout of a task cannot be changed."));
+        }
         Tagged::Cluster(cluster) => drop(tx.put(Cluster { tags, ..cluster.clone() })),
         Tagged::Definition(definition) => drop(tx.put(Definition { tags, ..definition.clone() })),
         Tagged::Instance(instance) => drop(tx.put(Instance { tags, ..instance.clone() })),

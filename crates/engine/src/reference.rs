@@ -35,6 +35,18 @@ impl ImageReference {
         self.version.contains(':')
     }
 
+    /// The host that serves it.
+    pub fn registry(&self) -> &str {
+        let first = self.repository.split_once('/').map(|(first, _)| first);
+        first
+            .filter(|first| first.contains(['.', ':']) || *first == "localhost")
+            .unwrap_or("docker.io")
+    }
+
+    pub(crate) fn is_in_ecr(&self) -> bool {
+        self.registry().contains(".dkr.ecr") || self.registry().contains(".dkr-ecr")
+    }
+
     /// The digest by which this repository knows an image.
     pub(crate) fn digest_among(&self, repository_digests: &[String]) -> Option<String> {
         if self.is_digest() {

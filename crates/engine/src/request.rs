@@ -1,22 +1,39 @@
 //! From a container of a task to what a runtime is asked to create.
 
-use model::TaskId;
+use model::task_definition::NamespaceMode;
 
-use crate::{ContainerSpec, Network, Settings, TaskSpec};
+use crate::{ContainerSpec, Network, Resource, Settings, TaskSpec};
 
-/// Marks the containers of one agent, so that several can share a runtime.
+/// Marks what one agent has made, so that several can share a runtime.
 pub const AGENT_LABEL: &str = "homeport.agent";
+/// Amazon's agent sets it too, so adopted containers have it.
+pub const TASK_LABEL: &str = "com.amazonaws.ecs.task-arn";
 /// Docker refuses less.
 const LEAST_MEMORY_MIB: u32 = 6;
 const SHARES: (u32, u32) = (2, 262_144);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContainerRequest {
-    /// With our labels added, and its limits made final.
+    /// With our labels added, its limits made final, and other containers under runtime names.
     pub container: ContainerSpec,
     pub network: Network,
+    pub pid: Namespace,
+    pub ipc: Namespace,
+    pub cgroup: Option<String>,
     /// A cap, 1024 to a core.
     pub cpu_limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Namespace {
+    Own,
+    /// Its own, which others will join.
+    Shareable,
+    Host,
+    /// That of the container with this runtime name.
+    Of(String),
+    /// Its own, with no shared memory.
+    None,
 }
 
 pub(crate) fn request(
@@ -26,31 +43,50 @@ pub(crate) fn request(
 ) -> ContainerRequest {
     let mut container = spec.clone();
     let ours = [
-        ("cluster", &settings.cluster),
-        ("container-name", &spec.name),
-        ("task-arn", &task.arn),
-        ("task-definition-family", &task.family),
-        ("task-definition-version", &task.revision),
+        ("com.amazonaws.ecs.cluster", &settings.cluster),
+        ("com.amazonaws.ecs.container-name", &spec.name),
+        ("com.amazonaws.ecs.task-definition-family", &task.family),
+        ("com.amazonaws.ecs.task-definition-version", &task.revision),
+        (TASK_LABEL, &task.arn),
+        (AGENT_LABEL, &settings.agent_id),
     ];
-    let labels = ours.map(|(name, value)| (format!("com.amazonaws.ecs.{name}"), value.clone()));
-    container.labels.extend(labels);
-    container.labels.insert(AGENT_LABEL.to_owned(), settings.agent_id.clone());
+    let labels = container.config.labels.get_or_insert_default();
+    labels.extend(ours.map(|(name, value)| (name.to_owned(), value.clone())));
 
-    let at_least = |mib: u32| mib.max(LEAST_MEMORY_MIB);
-    container.memory_mib = spec.memory_mib.or(task.memory_mib).map(at_least);
-    container.memory_reservation_mib = spec.memory_reservation_mib.map(at_least);
+    // The task's limits are repeated on the container, where language runtimes look for them.
+    container.memory_mib = spec.memory_mib.or(task.memory_mib).map(|mib| mib.max(LEAST_MEMORY_MIB));
+    let host = &mut container.host_config;
+    for bytes in [&mut host.memory_reservation, &mut host.memory_swap] {
+        *bytes = bytes.filter(|bytes| *bytes > 0).map(|b| b.max(i64::from(LEAST_MEMORY_MIB) << 20));
+    }
     container.cpu_shares = spec.cpu_shares.clamp(SHARES.0, SHARES.1);
-    if task.network != Network::Bridge {
+
+    let network = if spec.is_holder { Network::None } else { task.network };
+    if network != Network::Bridge {
         container.ports.clear();
     }
-    ContainerRequest { container, network: task.network, cpu_limit: task.cpu }
+    let others = container.links.iter_mut().map(|link| &mut link.container);
+    for other in others.chain(container.volumes_from.iter_mut().map(|from| &mut from.container)) {
+        if let Some(position) = task.position(other) {
+            other.clone_from(&task.containers[position].runtime_name);
+        }
+    }
+    let cgroup = task.resources.iter().find_map(|resource| match resource {
+        Resource::Cgroup(cgroup) => Some(cgroup.name.clone()),
+        Resource::Volume(_) => None,
+    });
+    let (pid, ipc) = (namespace(task, spec, task.pid_mode), namespace(task, spec, task.ipc_mode));
+    ContainerRequest { container, network, pid, ipc, cgroup, cpu_limit: task.cpu }
 }
 
-/// The same at every attempt, so that the runtime itself refuses to make a container twice.
-pub(crate) fn container_name(task: &TaskSpec, container: &ContainerSpec) -> String {
-    format!("ecs-{}-{}-{}-{}", task.family, task.revision, container.name, task.id)
-}
-
-pub fn task_of_container(name: &str) -> Option<TaskId> {
-    name.rsplit_once('-')?.1.parse().ok()
+fn namespace(task: &TaskSpec, spec: &ContainerSpec, mode: Option<NamespaceMode>) -> Namespace {
+    let holder = task.containers.iter().find(|each| each.is_holder);
+    match (mode, holder) {
+        (Some(NamespaceMode::Task), _) if spec.is_holder => Namespace::Shareable,
+        _ if spec.is_holder => Namespace::Own,
+        (Some(NamespaceMode::Task), Some(holder)) => Namespace::Of(holder.runtime_name.clone()),
+        (Some(NamespaceMode::Host), _) => Namespace::Host,
+        (Some(NamespaceMode::None), _) => Namespace::None,
+        _ => Namespace::Own,
+    }
 }

@@ -1,9 +1,17 @@
-//! A task as the server asked for it, decoded once from its payload.
+//! A task as the server asked for it, decoded once from its payload and fitted to this host.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use model::{Protocol, TaskId, named_enum};
+use model::docker_config::{Config, HostConfig};
+use model::task_definition::{ContainerDependency, NamespaceMode};
+use model::{Port, Probe, Protocol, Resources, TaskId, named_enum};
 use serde::{Deserialize, Serialize};
+
+/// The agent makes this image itself. A change to its contents needs a new tag.
+pub const HOLDER_IMAGE: &str = "homeport-holder:1";
+/// No user's container can have this name.
+const HOLDER: &str = "~holder";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -12,10 +20,17 @@ pub struct TaskSpec {
     pub arn: String,
     pub family: String,
     pub revision: String,
+    pub service_name: Option<String>,
+    pub launch_type: Option<String>,
     pub network: Network,
+    pub pid_mode: Option<NamespaceMode>,
+    pub ipc_mode: Option<NamespaceMode>,
     /// 1024 to a core.
     pub cpu: Option<u32>,
     pub memory_mib: Option<u32>,
+    /// Counted from when the agent first hears of the task.
+    pub time_limit: Option<Duration>,
+    pub resources: Vec<Resource>,
     pub containers: Vec<ContainerSpec>,
 }
 
@@ -27,10 +42,77 @@ impl TaskSpec {
             arn,
             family: String::new(),
             revision: String::new(),
+            service_name: None,
+            launch_type: None,
             network: Network::Bridge,
+            pid_mode: None,
+            ipc_mode: None,
             cpu: None,
             memory_mib: None,
+            time_limit: None,
+            resources: Vec::new(),
             containers: Vec::new(),
+        }
+    }
+
+    /// The same at every attempt, so that the runtime itself refuses to make something twice.
+    pub fn runtime_name(&self, part: &str) -> String {
+        format!("ecs-{}-{}-{part}-{}", self.family, self.revision, self.id)
+    }
+
+    /// Adds the container that holds the namespaces which the others share, if they share any.
+    pub fn add_holder(&mut self) {
+        if ![self.pid_mode, self.ipc_mode].contains(&Some(NamespaceMode::Task)) {
+            return;
+        }
+        // Shared memory belongs to the namespace.
+        let shm_size = self.containers.iter().filter_map(|each| each.host_config.shm_size).max();
+        self.containers.push(ContainerSpec {
+            name: HOLDER.to_owned(),
+            runtime_name: self.runtime_name("internal.holder"),
+            image: HOLDER_IMAGE.to_owned(),
+            is_holder: true,
+            essential: true,
+            entry_point: Some(vec!["/holder".to_owned()]),
+            stop_timeout_seconds: Some(0),
+            host_config: HostConfig {
+                shm_size,
+                readonly_rootfs: Some(true),
+                cap_drop: Some(vec!["ALL".to_owned()]),
+                ..Default::default()
+            },
+            ..Default::default()
+        });
+    }
+
+    pub fn position(&self, container: &str) -> Option<usize> {
+        self.containers.iter().position(|each| each.name == container)
+    }
+
+    /// What it takes of its host, reckoned as the server does.
+    pub fn needs(&self) -> Resources {
+        let sum = |of: fn(&ContainerSpec) -> u32| {
+            self.containers.iter().map(of).fold(0, u32::saturating_add)
+        };
+        let fixed_ports = self.containers.iter().flat_map(|each| &each.ports).flat_map(|port| {
+            let first =
+                if self.network == Network::Host { Some(port.container) } else { port.host };
+            let numbers =
+                first.into_iter().flat_map(|first| (first..=u16::MAX).take(port.count.into()));
+            numbers.map(|number| Port { protocol: port.protocol, number })
+        });
+        Resources {
+            cpu: self.cpu.unwrap_or_else(|| sum(|each| each.cpu_shares)),
+            memory_mib: self.memory_mib.unwrap_or_else(|| {
+                sum(|each| {
+                    let reservation =
+                        each.host_config.memory_reservation.filter(|bytes| *bytes > 0);
+                    let reservation = reservation.and_then(|bytes| (bytes >> 20).try_into().ok());
+                    reservation.or(each.memory_mib).unwrap_or(0)
+                })
+            }),
+            ports: fixed_ports.collect(),
+            gpus: self.containers.iter().flat_map(|each| each.gpus.iter().cloned()).collect(),
         }
     }
 }
@@ -43,30 +125,118 @@ named_enum! {
     }
 }
 
+/// What must exist before a task's containers, and goes after them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resource {
+    Cgroup(Cgroup),
+    Volume(Volume),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cgroup {
+    /// As the runtime takes it for a container's parent: a path, or a systemd slice.
+    pub name: String,
+    /// 1024 to a core.
+    pub cpu_limit: Option<u32>,
+    pub cpu_shares: u32,
+    pub memory_mib: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Volume {
+    pub runtime_name: String,
+    /// It outlives the task.
+    pub is_shared: bool,
+    /// It is the operator's to create.
+    pub must_exist: bool,
+    pub driver: Option<String>,
+    pub options: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ContainerSpec {
     pub name: String,
+    /// By which the runtime knows it.
+    pub runtime_name: String,
+    /// The secret part of its metadata URL.
+    pub metadata_id: String,
+    pub arn: Option<String>,
     pub image: String,
     pub essential: bool,
+    /// The server never hears of a holder.
+    pub is_holder: bool,
     pub entry_point: Option<Vec<String>>,
     pub command: Option<Vec<String>>,
     pub environment: BTreeMap<String, String>,
-    pub labels: BTreeMap<String, String>,
-    pub user: Option<String>,
-    pub working_directory: Option<String>,
+    /// Paths on this host.
+    pub environment_files: Vec<String>,
     pub cpu_shares: u32,
     pub memory_mib: Option<u32>,
-    pub memory_reservation_mib: Option<u32>,
+    pub gpus: Vec<String>,
     pub ports: Vec<PortSpec>,
+    pub mounts: Vec<Mount>,
+    pub volumes_from: Vec<VolumesFrom>,
+    pub links: Vec<Link>,
+    pub depends_on: Vec<ContainerDependency>,
+    /// How long others wait for it, from its start.
+    pub start_timeout_seconds: Option<u32>,
     pub stop_timeout_seconds: Option<u32>,
+    pub restart: Option<Restart>,
+    pub probe: Option<Probe>,
+    pub config: Config,
+    pub host_config: HostConfig,
+}
+
+impl ContainerSpec {
+    /// An image's own HEALTHCHECK never counts.
+    pub fn has_health_check(&self) -> bool {
+        self.probe.is_some() || self.config.healthcheck.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PortSpec {
     pub container: u16,
-    /// `None` takes any free port.
+    /// `None` takes any that is free.
     pub host: Option<u16>,
+    /// More than one is a range, which starts at those two.
+    pub count: u16,
     pub protocol: Protocol,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    /// A path on the host, or a volume's runtime name.
+    pub source: String,
+    pub target: String,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VolumesFrom {
+    pub container: String,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    pub container: String,
+    pub alias: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Restart {
+    pub ignored_exit_codes: Vec<i32>,
+    /// Only a container that has run for this long is restarted.
+    pub after: Duration,
 }

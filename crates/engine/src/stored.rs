@@ -1,16 +1,25 @@
-//! A task as the agent's disk holds it. `tests/golden` has a sample of each format.
+//! What the agent's disk holds. `tests/golden` has a sample of each format.
+//!
+//! Every stored type refuses fields that it does not know, so a file of a newer agent is never read
+//! with a dependency or a setting missing. Statuses are stored by name.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::Task;
+use crate::{Ledger, Task};
 
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     format: u32,
-    task: T,
+    record: T,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    format: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -21,19 +30,35 @@ pub enum Error {
     Damaged(String),
 }
 
-pub fn encode(task: &Task) -> serde_json::Result<String> {
-    serde_json::to_string_pretty(&Envelope { format: FORMAT, task })
+pub trait Record: Serialize + DeserializeOwned {
+    /// What its type alone cannot promise.
+    fn is_whole(&self) -> bool {
+        true
+    }
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Task, Error> {
+impl Record for Ledger {}
+
+impl Record for Task {
+    fn is_whole(&self) -> bool {
+        self.containers.len() == self.spec.containers.len()
+    }
+}
+
+pub fn encode(record: &impl Record) -> serde_json::Result<String> {
+    serde_json::to_string_pretty(&Envelope { format: FORMAT, record })
+}
+
+pub fn decode<R: Record>(bytes: &[u8]) -> Result<R, Error> {
     let damaged = |error: serde_json::Error| Error::Damaged(error.to_string());
-    let Envelope::<&RawValue> { format, task } = serde_json::from_slice(bytes).map_err(damaged)?;
+    let Head { format } = serde_json::from_slice(bytes).map_err(damaged)?;
     if format > FORMAT {
         return Err(Error::Newer(format));
     }
-    let task: Task = serde_json::from_str(task.get()).map_err(damaged)?;
-    if task.containers.len() != task.spec.containers.len() {
-        return Err(Error::Damaged("its containers do not match its definition".to_owned()));
-    }
-    Ok(task)
+    let envelope: Envelope<&RawValue> = serde_json::from_slice(bytes).map_err(damaged)?;
+    let record: R = serde_json::from_str(envelope.record.get()).map_err(damaged)?;
+    record
+        .is_whole()
+        .then_some(record)
+        .ok_or_else(|| Error::Damaged("it contradicts itself".into()))
 }

@@ -1,22 +1,26 @@
 //! What is known of a task. All of it is stored, and nothing else is.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use model::{ContainerReport, NetworkBinding, Status, TaskId, TaskReport, Timestamp, named_enum};
+use model::{HealthStatus, NetworkBinding, Status, TaskId, Timestamp, named_enum};
 use serde::{Deserialize, Serialize};
 
-use crate::{ContainerSpec, Network, TaskSpec};
+use crate::{ContainerSpec, TaskSpec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
-    pub(crate) spec: Arc<TaskSpec>,
+    pub spec: Arc<TaskSpec>,
     /// In the order of `spec.containers`.
-    pub(crate) containers: Vec<Container>,
+    pub containers: Vec<Container>,
     /// Set when the desired status becomes STOPPED.
     pub(crate) stop: Option<Stop>,
-    pub(crate) pull_started_at: Option<Timestamp>,
-    pub(crate) pull_stopped_at: Option<Timestamp>,
+    /// Of the machine's run in which its containers were made.
+    pub(crate) boot_id: String,
+    pub(crate) accepted_at: Timestamp,
+    pub pull_started_at: Option<Timestamp>,
+    pub pull_stopped_at: Option<Timestamp>,
     pub(crate) started_at: Option<Timestamp>,
     /// When the server acknowledged that it has stopped. Clean-up counts from then.
     pub(crate) stop_acknowledged_at: Option<Timestamp>,
@@ -31,11 +35,22 @@ pub(crate) struct Stop {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Container {
+pub struct Container {
     pub phase: Phase,
     pub runtime_id: Option<String>,
     pub image_digest: Option<String>,
     pub bindings: Vec<NetworkBinding>,
+    pub address: Option<IpAddr>,
+    /// Its latest start, by the runtime's clock.
+    pub started_at: Option<Timestamp>,
+    pub restarts: u32,
+    /// It has exited, and its restart policy applies. Its phase stays RUNNING.
+    pub awaits_restart: bool,
+    /// By the runtime's check and by our probe.
+    pub checked: HealthStatus,
+    pub probed: HealthStatus,
+    /// What the latest of either that failed said.
+    pub failed_check: Option<String>,
     /// When it was first told to stop, so that a restart of ours gives it no more time.
     pub signalled_at: Option<Timestamp>,
     pub exit_code: Option<i32>,
@@ -60,22 +75,30 @@ named_enum! {
 }
 
 impl Container {
-    pub fn fail(&mut self, reason: String) {
+    pub(crate) fn fail(&mut self, reason: String) {
         self.phase = Phase::Stopped;
         self.reason = Some(reason);
     }
 
-    fn has_run(&self) -> bool {
-        self.phase == Phase::Running || self.exit_code.is_some()
+    pub(crate) fn has_run(&self) -> bool {
+        self.phase == Phase::Running || self.started_at.is_some() || self.exit_code.is_some()
+    }
+
+    /// `None` if nothing checks it. With a check and a probe, both must pass.
+    pub fn health(&self, spec: &ContainerSpec) -> Option<HealthStatus> {
+        let checked = spec.config.healthcheck.as_ref().map(|_| self.checked);
+        checked.max(spec.probe.as_ref().map(|_| self.probed))
     }
 }
 
 impl Task {
-    pub(crate) fn new(spec: TaskSpec) -> Self {
+    pub fn new(spec: TaskSpec, boot_id: &str, now: Timestamp) -> Self {
         Self {
             containers: vec![Container::default(); spec.containers.len()],
             spec: Arc::new(spec),
             stop: None,
+            boot_id: boot_id.to_owned(),
+            accepted_at: now,
             pull_started_at: None,
             pull_stopped_at: None,
             started_at: None,
@@ -87,12 +110,12 @@ impl Task {
         self.spec.id
     }
 
-    pub fn arn(&self) -> &str {
-        &self.spec.arn
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_some()
     }
 
     /// The one way to a desired status of STOPPED, whoever asks. The first cause stands.
-    pub(crate) fn request_stop(&mut self, now: Timestamp, reason: Option<String>) {
+    pub fn request_stop(&mut self, now: Timestamp, reason: Option<String>) {
         self.stop.get_or_insert(Stop { at: now, reason });
     }
 
@@ -104,8 +127,14 @@ impl Task {
         if self.stop.is_none() && self.each().all(is_up) {
             self.started_at.get_or_insert(now);
         }
-        if self.essentials().any(|container| container.phase >= Phase::Stopped) {
-            self.request_stop(now, None);
+        let ended = self.each().find(|(spec, each)| spec.essential && each.phase >= Phase::Stopped);
+        // The server sees for itself why any other container ended.
+        let reason = ended.map(|(spec, container)| {
+            let cause = container.reason.as_deref().unwrap_or("it exited");
+            spec.is_holder.then(|| format!("The task's shared namespaces were lost: {cause}"))
+        });
+        if let Some(reason) = reason {
+            self.request_stop(now, reason);
         }
     }
 
@@ -119,57 +148,7 @@ impl Task {
         }
     }
 
-    /// `waiting` says what the container at a position is waiting for.
-    pub(crate) fn report(&self, waiting: impl Fn(usize) -> Option<String>) -> TaskReport {
-        let containers = self.each().enumerate().map(|(position, (spec, container))| {
-            let status = match container.phase {
-                Phase::Pending | Phase::Pulled | Phase::Created => Status::Pending,
-                Phase::Running => Status::Running,
-                Phase::Stopped | Phase::Removed => Status::Stopped,
-            };
-            // The steps before RUNNING are not worth a commit each on the server.
-            let begun = status != Status::Pending;
-            ContainerReport {
-                name: spec.name.clone(),
-                status,
-                runtime_id: container.runtime_id.clone().filter(|_| begun),
-                image_digest: container.image_digest.clone().filter(|_| begun),
-                exit_code: container.exit_code,
-                reason: if begun { container.reason.clone() } else { waiting(position) },
-                network_bindings: self.bindings(spec, container),
-            }
-        });
-        TaskReport {
-            task: self.id(),
-            status: self.status(),
-            reason: self.stop.as_ref().and_then(|stop| stop.reason.clone()),
-            containers: containers.collect(),
-            pull_started_at: self.pull_started_at,
-            pull_stopped_at: self.pull_stopped_at,
-            started_at: self.started_at,
-            execution_stopped_at: self.essentials().filter_map(|c| c.exited_at).min(),
-        }
-    }
-
-    /// The runtime knows nothing of the ports of a container on the host's network.
-    fn bindings(&self, spec: &ContainerSpec, container: &Container) -> Vec<NetworkBinding> {
-        if self.spec.network != Network::Host || !container.has_run() {
-            return container.bindings.clone();
-        }
-        let bindings = spec.ports.iter().map(|port| NetworkBinding {
-            bind_ip: "0.0.0.0".to_owned(),
-            container_port: port.container,
-            host_port: port.container,
-            protocol: port.protocol,
-        });
-        bindings.collect()
-    }
-
-    fn each(&self) -> impl Iterator<Item = (&ContainerSpec, &Container)> {
+    pub fn each(&self) -> impl Iterator<Item = (&ContainerSpec, &Container)> {
         self.spec.containers.iter().zip(&self.containers)
-    }
-
-    fn essentials(&self) -> impl Iterator<Item = &Container> {
-        self.each().filter(|(spec, _)| spec.essential).map(|(_, container)| container)
     }
 }

@@ -41,6 +41,8 @@ pub enum Command {
         /// The server's address [default: ECS_BACKEND_HOST, else AWS_ENDPOINT_URL]
         #[arg(long, env = "HOMEPORT_SERVER", value_name = "URL")]
         server: Option<Endpoint>,
+        #[command(subcommand)]
+        command: Option<AgentCommand>,
         #[command(flatten)]
         host: HostArgs,
         #[command(flatten)]
@@ -51,6 +53,27 @@ pub enum Command {
         /// Print them as one JSON object
         #[arg(long)]
         json: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum AgentCommand {
+    /// Adopt the running tasks of Amazon's agent, without restarting them
+    Import {
+        /// Its state, usually /var/lib/ecs/data/agent.db
+        file: PathBuf,
+        /// Show each task, container and dependency, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Undo what a stopped agent did to this machine's network
+    Reset {
+        /// Also remove its tasks' containers, volumes and cgroups, running or not
+        #[arg(long)]
+        tasks: bool,
     },
 }
 
@@ -72,7 +95,7 @@ pub struct ServerArgs {
 #[derive(Args)]
 pub struct HostArgs {
     /// The agent's ECS_* settings [default: /etc/ecs/ecs.config, if it exists]
-    #[arg(long, env = "HOMEPORT_CONFIG", value_name = "FILE")]
+    #[arg(long, global = true, env = "HOMEPORT_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 
     /// What runs the containers

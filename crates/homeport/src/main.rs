@@ -6,13 +6,14 @@ mod data_dir;
 mod env;
 mod logging;
 mod root_key;
+mod takeover;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{Cli, Command};
+use crate::cli::{AgentCommand, Cli, Command, HostArgs};
 use crate::data_dir::DataDir;
 
 fn main() -> ExitCode {
@@ -38,9 +39,25 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Server { server, daemon } => {
             daemons::run(&daemon, |stop| daemons::server(&data, server, &daemon, stop))
         }
-        Command::Agent { server, host, daemon } => {
+        Command::Agent { command: Some(command), host, daemon, .. } => {
+            daemons::run(&daemon, |_| tend_agent(&data, host, command))
+        }
+        Command::Agent { command: None, server, host, daemon } => {
             daemons::run(&daemon, |stop| daemons::agent(&data, server, host, &daemon, stop))
         }
         Command::Env { json } => env::print(&data, json),
+    }
+}
+
+async fn tend_agent(data: &DataDir, host: HostArgs, command: AgentCommand) -> anyhow::Result<()> {
+    let (config, directory) = (agent::config::Config::load(host.config.as_deref())?, data.agent());
+    match command {
+        AgentCommand::Import { file, dry_run, json } => {
+            takeover::run(&config, &file, &directory, dry_run, json).await
+        }
+        AgentCommand::Reset { tasks } => {
+            let removed = agent::reset(&config, &directory, tasks).await?;
+            Ok(writeln!(std::io::stdout(), "The network is reset. Tasks removed: {removed}.")?)
+        }
     }
 }

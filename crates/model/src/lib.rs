@@ -4,8 +4,10 @@
 //! embed these types, so a spelling never changes.
 
 mod arn;
+pub mod docker_config;
 mod ids;
 mod overrides;
+pub mod probe;
 mod report;
 mod resources;
 mod status;
@@ -16,12 +18,16 @@ mod time;
 pub use arn::{Account, Arn};
 pub use ids::{DefinitionId, InstanceId, Name, TaskId, is_valid_name, uuid};
 pub use overrides::{ContainerOverride, TaskOverride};
+pub use probe::Probe;
 pub use report::{ContainerReport, NetworkBinding, TaskReport};
-pub use resources::{Port, Protocol, Resources};
-pub use status::{DesiredStatus, LaunchType, Status, StopCode};
+pub use resources::{Port, Protocol, Resources, parse_port_range};
+pub use status::{DesiredStatus, HealthStatus, LaunchType, Status, StopCode};
 pub use tags::Tags;
 pub use task_definition::TaskDefinition;
-pub use time::{Timestamp, backoff};
+pub use time::{Timestamp, backoff, parse_duration};
+
+/// Our agent registers with it, and is then sent our additions to the protocol.
+pub const AGENT_ATTRIBUTE: &str = "homeport.agent";
 
 /// Why something that a user wrote is refused, in words for that user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

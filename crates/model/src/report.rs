@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Protocol, Status, TaskId, Timestamp};
+use crate::{HealthStatus, Protocol, Status, TaskId, Timestamp};
 
 /// What an agent knows of a task. Reports may repeat and arrive late.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct TaskReport {
 pub struct ContainerReport {
     pub name: String,
     pub status: Status,
+    /// Ours says so of every container that has a check.
+    pub health: Option<HealthStatus>,
     pub runtime_id: Option<String>,
     pub image_digest: Option<String>,
     pub exit_code: Option<i32>,
@@ -34,5 +36,7 @@ pub struct NetworkBinding {
     pub bind_ip: String,
     pub container_port: u16,
     pub host_port: u16,
+    /// More than one is a range, which starts at those two.
+    pub count: u16,
     pub protocol: Protocol,
 }

@@ -13,6 +13,8 @@ pub struct Resources {
     pub memory_mib: u32,
     /// A task's fixed host ports, or those that a host reserves.
     pub ports: BTreeSet<Port>,
+    /// By id.
+    pub gpus: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,4 +36,11 @@ named_enum! {
         Tcp = "tcp",
         Udp = "udp",
     }
+}
+
+/// Reads `8000-8010` as its first and last port.
+pub fn parse_port_range(text: &str) -> Option<(u16, u16)> {
+    let (first, last) = text.split_once('-')?;
+    Some((first.parse().ok()?, last.parse().ok()?))
+        .filter(|(first, last)| (1..=*last).contains(first))
 }

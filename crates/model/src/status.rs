@@ -34,3 +34,14 @@ named_enum! {
         External = "EXTERNAL",
     }
 }
+
+named_enum! {
+    /// Of several, the greatest describes them all.
+    #[derive(Default)]
+    HealthStatus {
+        Healthy = "HEALTHY",
+        #[default]
+        Unknown = "UNKNOWN",
+        Unhealthy = "UNHEALTHY",
+    }
+}

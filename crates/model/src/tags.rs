@@ -1,10 +1,12 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, require};
+use crate::{Invalid, parse_duration, require};
 
 const MOST_TAGS: usize = 50;
+const TIME_LIMIT: &str = "homeport:timeout";
 
 /// A resource's tags. Those under `aws:` are ours to set, and do not count towards the limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +23,7 @@ impl Tags {
                 "The value of tag '{key}' must be at most 256 letters, digits, spaces or _.:/=+-@."
             );
             require!(!is_reserved(&value), "The value of tag '{key}' cannot start with 'aws:'.");
-            require!(!key.starts_with("homeport:"), "Homeport does not support the tag '{key}'.");
+            check_addition(&key, &value)?;
             require!(!tags.contains_key(&key), "Multiple tags contain the same key '{key}'.");
             tags.insert(key, value);
         }
@@ -51,6 +53,11 @@ impl Tags {
         self.0.insert(format!("aws:ecs:{name}"), value.to_owned());
     }
 
+    /// How long a task with these tags may live.
+    pub fn time_limit(&self) -> Option<Duration> {
+        parse_duration(self.0.get(TIME_LIMIT)?)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -64,6 +71,19 @@ fn check_key(key: &str) -> Result<(), Invalid> {
         "Tag key '{key}' can have only letters, digits, spaces and _.:/=+-@."
     );
     require!(!is_reserved(key), "Tag key '{key}' uses the reserved prefix 'aws:'.");
+    Ok(())
+}
+
+/// Tags under `homeport:` are settings.
+fn check_addition(key: &str, value: &str) -> Result<(), Invalid> {
+    require!(
+        key == TIME_LIMIT || !key.starts_with("homeport:"),
+        "Homeport does not support the tag '{key}'."
+    );
+    require!(
+        key != TIME_LIMIT || parse_duration(value).is_some_and(|limit| limit.as_secs() > 0),
+        "The tag '{key}' must be a duration of a second or more, like 15m, not '{value}'."
+    );
     Ok(())
 }
 

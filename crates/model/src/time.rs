@@ -39,6 +39,11 @@ pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
     }
 }
 
+/// Reads `90s` or `1h30m`, as Amazon's agent does.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    text.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
+}
+
 #[test]
 fn backoff_doubles_to_its_limit() {
     let waits = [0, 1, 2, 3, 7, u32::MAX]

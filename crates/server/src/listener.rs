@@ -31,7 +31,8 @@ pub async fn serve(listener: TcpListener, most_connections: usize, shared: Arc<S
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(measurements))
-        .route(&format!("{}/ws", aws::acs::PATH), get(agents::accept))
+        .route(&format!("{}/ws", aws::acs::PATH), get(agents::accept_commands))
+        .route(&format!("{}/ws", aws::tcs::PATH), get(agents::accept_telemetry))
         .fallback(api::answer)
         .with_state(shared);
 
@@ -74,7 +75,7 @@ async fn serve_connection(stream: TcpStream, router: Router, shutdown: Cancellat
 
 async fn readiness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     if shared.host_ready.as_ref().is_some_and(|ready| !*ready.borrow()) {
-        let reason = "this host cannot take tasks: its agent or Docker is not connected\n";
+        let reason = "this host cannot take tasks: it is deregistered, or its agent or Docker is not connected\n";
         return (StatusCode::SERVICE_UNAVAILABLE, reason);
     }
     (StatusCode::OK, "ready\n")

@@ -1,39 +1,113 @@
 use std::time::Duration;
 
-use bollard::query_parameters::CreateImageOptions;
+use bollard::auth::DockerCredentials;
+use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
 use engine::ImageReference;
 use engine::runtime::{CallError, Image, ImageCall};
 use futures_util::{FutureExt, TryStreamExt};
 
-use super::{QUICK, absent_as_none, within};
+use super::{Docker, QUICK, SLOW, absent_as_none, within};
 
-/// A pull may take hours, but not this long between two signs of progress.
-const STALL: Duration = Duration::from_secs(120);
+const HOLDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/holder"));
+/// Docker gives most failures one status, so only its words tell which are worth another attempt.
+const LASTING: [&str; 7] = [
+    "not found",
+    "unknown",
+    "denied",
+    "unauthorized",
+    "no basic auth",
+    "invalid",
+    "no matching manifest",
+];
 
-pub async fn call(client: &bollard::Docker, call: &ImageCall) -> Result<Option<Image>, CallError> {
-    let image = match call {
-        ImageCall::Inspect(image) => image,
-        ImageCall::Pull { image, within } => pull(client, image, *within).await.map(|()| image)?,
-    };
-    let found = within(QUICK, client.inspect_image(&image.to_string()).map(absent_as_none)).await?;
-    Ok(found.map(|found| Image { repository_digests: found.repo_digests.unwrap_or_default() }))
+impl Docker {
+    pub(super) async fn image_call(
+        &self,
+        image: &ImageReference,
+        call: &ImageCall,
+    ) -> Result<Option<Image>, CallError> {
+        match call {
+            ImageCall::Inspect => {}
+            ImageCall::Pull { within } => self.pull(image, *within).await.map_err(judge)?,
+            ImageCall::MakeHolder => self.make_holder(image).await?,
+            ImageCall::Remove { id } => self.remove_image(image, id).await?,
+        }
+        let found = self.inspect_image(&image.to_string()).await?;
+        Ok(found.map(|found| Image {
+            id: found.id.unwrap_or_default(),
+            repository_digests: found.repo_digests.unwrap_or_default(),
+        }))
+    }
+
+    async fn inspect_image(
+        &self,
+        name: &str,
+    ) -> Result<Option<bollard::models::ImageInspect>, CallError> {
+        within(QUICK, self.client.inspect_image(name).map(absent_as_none)).await
+    }
+
+    /// Docker says nothing until the registry has answered. Dropping the stream cancels the pull.
+    async fn pull(&self, image: &ImageReference, first: Duration) -> Result<(), CallError> {
+        let options = CreateImageOptions {
+            from_image: Some(image.repository.clone()),
+            tag: Some(image.version.clone()),
+            ..Default::default()
+        };
+        let credentials = self.logins.get(image.registry()).map(|login| DockerCredentials {
+            username: Some(login.username.clone()),
+            password: Some(login.password.clone()),
+            ..Default::default()
+        });
+        let mut progress = self.client.create_image(Some(options), None, credentials);
+        // A pull may take hours, but not this long between two signs of progress.
+        let mut deadline = first.min(self.pull_stall_timeout);
+        while within(deadline, progress.try_next()).await?.is_some() {
+            deadline = self.pull_stall_timeout;
+        }
+        Ok(())
+    }
+
+    async fn make_holder(&self, image: &ImageReference) -> Result<(), CallError> {
+        let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+        header.set_size(HOLDER.len() as u64);
+        header.set_mode(0o755);
+        let archive =
+            archive.append_data(&mut header, "holder", HOLDER).and_then(|()| archive.into_inner());
+        let body =
+            bollard::body_full(archive.map_err(|e| CallError::Refused(e.to_string()))?.into());
+        let options = CreateImageOptions {
+            from_src: Some("-".to_owned()),
+            repo: Some(image.to_string()),
+            ..Default::default()
+        };
+        let progress = self.client.create_image(Some(options), Some(body), None);
+        within(SLOW, progress.try_collect::<Vec<_>>()).await.map(drop)
+    }
+
+    /// Never forced, so that Docker keeps what any container uses.
+    async fn remove_image(&self, image: &ImageReference, id: &str) -> Result<(), CallError> {
+        let name = image.to_string();
+        let has_name =
+            self.inspect_image(&name).await?.is_some_and(|now| now.id.as_deref() == Some(id));
+        let has_no_tag =
+            |found: bollard::models::ImageInspect| found.repo_tags.unwrap_or_default().is_empty();
+        let target = match has_name {
+            true => &name,
+            false if self.inspect_image(id).await?.is_some_and(has_no_tag) => id,
+            false => return Ok(()),
+        };
+        let remove = self.client.remove_image(target, None::<RemoveImageOptions>, None);
+        within(SLOW, remove.map(absent_as_none)).await.map(drop)
+    }
 }
 
-/// Docker says nothing until the registry has answered. Dropping the stream cancels the pull.
-async fn pull(
-    client: &bollard::Docker,
-    image: &ImageReference,
-    first: Duration,
-) -> Result<(), CallError> {
-    let options = CreateImageOptions {
-        from_image: Some(image.repository.clone()),
-        tag: Some(image.version.clone()),
-        ..Default::default()
-    };
-    let mut progress = client.create_image(Some(options), None, None);
-    let mut deadline = first;
-    while within(deadline, progress.try_next()).await?.is_some() {
-        deadline = STALL;
+fn judge(error: CallError) -> CallError {
+    match error {
+        CallError::Refused(text)
+            if !LASTING.iter().any(|word| text.to_lowercase().contains(word)) =>
+        {
+            CallError::Unknown(text)
+        }
+        other => other,
     }
-    Ok(())
 }

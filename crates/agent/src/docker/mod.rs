@@ -1,24 +1,33 @@
 //! Docker, as a [`Runtime`].
 
+mod create;
 mod images;
-mod translate;
+mod observe;
+mod resources;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use bollard::errors::Error;
+use bollard::models::{ContainerInspectResponse, NetworkInspect};
 use bollard::query_parameters::{
-    CreateContainerOptions, EventsOptions, RemoveContainerOptions, StopContainerOptions,
+    CreateContainerOptions, EventsOptions, ListContainersOptions, RemoveContainerOptions,
+    StatsOptions, StopContainerOptions,
 };
-use engine::AGENT_LABEL;
-use engine::runtime::{Call, CallError, Image, ImageCall, Outcome};
-use futures_util::future::{self, BoxFuture};
+use engine::runtime::{
+    Call, CallError, Image, ImageCall, Observation, Observed, Outcome, ResourceCall,
+};
+use engine::{ImageReference, TASK_LABEL};
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future};
+use model::Timestamp;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::Fatal;
-use crate::runtime::{Facts, Runtime};
+use crate::cgroups::Layout;
+use crate::config::{Config, Login};
+use crate::runtime::{Answer, Details, Facts, Inspector, Runtime};
 
 /// A frozen daemon accepts connections and never answers, so every call has one of these.
 const QUICK: Duration = Duration::from_secs(10);
@@ -29,19 +38,23 @@ const MOST_OTHER_CALLS: usize = 16;
 
 pub struct Docker {
     client: bollard::Docker,
+    cgroups: Option<Layout>,
+    logins: BTreeMap<String, Login>,
+    pull_stall_timeout: Duration,
     starting: Semaphore,
     /// Apart from `starting`, so that a burst of starts does not delay news of an exit.
     other_calls: Semaphore,
 }
 
 impl Docker {
-    pub async fn connect(host: &str) -> Result<(Self, Facts), Fatal> {
+    pub async fn connect(config: &Config) -> Result<(Self, Facts), Fatal> {
+        let host = &config.docker_host;
         let connect = async {
             // Our own deadlines apply, and a stop may rightly take hours.
             let client = bollard::Docker::connect_with_host(host)?.with_timeout(Duration::MAX);
             let client = client.negotiate_version().await?;
-            let bridge = absent_as_none(client.inspect_network("bridge", None).await)?;
-            let facts = translate::facts(client.info().await?, bridge.is_some());
+            let is_local = host.starts_with("unix:");
+            let facts = observe::facts(client.info().await?, bridge(&client).await?, is_local);
             Ok((client, facts))
         };
         let (client, facts) = within(QUICK, connect).await.map_err(|error| {
@@ -51,9 +64,29 @@ impl Docker {
             };
             Fatal(format!("cannot use Docker at {host} ({error}): {advice}"))
         })?;
-        let (starting, other_calls) =
-            (Semaphore::new(MOST_STARTING), Semaphore::new(MOST_OTHER_CALLS));
-        Ok((Self { client, starting, other_calls }, facts))
+        let docker = Self {
+            client,
+            cgroups: facts.cgroups,
+            logins: config.logins.clone(),
+            pull_stall_timeout: config.pull_stall_timeout,
+            starting: Semaphore::new(MOST_STARTING),
+            other_calls: Semaphore::new(MOST_OTHER_CALLS),
+        };
+        Ok((docker, facts))
+    }
+
+    /// The ids of a task's containers by their names in it, as their labels have them.
+    pub async fn containers_of(
+        &self,
+        task_arn: &str,
+    ) -> Result<BTreeMap<String, String>, CallError> {
+        let filters =
+            HashMap::from([("label".to_owned(), vec![format!("{TASK_LABEL}={task_arn}")])]);
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let found = within(QUICK, self.client.list_containers(Some(options))).await?.into_iter();
+        let name = "com.amazonaws.ecs.container-name";
+        Ok(found.filter_map(|each| Some((each.labels?.remove(name)?, each.id?))).collect())
     }
 
     async fn container(&self, name: &str, call: &Call) -> Result<Outcome, CallError> {
@@ -68,16 +101,12 @@ impl Docker {
             Call::Create(request) => {
                 let options =
                     CreateContainerOptions { name: Some(name.into()), ..Default::default() };
-                let create =
-                    client.create_container(Some(options), translate::create_body(request));
+                let body = create::body(request).map_err(|e| CallError::Refused(e.to_string()))?;
+                let create = client.create_container(Some(options), body);
                 Ok(Outcome::Created { id: within(SLOW, create).await?.id })
             }
             Call::Start => within(SLOW, client.start_container(name, None)).await.map(done),
-            Call::Inspect => {
-                let inspect = client.inspect_container(name, None).map(absent_as_none);
-                let found = within(QUICK, inspect).await?;
-                Ok(Outcome::Inspected(found.map(translate::observation).transpose()?))
-            }
+            Call::Inspect => Ok(Outcome::Inspected(self.observe(name).await?.map(Box::new))),
             Call::Stop { grace } => {
                 let seconds = grace.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX);
                 let options = StopContainerOptions { t: Some(seconds), ..Default::default() };
@@ -93,42 +122,88 @@ impl Docker {
         }
     }
 
-    async fn events(&self, agent_id: &str) -> Result<BoxStream<'_, String>, CallError> {
+    async fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>, CallError> {
+        within(QUICK, self.client.inspect_container(name, None).map(absent_as_none)).await
+    }
+
+    async fn observe(&self, name: &str) -> Result<Option<Observation>, CallError> {
+        let mut seen = self.inspect(name).await?.map(observe::observation).transpose()?;
+        if let Some(Observation {
+            state: Observed::Exited(exit), started_at: Some(start), ..
+        }) = &mut seen
+        {
+            exit.runtime_restarted = self.has_ended_containers_since(*start).await?;
+        }
+        Ok(seen)
+    }
+
+    /// Docker does not say when it started, but it makes its bridge network anew each time.
+    async fn has_ended_containers_since(&self, time: Timestamp) -> Result<bool, CallError> {
+        let bridge = within(QUICK, bridge(&self.client)).await?;
+        if bridge.and_then(|bridge| observe::time(&bridge.created)) <= Some(time) {
+            return Ok(false);
+        }
+        Ok(within(QUICK, self.client.info()).await?.live_restore_enabled != Some(true))
+    }
+
+    async fn events(&self) -> Result<BoxStream<'_, String>, CallError> {
         // The stream connects only when it is first polled. `since` covers the time until then.
         let since = jiff::Timestamp::now().as_second() - 1;
         within(QUICK, self.client.ping()).await?;
+        let kinds = ["start", "die", "destroy", "health_status"];
         let filters = HashMap::from([
             ("type".to_owned(), vec!["container".to_owned()]),
-            ("event".to_owned(), vec!["die".to_owned(), "destroy".to_owned()]),
-            ("label".to_owned(), vec![format!("{AGENT_LABEL}={agent_id}")]),
+            ("event".to_owned(), kinds.map(str::to_owned).into()),
+            ("label".to_owned(), vec![TASK_LABEL.to_owned()]),
         ]);
         let options =
             EventsOptions { since: Some(since.to_string()), until: None, filters: Some(filters) };
         let events =
             self.client.events(Some(options)).take_while(|each| future::ready(each.is_ok()));
-        Ok(events.filter_map(async |event| event.ok()?.actor?.attributes?.remove("name")).boxed())
+        Ok(events
+            .filter_map(async |event| event.ok()?.actor?.attributes?.remove(TASK_LABEL))
+            .boxed())
     }
 }
 
 impl Runtime for Docker {
-    fn call<'a>(
-        &'a self,
-        name: &'a str,
-        call: &'a Call,
-    ) -> BoxFuture<'a, Result<Outcome, CallError>> {
-        self.container(name, call).boxed()
+    fn call<'a>(&'a self, container: &'a str, call: &'a Call) -> Answer<'a, Outcome> {
+        self.container(container, call).boxed()
     }
 
-    fn image<'a>(&'a self, call: &'a ImageCall) -> BoxFuture<'a, Result<Option<Image>, CallError>> {
-        images::call(&self.client, call).boxed()
+    fn resource<'a>(&'a self, call: &'a ResourceCall) -> Answer<'a, ()> {
+        self.resource_call(call).boxed()
     }
 
-    fn watch<'a>(
+    fn image<'a>(
         &'a self,
-        agent_id: &'a str,
-    ) -> BoxFuture<'a, Result<BoxStream<'a, String>, CallError>> {
-        self.events(agent_id).boxed()
+        image: &'a ImageReference,
+        call: &'a ImageCall,
+    ) -> Answer<'a, Option<Image>> {
+        self.image_call(image, call).boxed()
     }
+
+    fn watch(&self) -> Answer<'_, BoxStream<'_, String>> {
+        self.events().boxed()
+    }
+}
+
+impl Inspector for Docker {
+    fn describe<'a>(&'a self, container: &'a str) -> Answer<'a, Option<Details>> {
+        async { Ok(self.inspect(container).await?.map(observe::details)) }.boxed()
+    }
+
+    fn statistics<'a>(&'a self, container: &'a str) -> Answer<'a, Vec<Value>> {
+        let samples =
+            self.client.stats(container, Some(StatsOptions { stream: true, one_shot: false }));
+        let samples =
+            samples.take(2).map_ok(|sample| serde_json::to_value(sample).unwrap_or_default());
+        within(QUICK, samples.try_collect()).boxed()
+    }
+}
+
+async fn bridge(client: &bollard::Docker) -> Result<Option<NetworkInspect>, Error> {
+    absent_as_none(client.inspect_network("bridge", None).await)
 }
 
 fn done<T>(_: T) -> Outcome {

@@ -4,6 +4,8 @@
 
 mod task;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -71,6 +73,9 @@ pub enum ToServer {
         message_id: String,
         change: Box<ecs::SubmitTaskStateChangeRequest>,
         started_at: Option<EpochSeconds>,
+        /// By the names of the containers that have a check.
+        #[serde(default)]
+        health: BTreeMap<String, ecs::HealthStatus>,
     },
 }
 

@@ -22,9 +22,44 @@ pub struct Task {
     /// In MiB.
     pub memory: Option<u32>,
     pub network_mode: Option<String>,
+    pub pid_mode: Option<String>,
+    pub ipc_mode: Option<String>,
     pub launch_type: Option<String>,
     pub service_name: Option<String>,
+    pub volumes: Vec<Volume>,
+    pub associations: Vec<Association>,
     pub containers: Vec<Container>,
+    pub homeport_time_limit_millis: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    tag = "type",
+    rename_all = "lowercase",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
+pub enum Volume {
+    /// With no path it is a scratch volume.
+    Host {
+        name: String,
+        host: ecs::HostVolumeProperties,
+    },
+    Docker {
+        name: String,
+        docker_volume_configuration: ecs::DockerVolumeConfiguration,
+    },
+    Efs {
+        name: String,
+        efs_volume_configuration: ecs::EFSVolumeConfiguration,
+    },
+}
+
+/// Gives one device to containers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Association {
+    Gpu { name: String, containers: Vec<String> },
 }
 
 #[skip_serializing_none]
@@ -38,66 +73,41 @@ pub struct Container {
     pub entry_point: Option<Vec<String>>,
     pub command: Option<Vec<String>>,
     pub environment: BTreeMap<String, String>,
+    pub environment_files: Option<Vec<ecs::EnvironmentFile>>,
     pub cpu: u32,
     /// The limit, in MiB.
     pub memory: Option<u32>,
     pub port_mappings: Vec<PortMapping>,
-    /// In seconds.
+    pub mount_points: Vec<ecs::MountPoint>,
+    pub volumes_from: Vec<ecs::VolumeFrom>,
+    pub links: Vec<String>,
+    pub depends_on: Vec<ecs::ContainerDependency>,
+    /// Both in seconds.
+    pub start_timeout: Option<u32>,
     pub stop_timeout: Option<u32>,
+    /// An agent that lacks the capability drops the whole frame.
+    pub restart_policy: Option<ecs::ContainerRestartPolicy>,
+    /// `docker`, if `dockerConfig` has a check.
+    pub health_check_type: Option<String>,
     pub docker_config: DockerConfig,
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct PortMapping {
-    pub container_port: u16,
+    pub container_port: Option<u16>,
+    pub container_port_range: Option<String>,
     /// Zero asks the agent to choose.
-    #[serde(default)]
     pub host_port: u16,
     pub protocol: Option<ecs::TransportProtocol>,
 }
 
 /// Docker's own JSON, in strings, which Amazon's agent lays over what it built.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DockerConfig {
-    #[serde(with = "embedded_json")]
-    pub config: Config,
-    #[serde(with = "embedded_json")]
-    pub host_config: HostConfig,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase", deny_unknown_fields)]
-pub struct Config {
-    pub labels: Option<BTreeMap<String, String>>,
-    pub user: Option<String>,
-    pub working_dir: Option<String>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase", deny_unknown_fields)]
-pub struct HostConfig {
-    pub network_mode: Option<String>,
-    /// In bytes.
-    pub memory_reservation: Option<u64>,
-}
-
-mod embedded_json {
-    use serde::de::{DeserializeOwned, Error as _};
-    use serde::ser::Error as _;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<S: Serializer>(value: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&serde_json::to_string(value).map_err(S::Error::custom)?)
-    }
-
-    pub fn deserialize<'de, T: DeserializeOwned, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<T, D::Error> {
-        serde_json::from_str(&String::deserialize(from)?).map_err(D::Error::custom)
-    }
+    pub config: Option<String>,
+    pub host_config: Option<String>,
 }

@@ -1,12 +1,13 @@
-use model::task_definition::NetworkMode;
-use model::{Resources, TaskDefinition};
+use model::task_definition::{ContainerDefinition, NetworkMode, is_set};
+use model::{AGENT_ATTRIBUTE, Resources, Tags, TaskDefinition};
 
 use crate::instances::Attributes;
-use crate::tasks::unsupported_setting;
+use crate::tasks::unsupported_settings;
 
 /// What a task asks of a host.
 pub(crate) struct Demand {
     pub resources: Resources,
+    pub gpus: usize,
     pub requirements: Vec<Requirement>,
 }
 
@@ -15,25 +16,44 @@ pub(crate) struct Demand {
 pub(crate) enum Requirement {
     /// A setting that no host offers.
     Unsupported(String),
+    /// A setting that only our agent has.
+    OurAgent(&'static str),
+    Capability(String),
     OperatingSystem(&'static str),
     Architecture(String),
     Bridge,
 }
 
 impl Demand {
-    pub fn of(task: &TaskDefinition) -> Self {
+    pub fn of(task: &TaskDefinition, tags: &Tags) -> Self {
         let architecture = task.runtime_platform.as_ref().and_then(|p| p.cpu_architecture.as_ref());
         let requirements = [
             Some(Requirement::OperatingSystem(if task.is_windows() { "windows" } else { "linux" })),
             architecture.map(|name| Requirement::Architecture(name.to_lowercase())),
-            unsupported_setting(task).map(Requirement::Unsupported),
+            unsupported_settings(task).map(Requirement::Unsupported),
+            addition(task, tags).map(Requirement::OurAgent),
             (task.network_mode() == NetworkMode::Bridge).then_some(Requirement::Bridge),
         ];
+        let capabilities = task.requires_attributes().into_iter().map(Requirement::Capability);
         Self {
             resources: task.resources(),
-            requirements: requirements.into_iter().flatten().collect(),
+            gpus: task.container_definitions.iter().map(ContainerDefinition::gpu_count).sum(),
+            requirements: requirements.into_iter().flatten().chain(capabilities).collect(),
         }
     }
+}
+
+/// Amazon's agent would ignore the first two, and go to AWS for the others.
+fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
+    let any = |uses: fn(&ContainerDefinition) -> bool| task.container_definitions.iter().any(uses);
+    let additions = [
+        ("homeport:timeout", tags.time_limit().is_some()),
+        ("probes", any(ContainerDefinition::has_probe)),
+        ("environmentFiles", any(|each| is_set(&each.environment_files))),
+        ("images in ECR", any(|each| each.image.contains(".dkr.ecr."))),
+        ("EFS volumes", task.volumes.iter().any(|each| each.efs_volume_configuration.is_some())),
+    ];
+    additions.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
 }
 
 impl Requirement {
@@ -41,6 +61,8 @@ impl Requirement {
         let value = |name: &str| attributes.get(name).and_then(Option::as_deref);
         match self {
             Self::Unsupported(_) => false,
+            Self::OurAgent(_) => attributes.contains_key(AGENT_ATTRIBUTE),
+            Self::Capability(name) => attributes.contains_key(name),
             Self::OperatingSystem(name) => value("ecs.os-type").unwrap_or("linux") == *name,
             Self::Architecture(name) => value("ecs.cpu-architecture") == Some(name),
             // Amazon's agent always has the bridge and does not say so.
@@ -51,6 +73,8 @@ impl Requirement {
     pub fn explain(&self) -> String {
         match self {
             Self::Unsupported(setting) => format!("Homeport does not support {setting}."),
+            Self::OurAgent(setting) => format!("Only Homeport's agent supports {setting}."),
+            Self::Capability(name) => format!("The host lacks {name}."),
             Self::OperatingSystem(name) => format!("The task needs a {name} host."),
             Self::Architecture(name) => format!("The task needs an {name} processor."),
             Self::Bridge => "The task needs Docker's bridge network, which the host lacks.".into(),

@@ -23,6 +23,7 @@ pub struct Fleet {
     memory: Vec<Amount>,
     task_count: Vec<u32>,
     ports: Vec<Ports>,
+    gpus: Vec<Gpus>,
     active: FixedBitSet,
     connected: FixedBitSet,
     meets: BTreeMap<Requirement, FixedBitSet>,
@@ -47,6 +48,18 @@ struct Ports {
     used: BTreeSet<Port>,
 }
 
+#[derive(Default)]
+struct Gpus {
+    registered: BTreeSet<String>,
+    used: BTreeSet<String>,
+}
+
+impl Gpus {
+    fn free(&self) -> impl Iterator<Item = &String> {
+        self.registered.difference(&self.used)
+    }
+}
+
 impl Fleet {
     /// Follows an instance's registration, status and connection.
     pub fn refresh(&mut self, state: &State, id: InstanceId) {
@@ -61,6 +74,7 @@ impl Fleet {
         self.cpu[slot].total = instance.registered.cpu;
         self.memory[slot].total = instance.registered.memory_mib;
         self.ports[slot].reserved.clone_from(&instance.registered.ports);
+        self.gpus[slot].registered.clone_from(&instance.registered.gpus);
         self.active.set(slot, instance.status == InstanceStatus::Active);
         self.connected.set(slot, state.connection(id).is_some());
         for (requirement, hosts) in &mut self.meets {
@@ -77,6 +91,7 @@ impl Fleet {
             self.memory.push(Amount::default());
             self.task_count.push(0);
             self.ports.push(Ports::default());
+            self.gpus.push(Gpus::default());
             self.active.grow(self.ids.len());
             self.connected.grow(self.ids.len());
             self.ids.len() - 1
@@ -92,6 +107,7 @@ impl Fleet {
         self.memory[slot].used += task.resources.memory_mib;
         self.task_count[slot] += 1;
         self.ports[slot].used.extend(&task.resources.ports);
+        self.gpus[slot].used.extend(task.resources.gpus.iter().cloned());
     }
 
     pub fn release(&mut self, task: &Task) {
@@ -100,6 +116,11 @@ impl Fleet {
         self.memory[slot].used -= task.resources.memory_mib;
         self.task_count[slot] -= 1;
         self.ports[slot].used.retain(|port| !task.resources.ports.contains(port));
+        self.gpus[slot].used.retain(|gpu| !task.resources.gpus.contains(gpu));
+    }
+
+    pub fn free_gpus(&self, instance: InstanceId) -> impl Iterator<Item = &String> {
+        self.slots.get(&instance).into_iter().flat_map(|&slot| self.gpus[slot].free())
     }
 
     pub fn choose(
@@ -114,7 +135,7 @@ impl Fleet {
             candidates.intersect_with(self.hosts_meeting(state, requirement));
         }
         let best = (candidates.ones())
-            .filter(|&slot| self.shortage(slot, &demand.resources).is_none())
+            .filter(|&slot| self.shortage(slot, demand).is_none())
             .min_by_key(|&slot| {
                 let id = self.ids[slot];
                 (peers.get(&id).copied().unwrap_or(0), self.task_count[slot], id)
@@ -133,11 +154,14 @@ impl Fleet {
         })
     }
 
-    fn shortage(&self, slot: usize, needs: &Resources) -> Option<Reason> {
+    fn shortage(&self, slot: usize, demand: &Demand) -> Option<Reason> {
+        let needs = &demand.resources;
         if self.cpu[slot].free() < needs.cpu {
             Some(Reason::Cpu)
         } else if self.memory[slot].free() < needs.memory_mib {
             Some(Reason::Memory)
+        } else if demand.gpus > 0 && self.gpus[slot].free().count() < demand.gpus {
+            Some(Reason::Gpu)
         } else {
             self.taken_port(slot, needs).map(|_| Reason::Ports)
         }
@@ -174,7 +198,7 @@ impl Fleet {
             return refuse(Reason::Attribute, unmet.explain());
         }
         let needs = &demand.resources;
-        let Some(reason) = self.shortage(slot, needs) else { return Ok(()) };
+        let Some(reason) = self.shortage(slot, demand) else { return Ok(()) };
         let lacks = |need, unit, amount: Amount| {
             format!("The task needs {need} {unit}, and the host has {} free.", amount.free())
         };
@@ -182,6 +206,10 @@ impl Fleet {
             reason,
             match (reason, self.taken_port(slot, needs)) {
                 (Reason::Ports, Some(port)) => format!("Port {port} is in use or reserved."),
+                (Reason::Gpu, _) => {
+                    let free = self.gpus[slot].free().count();
+                    format!("The task needs {} GPUs, and the host has {free} free.", demand.gpus)
+                }
                 (Reason::Cpu, _) => lacks(needs.cpu, "CPU units", self.cpu[slot]),
                 _ => lacks(needs.memory_mib, "MiB", self.memory[slot]),
             },

@@ -31,6 +31,7 @@ named_enum! {
         Attribute = "ATTRIBUTE",
         Cpu = "RESOURCE:CPU",
         Memory = "RESOURCE:MEMORY",
+        Gpu = "RESOURCE:GPU",
         Ports = "RESOURCE:PORTS",
     }
 }
@@ -108,6 +109,14 @@ impl Fleets {
             }
             Some(found) => self.fleet(cluster).check(state, found, demand),
         }
+    }
+
+    pub fn free_gpus(
+        &self,
+        cluster: ClusterId,
+        instance: InstanceId,
+    ) -> impl Iterator<Item = &String> {
+        self.0.get(&cluster).into_iter().flat_map(move |fleet| fleet.free_gpus(instance))
     }
 
     fn fleet(&mut self, cluster: ClusterId) -> &mut Fleet {

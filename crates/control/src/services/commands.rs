@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use model::task_definition::NetworkMode;
 use model::{DefinitionId, LaunchType, Tags, is_valid_name};
 use serde_json::{Map, Value};
 
@@ -134,9 +133,7 @@ fn existing(state: &State, cluster: &str, name: &str) -> Result<Service> {
 
 fn deployable(state: &State, selector: &Selector) -> Result<DefinitionId> {
     let definition = state.active_definition(selector)?;
-    if definition.document.network_mode() == NetworkMode::Awsvpc {
-        return Err(Error::invalid(tasks::AWSVPC));
-    }
+    tasks::check_launchable(&definition.document)?;
     Ok(definition.id.clone())
 }
 

@@ -57,6 +57,7 @@ pub fn unplaced(failure: &Failure) -> String {
     let miss = match failure.reason {
         Reason::Cpu => "has insufficient CPU units available.".to_owned(),
         Reason::Memory => "has insufficient memory available.".to_owned(),
+        Reason::Gpu => "has insufficient GPU resource available.".to_owned(),
         Reason::Ports => "is already using a port required by your task.".to_owned(),
         Reason::Attribute => {
             format!("is missing an attribute required by your task. {}", failure.detail)

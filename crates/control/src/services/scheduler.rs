@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{Status, StopCode, TaskId, Timestamp, backoff};
+use model::{HealthStatus, Status, StopCode, TaskId, Timestamp, backoff};
 
 use super::{Deployment, Rollout, Service, ServiceId, ServiceStatus, events};
 use crate::agenda::Next;
@@ -28,7 +28,7 @@ pub fn reconcile(tx: &mut Tx<'_>, id: ServiceId, most: usize) -> Next {
         return retention::expire::<Service>(tx, &id, service.inactive_at);
     };
     let mut pass = Pass {
-        census: Census::take(&snapshot, service, primary),
+        census: Census::take(&snapshot, service, primary, tx.now),
         service: Service::clone(service),
         primary,
         most,
@@ -56,9 +56,21 @@ pub fn note_exit(tx: &mut Tx<'_>, owner: Owner, lived: Duration) {
     }
 }
 
+/// When a task that is unhealthy has had its grace.
+fn condemned_at(service: &Service, task: &Task) -> Option<Timestamp> {
+    let grace = Duration::from_secs(service.health_check_grace_seconds.into());
+    task.started_at.filter(|_| task.health() == Some(HealthStatus::Unhealthy)).map(|at| at + grace)
+}
+
+/// From when a task has run for `age`, if nothing speaks against it.
+fn proven_at(task: &Task, age: Duration) -> Option<Timestamp> {
+    let passes = task.health().is_none_or(|health| health == HealthStatus::Healthy);
+    task.started_at.filter(|_| passes).map(|at| at + age)
+}
+
 /// A service's live tasks as the pass found them. A task that it stops leaves its list.
 struct Census<'a> {
-    /// Of the PRIMARY deployment, on a host that is staying.
+    /// Of the PRIMARY deployment, on a host that is staying, and not known to be unhealthy.
     current: Vec<&'a Task>,
     /// Wanted only until something replaces them.
     outgoing: Vec<&'a Task>,
@@ -69,13 +81,14 @@ struct Census<'a> {
 }
 
 impl<'a> Census<'a> {
-    fn take(state: &'a State, service: &Service, primary: &Deployment) -> Self {
+    fn take(state: &'a State, service: &Service, primary: &Deployment, now: Timestamp) -> Self {
         let (wanted, stopping): (Vec<_>, Vec<_>) =
             state.live_tasks_of(service.id).partition(|task| task.stop.is_none());
         let (current, outgoing) = wanted.into_iter().partition(|task| {
             let host = state.instance(task.cluster, task.instance);
             task.owner.is_some_and(|owner| owner.deployment == primary.id)
                 && host.is_some_and(|host| host.status == InstanceStatus::Active)
+                && condemned_at(service, task).is_none_or(|at| at > now)
         });
         let cut_off = stopping.iter().filter(|t| state.connection(t.instance).is_none()).count();
         Self { current, outgoing, stopping: stopping.len(), cut_off, started: 0 }
@@ -215,7 +228,7 @@ impl Pass<'_, '_> {
     fn stop_outgoing(&mut self, blocked: Option<Blocked>) {
         // One that has not settled may be about to crash: it stands in for nobody, and goes first.
         let now = self.tx.now;
-        let is_settled = |task: &Task| task.started_at.is_some_and(|at| at + SETTLE <= now);
+        let is_settled = |task: &Task| proven_at(task, SETTLE).is_some_and(|at| at <= now);
         let unsettled = self.census.outgoing.iter().filter(|task| !is_settled(task)).count();
         let healthy = self.lived(SETTLE) + self.census.outgoing.len() - unsettled;
         let floor = (self.desired() * self.service.minimum_healthy_percent as usize).div_ceil(100);
@@ -224,7 +237,7 @@ impl Pass<'_, '_> {
             None => 0,
         };
         let spare = |beyond: usize| healthy.checked_sub(beyond).map_or(0, |n| n + unsettled);
-        let count = spare(self.desired()).max(for_room.min(spare(floor)));
+        let count = spare(self.desired()).max(for_room.min(spare(floor).max(unsettled)));
         // Of the rest, the oldest deployment has served longest, and is the last to go.
         let age = |task: &Task| {
             let mut deployments = self.service.deployments.iter();
@@ -232,7 +245,7 @@ impl Pass<'_, '_> {
         };
         self.census.outgoing.sort_by_key(|task| (is_settled(task), age(task), task.created_at));
         let unsettled = self.census.outgoing.iter().filter(|task| !is_settled(task));
-        let settles = unsettled.filter_map(|task| Some(task.started_at? + SETTLE));
+        let settles = unsettled.filter_map(|task| proven_at(task, SETTLE));
         settles.for_each(|at| self.next.no_later_than(at));
         let count = count.min(self.census.outgoing.len()).min(self.most);
         let victims: Vec<_> = self.census.outgoing.drain(..count).map(|task| task.id).collect();
@@ -242,7 +255,10 @@ impl Pass<'_, '_> {
     fn stop(&mut self, victims: &[TaskId]) {
         let reason = format!("Scaling activity initiated by (deployment {})", self.primary.id);
         for &task in victims {
-            tasks::request_stop(self.tx, task, StopCode::ServiceSchedulerInitiated, &reason);
+            let health = self.tx.tasks.get(&task).and_then(|task| task.health());
+            let is_unhealthy = health == Some(HealthStatus::Unhealthy);
+            let reason = if is_unhealthy { "Task failed container health checks" } else { &reason };
+            tasks::request_stop(self.tx, task, StopCode::ServiceSchedulerInitiated, reason);
         }
         self.census.stopping += victims.len();
         if !victims.is_empty() {
@@ -252,7 +268,7 @@ impl Pass<'_, '_> {
 
     /// How many current tasks have run for `age`. Asks to be woken when the next one has.
     fn lived(&mut self, age: Duration) -> usize {
-        let due = self.census.current.iter().filter_map(|task| Some(task.started_at? + age));
+        let due = self.census.current.iter().filter_map(|task| proven_at(task, age));
         let (past, future): (Vec<Timestamp>, Vec<_>) = due.partition(|due| *due <= self.tx.now);
         future.into_iter().for_each(|due| self.next.no_later_than(due));
         past.len()
@@ -260,6 +276,9 @@ impl Pass<'_, '_> {
 
     /// Brings the service's own record up to date.
     fn conclude(&mut self, blocked: Option<Blocked>) {
+        let graces =
+            self.census.current.iter().filter_map(|task| condemned_at(&self.service, task));
+        graces.for_each(|end| self.next.no_later_than(end));
         let settled = self.lived(SETTLE);
         let Census { current, outgoing, stopping, cut_off, started } = &self.census;
         let at_rest = settled == current.len() && *started == 0;

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::{
-    DefinitionId, InstanceId, LaunchType, Name, NetworkBinding, Resources, Status, StopCode, Tags,
-    TaskDefinition, TaskId, TaskOverride, Timestamp,
+    DefinitionId, HealthStatus, InstanceId, LaunchType, Name, NetworkBinding, Resources, Status,
+    StopCode, Tags, TaskDefinition, TaskId, TaskOverride, Timestamp,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
@@ -145,7 +145,9 @@ forms! {
         cpu: i32,
         memory: Option<i32>,
         memory_reservation: Option<i32>,
+        gpus: Vec<String>,
         status: Status,
+        health: Option<HealthStatus>,
         runtime_id: Option<String>,
         image_digest: Option<String>,
         exit_code: Option<i32>,

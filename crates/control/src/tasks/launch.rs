@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use model::{InstanceId, LaunchType, Name, Status, Tags, TaskId, TaskOverride, named_enum};
+use model::{
+    HealthStatus, InstanceId, LaunchType, Name, Status, Tags, TaskId, TaskOverride, named_enum,
+};
 
 use super::{Container, Owner, Task};
 use crate::clusters::Cluster;
@@ -82,7 +84,7 @@ impl Template {
             }
         }
 
-        let demand = Demand::of(document);
+        let demand = Demand::of(document, &tags);
         let containers = document.container_definitions.iter().map(|container| Container {
             name: container.name.as_str().into(),
             image: container.image.as_str().into(),
@@ -90,7 +92,10 @@ impl Template {
             cpu: container.cpu,
             memory: container.memory,
             memory_reservation: container.memory_reservation,
+            // Placeholders, until a host is chosen.
+            gpus: vec![String::new(); container.gpu_count()],
             status: Status::Pending,
+            health: container.has_health_check().then_some(HealthStatus::Unknown),
             runtime_id: None,
             image_digest: None,
             exit_code: None,
@@ -136,7 +141,13 @@ impl Template {
 
     pub fn start_on(&self, tx: &mut Tx<'_>, instance: InstanceId) -> TaskId {
         let id = TaskId(tx.rng.u128(..));
-        tx.put(Task { id, instance, created_at: tx.now, ..self.task.clone() });
+        let mut task = Task { id, instance, created_at: tx.now, ..self.task.clone() };
+        let slots = task.containers.iter_mut().flat_map(|container| &mut container.gpus);
+        for (slot, gpu) in slots.zip(tx.fleets.free_gpus(task.cluster, instance)) {
+            slot.clone_from(gpu);
+            task.resources.gpus.insert(gpu.clone());
+        }
+        tx.put(task);
         id
     }
 }

@@ -9,16 +9,16 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use model::{
-    DefinitionId, DesiredStatus, InstanceId, LaunchType, Name, NetworkBinding, Resources, Status,
-    StopCode, Tags, TaskId, TaskOverride, Timestamp,
+    DefinitionId, DesiredStatus, HealthStatus, InstanceId, LaunchType, Name, NetworkBinding,
+    Resources, Status, StopCode, Tags, TaskId, TaskOverride, Timestamp,
 };
 
 pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
-pub use report::report;
+pub use report::{report, report_health};
 pub(crate) use run::expire_token;
 pub use run::{ClientToken, Idempotency, Launched, TokenKey, run, start};
-pub(crate) use support::{AWSVPC, unsupported_setting};
+pub(crate) use support::{check_launchable, unsupported_settings};
 
 use crate::clusters::ClusterId;
 use crate::services::{DeploymentId, ServiceId};
@@ -74,7 +74,10 @@ pub struct Container {
     pub cpu: i32,
     pub memory: Option<i32>,
     pub memory_reservation: Option<i32>,
+    pub gpus: Vec<String>,
     pub status: Status,
+    /// `None` if nothing checks it.
+    pub health: Option<HealthStatus>,
     pub runtime_id: Option<String>,
     pub image_digest: Option<String>,
     pub exit_code: Option<i32>,
@@ -89,6 +92,11 @@ impl Task {
 
     pub fn is_live(&self) -> bool {
         self.status != Status::Stopped
+    }
+
+    /// Over its essential containers. `None` if none of those has a check.
+    pub fn health(&self) -> Option<HealthStatus> {
+        self.containers.iter().filter(|each| each.essential).filter_map(|each| each.health).max()
     }
 
     /// The one way to a desired status of STOPPED. The first reason stands.

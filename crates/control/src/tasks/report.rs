@@ -1,6 +1,8 @@
 //! Taking an agent's word. Statuses only move forwards, so a late or repeated report is harmless.
 
-use model::{ContainerReport, InstanceId, Status, StopCode, TaskReport, Timestamp};
+use model::{
+    ContainerReport, HealthStatus, InstanceId, Status, StopCode, TaskId, TaskReport, Timestamp,
+};
 
 use super::{Container, Task};
 use crate::clusters::ClusterId;
@@ -29,6 +31,24 @@ pub fn report(
         services::note_exit(tx, owner, lived.unwrap_or_default());
     }
     Ok(())
+}
+
+/// Amazon's agent tells of health apart, on its telemetry socket.
+pub fn report_health(
+    tx: &mut Tx<'_>,
+    sender: InstanceId,
+    task: TaskId,
+    containers: &[(String, HealthStatus)],
+) {
+    super::edit(tx, task, |task, _| {
+        if task.instance != sender || !task.is_live() {
+            return;
+        }
+        for container in task.containers.iter_mut().filter(|each| each.health.is_some()) {
+            let told = containers.iter().find(|(name, _)| **name == *container.name);
+            container.health = told.map(|(_, health)| *health).or(container.health);
+        }
+    });
 }
 
 fn apply(task: &mut Task, report: &TaskReport, now: Timestamp) {
@@ -69,11 +89,12 @@ fn apply_container(container: &mut Container, change: &ContainerReport) {
     if change.status < container.status {
         return;
     }
-    // What a pending container waited for is no reason for what happens to it next.
-    if container.status == Status::Pending || change.reason.is_some() {
+    // What a container waited for, or how a check failed, is no reason for what happens next.
+    if container.status != Status::Stopped || change.reason.is_some() {
         container.reason.clone_from(&change.reason);
     }
     container.status = change.status;
+    container.health = container.health.map(|known| change.health.unwrap_or(known));
     container.runtime_id = change.runtime_id.clone().or(container.runtime_id.take());
     container.image_digest = change.image_digest.clone().or(container.image_digest.take());
     if change.status == Status::Stopped {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use model::task_definition::NetworkMode;
 use model::{InstanceId, TaskId, Timestamp};
 
 use super::{Launch, Template};
@@ -102,9 +101,7 @@ fn template(
     launch: Launch,
 ) -> Result<Template> {
     let definition = state.active_definition(selector)?;
-    if definition.document.network_mode() == NetworkMode::Awsvpc {
-        return Err(Error::invalid(super::support::AWSVPC));
-    }
+    super::check_launchable(&definition.document)?;
     Template::new(cluster, definition, launch, None)
 }
 

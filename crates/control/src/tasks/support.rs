@@ -1,15 +1,32 @@
-//! The settings that register but that no agent is given. A task with one is never placed.
+//! The settings that register but that no agent is given.
 //!
-//! Both structures are taken apart in full, so that a new field does not compile until it is
+//! The structures are taken apart in full, so that a new field does not compile until it is
 //! either delivered to agents or listed here.
 
-use model::TaskDefinition;
-use model::task_definition::{ContainerDefinition, LinuxParameters, is_set};
+use model::task_definition::{ContainerDefinition, NetworkMode, Volume, is_set};
+use model::{TaskDefinition, probe};
 
-pub const AWSVPC: &str = "Homeport does not support networkMode 'awsvpc'. Use 'bridge' or 'host'.";
+use crate::{Error, Result};
 
-/// Names the first such setting that a definition uses.
-pub fn unsupported_setting(task: &TaskDefinition) -> Option<String> {
+/// Refuses what depends on a part of AWS that no host could have.
+pub fn check_launchable(task: &TaskDefinition) -> Result<()> {
+    let volume = |is_kind: fn(&Volume) -> bool| task.volumes.iter().any(is_kind);
+    let mut refused = used([
+        ("networkMode 'awsvpc'", task.network_mode() == NetworkMode::Awsvpc),
+        ("App Mesh (proxyConfiguration)", task.proxy_configuration.is_some()),
+        ("EBS volumes (configuredAtLaunch)", volume(|v| v.configured_at_launch == Some(true))),
+        ("FSx volumes", volume(|v| v.fsx_windows_file_server_volume_configuration.is_some())),
+        ("S3 Files volumes", volume(|v| v.s3files_volume_configuration.is_some())),
+    ])
+    .peekable();
+    match refused.peek() {
+        None => Ok(()),
+        Some(_) => Err(Error::invalid(format!("Homeport does not support {}.", listed(refused)))),
+    }
+}
+
+/// Names all that keeps a task from being placed anywhere.
+pub fn unsupported_settings(task: &TaskDefinition) -> Option<String> {
     let TaskDefinition {
         family: _,
         cpu: _,
@@ -18,38 +35,33 @@ pub fn unsupported_setting(task: &TaskDefinition) -> Option<String> {
         requires_compatibilities: _,
         runtime_platform: _,
         execution_role_arn: _,
+        volumes: _,
+        pid_mode: _,
+        ipc_mode: _,
+        proxy_configuration: _,
         container_definitions,
-        volumes,
         placement_constraints,
         task_role_arn,
-        pid_mode,
-        ipc_mode,
         ephemeral_storage,
         enable_fault_injection,
-        proxy_configuration,
         inference_accelerators,
         trusted_execution_configuration,
     } = task;
-    let setting = first_used([
-        ("volumes", !volumes.is_empty()),
+    let of_task = used([
         ("placementConstraints", !placement_constraints.is_empty()),
         ("taskRoleArn", is_set(task_role_arn)),
-        ("pidMode", pid_mode.is_some()),
-        ("ipcMode", ipc_mode.is_some()),
         ("ephemeralStorage", ephemeral_storage.is_some()),
-        ("enableFaultInjection", is_on(enable_fault_injection)),
-        ("proxyConfiguration", proxy_configuration.is_some()),
+        ("enableFaultInjection", *enable_fault_injection == Some(true)),
         ("inferenceAccelerators", is_set(inference_accelerators)),
         ("trustedExecutionConfiguration", trusted_execution_configuration.is_some()),
     ]);
-    setting.map(str::to_owned).or_else(|| {
-        container_definitions.iter().find_map(|container| {
-            Some(format!("{} of container '{}'", in_container(container)?, container.name))
-        })
-    })
+    let of_containers = container_definitions.iter().flat_map(|container| {
+        in_container(container).map(|name| format!("{name} of container '{}'", container.name))
+    });
+    Some(listed(of_task.chain(of_containers))).filter(|names| !names.is_empty())
 }
 
-fn in_container(container: &ContainerDefinition) -> Option<&'static str> {
+fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String> {
     let ContainerDefinition {
         name: _,
         image: _,
@@ -62,80 +74,66 @@ fn in_container(container: &ContainerDefinition) -> Option<&'static str> {
         working_directory: _,
         user: _,
         environment: _,
+        environment_files: _,
         stop_timeout: _,
-        // It limits the wait of a dependent, and a task with one is not placed.
         start_timeout: _,
+        port_mappings: _,
+        links: _,
+        hostname: _,
+        disable_networking: _,
+        dns_servers: _,
+        dns_search_domains: _,
+        extra_hosts: _,
+        mount_points: _,
+        volumes_from: _,
+        readonly_root_filesystem: _,
+        depends_on: _,
+        health_check: _,
+        restart_policy: _,
+        privileged: _,
+        docker_security_options: _,
+        linux_parameters: _,
+        ulimits: _,
+        system_controls: _,
+        interactive: _,
+        pseudo_terminal: _,
         version_consistency,
         repository_credentials,
         resource_requirements,
-        environment_files,
         secrets,
-        port_mappings,
-        links,
-        hostname,
-        disable_networking,
-        dns_servers,
-        dns_search_domains,
-        extra_hosts,
-        mount_points,
-        volumes_from,
-        readonly_root_filesystem,
-        depends_on,
-        health_check,
-        restart_policy,
-        privileged,
-        docker_security_options,
         credential_specs,
-        linux_parameters,
-        ulimits,
-        system_controls,
-        interactive,
-        pseudo_terminal,
         docker_labels,
         log_configuration,
         firelens_configuration,
     } = container;
-    let mut labels = docker_labels.iter().flat_map(|labels| labels.keys());
-    first_used([
+    let is_whole_gpus = resource_requirements.iter().flatten().all(|need| {
+        let is_count = need.value.as_ref().is_some_and(|value| value != "ALL");
+        need.r#type == "GPU" && is_count && need.sharing_strategy.is_none()
+    });
+    let labels = docker_labels.iter().flat_map(|labels| labels.keys());
+    let labels =
+        labels.filter(|l| l.starts_with("homeport.") && !l.starts_with(probe::LABEL_PREFIX));
+    used([
         ("versionConsistency", version_consistency.as_deref() == Some("enabled")),
         ("repositoryCredentials", repository_credentials.is_some()),
-        ("resourceRequirements", is_set(resource_requirements)),
-        ("environmentFiles", is_set(environment_files)),
+        ("resourceRequirements other than a number of GPUs", !is_whole_gpus),
         ("secrets", is_set(secrets)),
-        ("containerPortRange", port_mappings.iter().any(|m| m.container_port_range.is_some())),
-        ("links", is_set(links)),
-        ("hostname", is_set(hostname)),
-        ("disableNetworking", is_on(disable_networking)),
-        ("dnsServers", is_set(dns_servers)),
-        ("dnsSearchDomains", is_set(dns_search_domains)),
-        ("extraHosts", is_set(extra_hosts)),
-        ("mountPoints", !mount_points.is_empty()),
-        ("volumesFrom", !volumes_from.is_empty()),
-        ("readonlyRootFilesystem", is_on(readonly_root_filesystem)),
-        ("dependsOn", is_set(depends_on)),
-        ("healthCheck", health_check.is_some()),
-        ("restartPolicy", restart_policy.as_ref().is_some_and(|policy| policy.enabled)),
-        ("privileged", is_on(privileged)),
-        ("dockerSecurityOptions", is_set(docker_security_options)),
         ("credentialSpecs", is_set(credential_specs)),
+        ("logDriver awslogs", container.log_driver() == Some("awslogs")),
+        ("logDriver awsfirelens", container.log_driver() == Some("awsfirelens")),
         (
-            "linuxParameters",
-            linux_parameters.as_ref().is_some_and(|l| *l != LinuxParameters::default()),
+            "secretOptions",
+            log_configuration.as_ref().is_some_and(|log| is_set(&log.secret_options)),
         ),
-        ("ulimits", is_set(ulimits)),
-        ("systemControls", !system_controls.is_empty()),
-        ("interactive", is_on(interactive)),
-        ("pseudoTerminal", is_on(pseudo_terminal)),
-        ("a homeport.* label", labels.any(|label| label.starts_with("homeport."))),
-        ("logConfiguration", log_configuration.is_some()),
         ("firelensConfiguration", firelens_configuration.is_some()),
     ])
+    .chain(labels.map(|label| format!("the label {label}")))
 }
 
-fn is_on(flag: &Option<bool>) -> bool {
-    *flag == Some(true)
+fn used<const N: usize>(settings: [(&'static str, bool); N]) -> impl Iterator<Item = String> {
+    settings.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name.to_owned())
 }
 
-fn first_used<const N: usize>(settings: [(&'static str, bool); N]) -> Option<&'static str> {
-    settings.into_iter().find_map(|(name, used)| used.then_some(name))
+fn listed(names: impl Iterator<Item = String>) -> String {
+    names.collect::<Vec<_>>().join(", ")
 }

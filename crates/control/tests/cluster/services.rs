@@ -135,3 +135,26 @@ fn a_service_that_waits_for_a_silent_host_says_so() {
     world.execute(|tx| control::tasks::stop(tx, CLUSTER, task, None)).unwrap();
     assert!(world.service().events[0].message.contains("agent is not connected"));
 }
+
+#[test]
+fn an_unhealthy_task_has_its_grace_and_is_replaced_before_it_is_stopped() {
+    use model::HealthStatus::{Healthy, Unhealthy};
+    let mut world = World::new();
+    world.add_host(1000);
+    let definition = world.define(json!({"healthCheck": {"command": ["CMD", "true"]}}));
+    let settings = ServiceUpdate { health_check_grace_seconds: Some(60), ..count(1) };
+    world.create_service(definition, settings).unwrap();
+    world.obey(10, |world| assert!(!world.service().steady));
+    let first = world.tasks(Status::Running)[0];
+    world.report_health(first, Unhealthy);
+    world.obey(49, |world| assert_eq!(world.tasks(Status::Pending), []));
+
+    world.obey(10, |_| {});
+    let second = world.tasks(Status::Running).into_iter().find(|id| *id != first).unwrap();
+    assert_eq!(world.task(first).status, Status::Running);
+    world.report_health(second, Healthy);
+    assert_eq!(
+        world.task(first).stop.as_ref().unwrap().reason,
+        "Task failed container health checks"
+    );
+}

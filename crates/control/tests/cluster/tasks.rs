@@ -79,3 +79,25 @@ fn a_deleted_definition_lasts_as_long_as_its_tasks() {
     world.report(task, Status::Stopped);
     assert!(world.state().definition(&id).is_none());
 }
+
+#[test]
+fn each_gpu_goes_to_one_task_at_a_time() {
+    let mut world = World::new();
+    let gpus = ["a", "b", "c"].map(str::to_owned).into();
+    world.add_host_with(model::Resources {
+        cpu: 1024,
+        memory_mib: 1000,
+        gpus,
+        ..Default::default()
+    });
+    let [one, two] = ["1", "2"]
+        .map(|n| world.define(json!({"resourceRequirements": [{"type": "GPU", "value": n}]})));
+    let first = world.run(&two, 2).unwrap();
+    assert_eq!(first.failures[0].reason, Reason::Gpu);
+    let second = world.run(&one, 1).unwrap().tasks[0];
+    assert_eq!(world.task(first.tasks[0]).containers[0].gpus, ["a", "b"]);
+    assert_eq!(world.task(second).containers[0].gpus, ["c"]);
+    world.report(first.tasks[0], Status::Stopped);
+    world.reload(2);
+    assert_eq!(world.run(&two, 1).unwrap().tasks.len(), 1);
+}

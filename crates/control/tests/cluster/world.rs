@@ -86,9 +86,18 @@ impl World {
     }
 
     pub fn add_host(&mut self, memory_mib: u32) -> InstanceId {
-        let resources = Resources { cpu: 1024, memory_mib, ..Default::default() };
+        self.add_host_with(Resources { cpu: 1024, memory_mib, ..Default::default() })
+    }
+
+    pub fn add_host_with(&mut self, resources: Resources) -> InstanceId {
+        let attributes = [
+            model::AGENT_ATTRIBUTE,
+            "ecs.capability.container-health-check",
+            "com.amazonaws.ecs.capability.docker-remote-api.1.24",
+        ];
+        let attributes = attributes.map(|name| (name.to_owned(), None)).into();
         let registration =
-            Registration { cluster: CLUSTER.into(), resources, ..Default::default() };
+            Registration { cluster: CLUSTER.into(), resources, attributes, ..Default::default() };
         let id = self.execute(|tx| instances::register(tx, registration)).unwrap().id;
         self.connect(id, 0).unwrap();
         id
@@ -160,6 +169,7 @@ impl World {
         let container = ContainerReport {
             name: "app".to_owned(),
             status,
+            health: None,
             runtime_id: None,
             image_digest: None,
             exit_code: (status == Status::Stopped).then_some(1),
@@ -178,6 +188,15 @@ impl World {
         };
         let cluster = self.cluster();
         self.execute(|tx| tasks::report(tx, cluster, None, &report)).unwrap();
+    }
+
+    pub fn report_health(&mut self, task: TaskId, health: model::HealthStatus) {
+        let host = self.task(task).instance;
+        let report = |tx: &mut Tx<'_>| {
+            tasks::report_health(tx, host, task, &[("app".to_owned(), health)]);
+            Ok(())
+        };
+        self.execute(report).unwrap();
     }
 
     /// Agents do as they are told for some seconds. `check` sees each state on the way.

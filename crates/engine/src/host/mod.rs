@@ -1,94 +1,33 @@
+mod drive;
+mod messages;
 mod worker;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use model::{TaskId, TaskReport, Timestamp};
+use model::{TaskId, Timestamp};
 
-use crate::images::{Images, Progress};
-use crate::runtime::{Call, CallError, Image, ImageCall, Outcome};
-use crate::{ImageReference, MessageId, Task, TaskSpec};
+pub use messages::{Effect, Input};
 use worker::Worker;
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub agent_id: String,
-    pub cluster: String,
-    /// For a container with no `stopTimeout`.
-    pub stop_timeout: Duration,
-    /// How long a stopped task's containers are kept, for their logs.
-    pub cleanup_wait: Duration,
-}
-
-#[derive(Clone, Debug)]
-pub enum Input {
-    /// A task that is known already is left as it is.
-    Run(TaskSpec),
-    /// Of a known task only the id counts. Otherwise its containers are looked for by name.
-    Stop(TaskSpec),
-    /// A payload that cannot be run. A task that is known already is left as it is.
-    Refuse {
-        task: TaskId,
-        arn: String,
-        reason: String,
-    },
-    Connected,
-    Disconnected,
-    ReportAcknowledged(MessageId),
-    /// The runtime mentioned one of this task's containers.
-    Changed(TaskId),
-    /// Events may have been missed.
-    Resync,
-    /// It is `next_due`.
-    Tick,
-    Stored {
-        task: TaskId,
-        result: Result<(), String>,
-    },
-    Called {
-        task: TaskId,
-        container: usize,
-        result: Result<Outcome, CallError>,
-    },
-    ImageCalled {
-        image: ImageReference,
-        result: Result<Option<Image>, CallError>,
-    },
-}
-
-/// Effects may run in any order. Each of the first three must be answered, once.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
-    /// Answer `Stored`.
-    Store(Box<Task>),
-    /// Answer `Called`.
-    Call {
-        task: TaskId,
-        container: usize,
-        name: String,
-        call: Call,
-    },
-    /// Answer `ImageCalled`.
-    Image(ImageCall),
-    Report {
-        message: MessageId,
-        arn: String,
-        report: Box<TaskReport>,
-    },
-    /// Delete the stored task.
-    Forget(TaskId),
-}
+use crate::admission::Admission;
+use crate::images::{Images, Progress};
+use crate::{ImageReference, Ledger, MessageId, Settings, Task, TaskSpec};
 
 pub struct Host {
     workers: BTreeMap<TaskId, Worker>,
     shared: Shared,
+    /// What the disk holds, or is being given.
+    stored_ledger: Ledger,
+    is_storing_ledger: bool,
+    next_image_cleanup: Option<Timestamp>,
 }
 
 /// What the tasks have in common.
 struct Shared {
     settings: Settings,
     images: Images,
+    admission: Admission,
     connected: bool,
     last_message: MessageId,
     effects: Vec<Effect>,
@@ -96,68 +35,87 @@ struct Shared {
 
 impl Host {
     /// Nothing happens to the `stored` tasks until the first `Resync`.
-    pub fn new(settings: Settings, stored: Vec<Task>) -> Self {
-        let images = Images::default();
+    pub fn new(settings: Settings, stored: Vec<Task>, ledger: Ledger) -> Self {
+        let (images, admission, effects) = Default::default();
+        let mut shared =
+            Shared { settings, images, admission, effects, connected: false, last_message: 0 };
+        shared.images.ledger = ledger.clone();
+        let workers = stored.into_iter().map(|task| (task.id(), Worker::resume(task, &mut shared)));
+        let workers = workers.collect();
         Self {
-            workers: stored.into_iter().map(|task| (task.id(), Worker::resume(task))).collect(),
-            shared: Shared {
-                settings,
-                images,
-                connected: false,
-                last_message: 0,
-                effects: Vec::new(),
-            },
+            workers,
+            shared,
+            stored_ledger: ledger,
+            is_storing_ledger: false,
+            next_image_cleanup: None,
         }
     }
 
     pub fn step(&mut self, input: Input, now: Timestamp) -> Vec<Effect> {
-        for id in self.absorb(input, now) {
-            let Some(worker) = self.workers.get_mut(&id) else { continue };
-            worker.advance(&mut self.shared, now);
-            if worker.is_finished() {
-                self.workers.remove(&id);
-                self.shared.effects.push(Effect::Forget(id));
+        let mut woken = self.absorb(input, now);
+        while !woken.is_empty() {
+            woken.drain(..).for_each(|id| self.advance(id, now));
+            if std::mem::take(&mut self.shared.admission.has_news) {
+                woken = self.each(|worker| worker.awaits_admission());
             }
         }
+        self.tend_images(now);
         std::mem::take(&mut self.shared.effects)
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.workers.values().filter_map(Worker::next_due).min()
+        self.workers.values().filter_map(Worker::next_due).chain(self.next_image_cleanup).min()
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.workers.values().map(Worker::task)
     }
 
     /// The tasks that we mean to run, but that the server's manifest does not.
     pub fn surplus(&self, manifest: &BTreeSet<TaskId>) -> impl Iterator<Item = &Task> {
-        let tasks = self.workers.values().map(Worker::task);
-        tasks.filter(|task| task.stop.is_none() && !manifest.contains(&task.id()))
+        self.tasks().filter(|task| !task.is_stopping() && !manifest.contains(&task.id()))
+    }
+
+    fn advance(&mut self, id: TaskId, now: Timestamp) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        worker.advance(&mut self.shared, now);
+        if worker.is_finished() {
+            self.workers.remove(&id);
+            self.shared.effects.push(Effect::Forget(id));
+        }
     }
 
     /// Takes in what an input tells us, and returns the tasks that it bears on.
     fn absorb(&mut self, input: Input, now: Timestamp) -> Vec<TaskId> {
+        let Self { workers, shared, .. } = self;
         match input {
             Input::Run(spec) => {
                 let id = spec.id;
-                let worker = self.workers.entry(id).and_modify(Worker::report_again);
-                worker.or_insert_with(|| Worker::new(spec));
+                let worker = workers.entry(id).and_modify(Worker::report_again);
+                worker.or_insert_with(|| Worker::new(*spec, shared, now));
                 vec![id]
             }
             Input::Stop(spec) => {
                 let id = spec.id;
-                self.workers.entry(id).or_insert_with(|| Worker::new(spec)).stop(now, None);
+                workers
+                    .entry(id)
+                    .or_insert_with(|| Worker::new(*spec, shared, now))
+                    .stop(now, None);
                 vec![id]
             }
             Input::Refuse { task, arn, reason } => {
-                if let Entry::Vacant(entry) = self.workers.entry(task) {
-                    entry.insert(Worker::new(TaskSpec::empty(task, arn))).stop(now, Some(reason));
+                if let Entry::Vacant(entry) = workers.entry(task) {
+                    let worker = Worker::new(TaskSpec::empty(task, arn), shared, now);
+                    entry.insert(worker).stop(now, Some(reason));
                 }
                 vec![task]
             }
             Input::Connected => {
-                self.shared.connected = true;
+                shared.connected = true;
                 self.each(Worker::reconnected)
             }
             Input::Disconnected => {
-                self.shared.connected = false;
+                shared.connected = false;
                 Vec::new()
             }
             Input::ReportAcknowledged(message) => {
@@ -170,16 +128,48 @@ impl Host {
             }),
             Input::Tick => self.each(|worker| worker.next_due().is_some_and(|due| due <= now)),
             Input::Stored { task, result } => self.one(task, |worker| worker.stored(result, now)),
+            Input::LedgerStored => {
+                self.is_storing_ledger = false;
+                Vec::new()
+            }
             Input::Called { task, container, result } => {
                 self.one(task, |worker| worker.called(container, result, now))
             }
+            Input::ResourceCalled { task, resource, result } => {
+                self.one(task, |worker| worker.resource_called(resource, result, now))
+            }
+            Input::Probed { task, container, result } => {
+                self.one(task, |worker| worker.probed(container, result, now))
+            }
             Input::ImageCalled { image, result } => {
-                let progress = self.shared.images.finish(&image, result, now);
-                if let Progress::Pull(call) = &progress {
-                    self.shared.effects.push(Effect::Image(call.clone()));
+                let progress = shared.images.finish(&image, result, &shared.settings, now);
+                if let Progress::Call(call) = &progress {
+                    shared.effects.push(Effect::Image { image: image.clone(), call: call.clone() });
                 }
                 self.each(|worker| worker.image_progressed(&image, &progress, now))
             }
+        }
+    }
+
+    fn tend_images(&mut self, now: Timestamp) {
+        let Shared { images, settings, effects, .. } = &mut self.shared;
+        let workers = || self.workers.values();
+        let cancelled = images.keep_only(|| workers().flat_map(Worker::awaited_images).collect());
+        effects.extend(cancelled.into_iter().map(Effect::CancelPull));
+
+        if self.next_image_cleanup.take_if(|due| *due <= now).is_some() {
+            let containers = workers().flat_map(|worker| &worker.task().spec.containers);
+            let in_use = containers.filter_map(|each| ImageReference::parse(&each.image)).collect();
+            let removals = images.clean_up(&in_use, settings, now).into_iter();
+            effects.extend(removals.map(|(image, call)| Effect::Image { image, call }));
+        }
+        if let Some(cleanup) = settings.image_cleanup.filter(|_| !images.ledger.is_empty()) {
+            self.next_image_cleanup.get_or_insert(now + cleanup.interval);
+        }
+
+        if !self.is_storing_ledger && self.stored_ledger != images.ledger {
+            (self.is_storing_ledger, self.stored_ledger) = (true, images.ledger.clone());
+            effects.push(Effect::StoreLedger(images.ledger.clone()));
         }
     }
 
@@ -191,4 +181,8 @@ impl Host {
     fn each(&mut self, mut update: impl FnMut(&mut Worker) -> bool) -> Vec<TaskId> {
         self.workers.iter_mut().filter_map(|(id, worker)| update(worker).then_some(*id)).collect()
     }
+}
+
+pub(crate) fn waiting_for_runtime(cause: &impl std::fmt::Display) -> String {
+    format!("Waiting for the container runtime: {cause}")
 }

@@ -1,44 +1,76 @@
-//! One task, and the work in progress on it.
+//! One task: the work in progress on it, and what each answer does to it.
 
-use model::{Status, TaskReport, Timestamp};
+use model::{Status, Timestamp};
 
-use super::{Effect, Shared};
-use crate::container::{Driver, Goal, Situation};
+use super::Shared;
+use crate::container::Driver;
 use crate::delivery::Delivery;
-use crate::images::{Images, Progress};
-use crate::request::container_name;
+use crate::images::Progress;
+use crate::ordering::Graph;
+use crate::prober::Prober;
+use crate::resource::ResourceDriver;
 use crate::retry::{Alarm, Retry};
 use crate::runtime::{CallError, Outcome};
 use crate::task::Phase;
 use crate::{ImageReference, MessageId, Task, TaskSpec};
 
 pub struct Worker {
-    task: Task,
-    drivers: Vec<Driver>,
+    pub(super) task: Task,
+    pub(super) graph: Graph,
+    /// In the order of the task's containers, and of its resources.
+    pub(super) slots: Vec<Slot>,
+    pub(super) resources: Vec<ResourceDriver>,
+    /// What keeps the task off this host for now.
+    pub(super) shortage: Option<String>,
     /// What the disk is known to hold.
-    stored: Option<Task>,
-    storing: Option<Task>,
-    store_retry: Retry,
-    store_trouble: Option<String>,
-    delivery: Delivery,
-    alarm: Alarm,
+    pub(super) stored: Option<Task>,
+    pub(super) storing: Option<Task>,
+    pub(super) store_retry: Retry,
+    pub(super) store_trouble: Option<String>,
+    pub(super) delivery: Delivery,
+    pub(super) alarm: Alarm,
+}
+
+/// The work in progress on one container.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub driver: Driver,
+    pub prober: Prober,
+    /// The image that it has asked for, and not yet got.
+    pub awaited_image: Option<ImageReference>,
+    /// Whether all that it needs holds, and if not what to tell the user.
+    pub is_released: bool,
+    pub waiting: Option<String>,
 }
 
 impl Worker {
-    pub fn new(spec: TaskSpec) -> Self {
-        let task = Task::new(spec);
+    pub fn new(spec: TaskSpec, shared: &mut Shared, now: Timestamp) -> Self {
+        let mut task = Task::new(spec, &shared.settings.boot_id, now);
         // The server knows that a task which it has just sent is pending.
         let delivery = Delivery::of_known(task.report(|_| None));
-        Self { stored: None, delivery, ..Self::resume(task) }
+        if let Err(cause) = Graph::of(&task.spec) {
+            task.request_stop(now, Some(format!("InvalidTaskError: {cause}")));
+        }
+        Self { stored: None, delivery, ..Self::resume(task, shared) }
     }
 
-    pub fn resume(task: Task) -> Self {
+    pub fn resume(task: Task, shared: &mut Shared) -> Self {
+        // Admission comes before anything else, so a task that has begun had it.
+        if task.status() != Status::Stopped
+            && task.containers.iter().any(|c| c.phase > Phase::Pending)
+        {
+            shared.admission.charge(task.id(), task.spec.needs());
+        }
         let delivery = match task.stop_acknowledged_at {
             Some(_) => Delivery::of_known(task.report(|_| None)),
             None => Delivery::default(),
         };
         let mut worker = Self {
-            drivers: task.containers.iter().map(|_| Driver::default()).collect(),
+            // One that has none was stopped when it came.
+            graph: Graph::of(&task.spec).unwrap_or_default(),
+            slots: task.containers.iter().map(|_| Slot::default()).collect(),
+            resources: task.spec.resources.iter().map(|_| ResourceDriver::default()).collect(),
+            shortage: None,
             stored: Some(task.clone()),
             storing: None,
             store_retry: Retry::default(),
@@ -59,10 +91,19 @@ impl Worker {
         self.alarm.0
     }
 
+    pub fn awaits_admission(&self) -> bool {
+        self.shortage.is_some()
+    }
+
+    pub fn awaited_images(&self) -> impl Iterator<Item = ImageReference> {
+        self.slots.iter().filter_map(|slot| slot.awaited_image.clone())
+    }
+
     pub fn is_finished(&self) -> bool {
         self.task.stop_acknowledged_at.is_some()
             && self.storing.is_none()
             && self.task.containers.iter().all(|container| container.phase == Phase::Removed)
+            && self.resources.iter().all(ResourceDriver::is_released)
     }
 
     pub fn stop(&mut self, now: Timestamp, reason: Option<String>) {
@@ -94,7 +135,7 @@ impl Worker {
     }
 
     pub fn doubt(&mut self) {
-        self.drivers.iter_mut().for_each(Driver::doubt);
+        self.slots.iter_mut().for_each(|slot| slot.driver.doubt());
     }
 
     pub fn stored(&mut self, result: Result<(), String>, now: Timestamp) {
@@ -108,10 +149,31 @@ impl Worker {
     }
 
     pub fn called(&mut self, position: usize, result: Result<Outcome, CallError>, now: Timestamp) {
-        if let Some((driver, container)) =
-            self.drivers.get_mut(position).zip(self.task.containers.get_mut(position))
-        {
-            driver.finish(container, result, now);
+        let Task { spec, containers, .. } = &mut self.task;
+        if let Some(slot) = self.slots.get_mut(position) {
+            slot.driver.finish(
+                (&spec.containers[position], &mut containers[position]),
+                result,
+                now,
+            );
+        }
+    }
+
+    pub fn resource_called(
+        &mut self,
+        position: usize,
+        result: Result<(), CallError>,
+        now: Timestamp,
+    ) {
+        if let Some(driver) = self.resources.get_mut(position) {
+            driver.finish(result, now);
+        }
+    }
+
+    pub fn probed(&mut self, position: usize, result: Result<(), String>, now: Timestamp) {
+        let Task { spec, containers, .. } = &mut self.task;
+        if let Some(probe) = spec.containers.get(position).and_then(|each| each.probe.as_ref()) {
+            self.slots[position].prober.finish(probe, &mut containers[position], result, now);
         }
     }
 
@@ -122,14 +184,17 @@ impl Worker {
         progress: &Progress,
         now: Timestamp,
     ) -> bool {
-        let waiting: Vec<_> = (0..self.drivers.len())
-            .filter(|&position| self.awaited_image(position).as_ref() == Some(image))
-            .collect();
-        for &position in &waiting {
-            let container = &mut self.task.containers[position];
+        let mut was_awaited = false;
+        for (slot, container) in self.slots.iter().zip(&mut self.task.containers) {
+            if slot.awaited_image.as_ref() != Some(image) {
+                continue;
+            }
+            was_awaited = true;
             match progress {
-                Progress::Stalled | Progress::Pull(_) => continue,
-                Progress::Failed(cause) => container.fail(cannot_pull(cause)),
+                Progress::Stalled | Progress::Call(_) => continue,
+                Progress::Failed(cause) => {
+                    container.fail(format!("CannotPullContainerError: {cause}"))
+                }
                 Progress::Ready { digest } => {
                     container.phase = Phase::Pulled;
                     container.image_digest.clone_from(digest);
@@ -137,113 +202,6 @@ impl Worker {
             }
             self.task.pull_stopped_at = self.task.pull_started_at.map(|_| now);
         }
-        !waiting.is_empty()
+        was_awaited
     }
-
-    fn awaited_image(&self, position: usize) -> Option<ImageReference> {
-        (self.task.containers[position].phase == Phase::Pending)
-            .then(|| ImageReference::parse(&self.task.spec.containers[position].image))?
-    }
-
-    /// Does whatever can be done now.
-    pub fn advance(&mut self, shared: &mut Shared, now: Timestamp) {
-        self.alarm = Alarm::default();
-        self.fetch_images(shared, now);
-        self.task.follow_containers(now);
-        self.drive_containers(shared, now);
-        self.store(shared, now);
-        self.report(shared, now);
-    }
-
-    fn fetch_images(&mut self, shared: &mut Shared, now: Timestamp) {
-        for position in 0..self.drivers.len() {
-            if self.task.stop.is_some() || self.task.containers[position].phase != Phase::Pending {
-                continue;
-            }
-            let Some(image) = self.awaited_image(position) else {
-                let name = &self.task.spec.containers[position].image;
-                let reason = cannot_pull(&format!("'{name}' is not a valid image name"));
-                self.task.containers[position].fail(reason);
-                continue;
-            };
-            let call = shared.images.want(&image, now, &mut self.alarm);
-            shared.effects.extend(call.map(Effect::Image));
-            if shared.images.is_pulling(&image) {
-                self.task.pull_started_at.get_or_insert(now);
-            }
-        }
-    }
-
-    fn drive_containers(&mut self, shared: &mut Shared, now: Timestamp) {
-        let Self { task, drivers, stored, alarm, .. } = self;
-        let cleanup_at = task.stop_acknowledged_at.map(|at| at + shared.settings.cleanup_wait);
-        let cleaning = cleanup_at.is_some_and(|at| alarm.has_come(at, now));
-        for (position, (driver, container)) in
-            drivers.iter_mut().zip(&mut task.containers).enumerate()
-        {
-            // Intent first: nothing is created or started that a restart would not know about.
-            let is_stored =
-                stored.as_ref().is_some_and(|s| s.containers[position].phase == container.phase);
-            let goal = match (cleaning, &task.stop) {
-                (true, _) => Goal::Removed,
-                (false, Some(_)) => Goal::Stopped,
-                (false, None) if is_stored => Goal::Running,
-                (false, None) => Goal::Held,
-            };
-            let spec = &task.spec.containers[position];
-            let situation =
-                Situation { settings: &shared.settings, task: &task.spec, spec, goal, now };
-            if let Some(call) = driver.next(container, &situation, alarm) {
-                let name = container_name(&task.spec, spec);
-                shared.effects.push(Effect::Call {
-                    task: task.spec.id,
-                    container: position,
-                    name,
-                    call,
-                });
-            }
-        }
-    }
-
-    fn store(&mut self, shared: &mut Shared, now: Timestamp) {
-        let is_needed = self.stored.as_ref() != Some(&self.task) && !self.is_finished();
-        if is_needed && self.storing.is_none() && self.store_retry.is_due(now, &mut self.alarm) {
-            self.storing = Some(self.task.clone());
-            shared.effects.push(Effect::Store(Box::new(self.task.clone())));
-        }
-    }
-
-    fn report(&mut self, shared: &mut Shared, now: Timestamp) {
-        // The server hears nothing that a restart would take back, unless the disk has failed.
-        let is_settled = self.stored.as_ref() == Some(&self.task) || self.store_trouble.is_some();
-        if !(shared.connected && is_settled) {
-            return;
-        }
-        let report = self.current_report(&shared.images);
-        if let Some(message) =
-            self.delivery.offer(&report, &mut shared.last_message, now, &mut self.alarm)
-        {
-            let (arn, report) = (self.task.arn().to_owned(), Box::new(report));
-            shared.effects.push(Effect::Report { message, arn, report });
-        }
-    }
-
-    fn current_report(&self, images: &Images) -> TaskReport {
-        self.task.report(|position| {
-            let image = self.awaited_image(position);
-            let runtime_trouble = (self.drivers[position].trouble.as_ref())
-                .or_else(|| images.trouble(image.as_ref()?));
-            if let Some(cause) = &self.store_trouble {
-                Some(format!("Waiting for the agent to store its state: {cause}"))
-            } else if let Some(image) = image.filter(|image| images.is_pulling(image)) {
-                Some(format!("Pulling {image}"))
-            } else {
-                runtime_trouble.map(|cause| format!("Waiting for the container runtime: {cause}"))
-            }
-        })
-    }
-}
-
-fn cannot_pull(cause: &str) -> String {
-    format!("CannotPullContainerError: {cause}")
 }

@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use engine::fake::FakeRuntime;
-use engine::runtime::{CallError, Image, ImageCall, Observed};
-use engine::{ContainerSpec, Effect, Host, ImageReference, Input, Settings, TaskSpec, stored};
-use model::{TaskId, TaskReport, Timestamp};
+use engine::runtime::{CallError, Image, Observed};
+use engine::{
+    ContainerSpec, Effect, Host, ImageReference, Input, Ledger, Settings, TaskSpec, stored,
+};
+use model::task_definition::{Condition, ContainerDependency};
+use model::{Resources, TaskId, TaskReport, Timestamp};
 
 pub const CLEANUP_WAIT: Duration = Duration::from_secs(3600);
+pub const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
@@ -21,10 +25,13 @@ pub enum Fate {
 
 pub struct Machine {
     host: Host,
-    pub now: Timestamp,
+    /// They apply from the next restart.
+    pub settings: Settings,
     pub runtime: FakeRuntime,
     pub disk: BTreeMap<TaskId, String>,
+    pub ledger: Ledger,
     pub effects: VecDeque<Effect>,
+    pub probes_pass: bool,
     /// Everything that the server has heard, oldest first.
     pub reports: Vec<TaskReport>,
 }
@@ -39,43 +46,42 @@ pub fn container(name: &str, command: &str) -> ContainerSpec {
     }
 }
 
+pub fn optional(container: ContainerSpec) -> ContainerSpec {
+    ContainerSpec { essential: false, ..container }
+}
+
+pub fn after(other: &str, condition: Condition, mut container: ContainerSpec) -> ContainerSpec {
+    container.depends_on.push(ContainerDependency { container_name: other.to_owned(), condition });
+    container
+}
+
+/// A container's runtime name is its own, and its task's number.
 pub fn task(id: u128, containers: impl Into<Vec<ContainerSpec>>) -> TaskSpec {
-    TaskSpec {
-        family: "f".to_owned(),
-        revision: "1".to_owned(),
-        containers: containers.into(),
-        ..TaskSpec::empty(TaskId(id), format!("arn-{id}"))
-    }
-}
-
-pub fn stop(id: u128) -> Input {
-    Input::Stop(task(id, []))
-}
-
-pub fn name(id: u128, container: &str) -> String {
-    format!("ecs-f-1-{container}-{}", TaskId(id))
-}
-
-fn host(disk: &BTreeMap<TaskId, String>) -> Host {
-    let settings = Settings {
-        agent_id: "agent".to_owned(),
-        cluster: "default".to_owned(),
-        stop_timeout: Duration::from_secs(30),
-        cleanup_wait: CLEANUP_WAIT,
-    };
-    Host::new(
-        settings,
-        disk.values().map(|text| stored::decode(text.as_bytes()).unwrap()).collect(),
-    )
+    let mut containers = containers.into();
+    containers.iter_mut().for_each(|each| each.runtime_name = format!("{}{id}", each.name));
+    TaskSpec { containers, ..TaskSpec::empty(TaskId(id), TaskId(id).to_string()) }
 }
 
 impl Machine {
     pub fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    pub fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings {
+            capacity: Resources { cpu: 1024, memory_mib: 1000, ..Default::default() },
+            start_timeout: SECOND * 180,
+            stop_timeout: SECOND * 30,
+            cleanup_wait: CLEANUP_WAIT,
+            ..Default::default()
+        };
+        change(&mut settings);
         let mut runtime = FakeRuntime::default();
         runtime.images.insert(ImageReference::parse("local").unwrap(), Image::default());
-        let (disk, effects, reports) = Default::default();
+        let (disk, ledger, effects, reports) = Default::default();
+        let host = Host::new(Settings::default(), Vec::new(), Ledger::default());
         let mut machine =
-            Self { host: host(&disk), now: Timestamp(0), runtime, disk, effects, reports };
+            Self { host, settings, runtime, disk, ledger, effects, probes_pass: true, reports };
         machine.restart();
         machine
     }
@@ -84,17 +90,31 @@ impl Machine {
     pub fn restart(&mut self) {
         self.effects.clear();
         self.runtime.events.clear();
-        self.host = host(&self.disk);
+        let tasks = self.disk.values().map(|text| stored::decode(text.as_bytes()).unwrap());
+        self.host = Host::new(self.settings.clone(), tasks.collect(), self.ledger.clone());
         self.give(Input::Resync);
         self.give(Input::Connected);
     }
 
     pub fn give(&mut self, input: Input) {
-        self.effects.extend(self.host.step(input, self.now));
+        self.effects.extend(self.host.step(input, self.runtime.now));
+    }
+
+    pub fn send(&mut self, task: TaskSpec) {
+        self.give(Input::Run(Box::new(task)));
+    }
+
+    pub fn send_stop(&mut self, task: TaskSpec) {
+        self.give(Input::Stop(Box::new(task)));
     }
 
     pub fn run(&mut self, task: TaskSpec) {
-        self.give(Input::Run(task));
+        self.send(task);
+        self.settle();
+    }
+
+    pub fn stop(&mut self, id: u128) {
+        self.send_stop(task(id, []));
         self.settle();
     }
 
@@ -103,48 +123,71 @@ impl Machine {
     }
 
     pub fn settle_with(&mut self, mut fate: impl FnMut(&Effect) -> Fate) {
-        for _ in 0..10_000 {
-            for name in std::mem::take(&mut self.runtime.events) {
-                self.give(Input::Changed(engine::task_of_container(&name).unwrap()));
-            }
-            let Some(effect) = self.effects.pop_front() else { return };
-            let fate = fate(&effect);
-            self.carry_out(effect, fate);
+        assert!((0..10_000).any(|_| !self.step(&mut fate)), "the engine does not come to rest");
+    }
+
+    /// Carries out the next effect. Returns whether there was one.
+    pub fn step(&mut self, fate: impl FnOnce(&Effect) -> Fate) -> bool {
+        for arn in std::mem::take(&mut self.runtime.events) {
+            self.give(Input::Changed(arn.parse().unwrap()));
         }
-        panic!("the engine does not come to rest");
+        let Some(effect) = self.effects.pop_front() else { return false };
+        let fate = fate(&effect);
+        self.carry_out(effect, fate);
+        true
     }
 
     /// Lets time pass, stopping at each of the engine's timers.
     pub fn wait(&mut self, duration: Duration) {
-        let until = self.now + duration;
+        let until = self.runtime.now + duration;
         self.settle();
-        while let Some(due) = self.host.next_due().filter(|due| *due <= until) {
-            self.now = self.now.max(due);
-            self.give(Input::Tick);
+        while self.tick_by(until) {
             self.settle();
         }
-        self.now = until;
+        self.runtime.now = until;
+    }
+
+    /// Goes on to the engine's next timer, if it is no later than `until`.
+    pub fn tick_by(&mut self, until: Timestamp) -> bool {
+        let Some(due) = self.host.next_due().filter(|due| *due <= until) else { return false };
+        self.runtime.now = self.runtime.now.max(due);
+        self.give(Input::Tick);
+        assert!(self.host.next_due() != Some(due), "a timer spins");
+        true
     }
 
     pub fn carry_out(&mut self, effect: Effect, fate: Fate) {
         let (happens, is_heard) = (fate != Fate::Fails, fate == Fate::Works);
-        let timed_out = || CallError::Unknown("no answer".to_owned());
+        fn heard<T>(result: Option<Result<T, CallError>>, is_heard: bool) -> Result<T, CallError> {
+            result.filter(|_| is_heard).unwrap_or(Err(CallError::Unknown("no answer".to_owned())))
+        }
         let answer = match effect {
             Effect::Store(record) => {
                 if happens {
-                    self.disk.insert(record.id(), stored::encode(&record).unwrap());
+                    self.disk.insert(record.id(), stored::encode(&*record).unwrap());
                 }
                 let result = if is_heard { Ok(()) } else { Err("disk full".to_owned()) };
                 Input::Stored { task: record.id(), result }
             }
-            Effect::Call { task, container, name, call } => {
-                let result = happens.then(|| self.runtime.call(&name, &call)).filter(|_| is_heard);
-                Input::Called { task, container, result: result.unwrap_or(Err(timed_out())) }
+            Effect::StoreLedger(ledger) => {
+                self.ledger = stored::decode(stored::encode(&ledger).unwrap().as_bytes()).unwrap();
+                Input::LedgerStored
             }
-            Effect::Image(call) => {
-                let result = happens.then(|| self.runtime.image(&call)).filter(|_| is_heard);
-                let (ImageCall::Inspect(image) | ImageCall::Pull { image, .. }) = call;
-                Input::ImageCalled { image, result: result.unwrap_or(Err(timed_out())) }
+            Effect::Call { task, container, name, call } => {
+                let result = heard(happens.then(|| self.runtime.call(&name, &call)), is_heard);
+                Input::Called { task, container, result }
+            }
+            Effect::Resource { task, resource, call } => {
+                let result = heard(happens.then(|| self.runtime.resource(&call)), is_heard);
+                Input::ResourceCalled { task, resource, result }
+            }
+            Effect::Image { image, call } => {
+                let result = heard(happens.then(|| self.runtime.image(&image, &call)), is_heard);
+                Input::ImageCalled { image, result }
+            }
+            Effect::Probe { task, container, .. } => {
+                let result = if self.probes_pass { Ok(()) } else { Err("refused".to_owned()) };
+                Input::Probed { task, container, result }
             }
             Effect::Report { message, report, .. } => {
                 self.reports.extend(happens.then_some(*report));
@@ -154,6 +197,7 @@ impl Machine {
                 Input::ReportAcknowledged(message)
             }
             Effect::Forget(task) => return drop(self.disk.remove(&task)),
+            Effect::CancelPull(_) => return,
         };
         self.give(answer);
     }
@@ -164,9 +208,26 @@ impl Machine {
         reports.max_by_key(|report| report.status).unwrap()
     }
 
+    pub fn exit_codes(&self, id: u128) -> Vec<Option<i32>> {
+        self.last_report(id).containers.iter().map(|each| each.exit_code).collect()
+    }
+
+    /// That of its first container.
+    pub fn reason(&self, id: u128) -> &str {
+        self.last_report(id).containers[0].reason.as_deref().unwrap_or_default()
+    }
+
+    pub fn stop_reason(&self, id: u128) -> &str {
+        self.last_report(id).reason.as_deref().unwrap_or_default()
+    }
+
     pub fn running(&self) -> Vec<&str> {
         let containers = self.runtime.containers.iter();
         let running = containers.filter(|(_, each)| matches!(each.state, Observed::Running { .. }));
         running.map(|(name, _)| name.as_str()).collect()
+    }
+
+    pub fn history(&self) -> String {
+        self.runtime.history.join(" ")
     }
 }

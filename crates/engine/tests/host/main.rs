@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod formats;
+mod images;
+mod lifecycle;
 mod machine;
+mod ordering;
 mod properties;
-mod scenarios;

@@ -68,6 +68,20 @@ impl ContainerDefinition {
         self.environment.iter().filter_map(variable).collect()
     }
 
+    pub fn has_probe(&self) -> bool {
+        let mut labels = self.docker_labels.iter().flat_map(BTreeMap::keys);
+        labels.any(|label| label.starts_with(crate::probe::LABEL_PREFIX))
+    }
+
+    pub fn has_health_check(&self) -> bool {
+        self.health_check.is_some() || self.has_probe()
+    }
+
+    pub fn gpu_count(&self) -> usize {
+        let gpus = self.resource_requirements.iter().flatten().filter(|need| need.r#type == "GPU");
+        gpus.filter_map(|need| need.value.as_ref()?.parse::<u16>().ok()).map(usize::from).sum()
+    }
+
     pub fn log_driver(&self) -> Option<&str> {
         self.log_configuration.as_ref().map(|log| log.log_driver.as_str())
     }
@@ -95,10 +109,7 @@ impl PortMapping {
     pub fn container_ports(&self) -> Option<(u16, u16)> {
         let (first, last) = match (self.container_port, &self.container_port_range) {
             (Some(port), None) => (port.try_into().ok()?, port.try_into().ok()?),
-            (None, Some(range)) => {
-                let (first, last) = range.split_once('-')?;
-                Some((first.parse().ok()?, last.parse().ok()?)).filter(|(a, b)| a < b)?
-            }
+            (None, Some(range)) => crate::parse_port_range(range).filter(|(a, b)| a < b)?,
             _ => return None,
         };
         (first > 0).then_some((first, last))

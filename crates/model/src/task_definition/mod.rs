@@ -77,6 +77,8 @@ impl TaskDefinition {
                 NetworkMode::Bridge | NetworkMode::Host => self.fixed_ports().collect(),
                 NetworkMode::Awsvpc | NetworkMode::None => [].into(),
             },
+            // Placement chooses which.
+            gpus: [].into(),
         }
     }
 
@@ -93,9 +95,13 @@ impl TaskDefinition {
     }
 
     fn fixed_ports(&self) -> impl Iterator<Item = Port> {
-        self.port_mappings().filter_map(|mapping| {
-            let number = u16::try_from(mapping.host_port?).ok().filter(|number| *number != 0)?;
-            Some(Port { protocol: mapping.protocol, number })
+        let is_host = self.network_mode() == NetworkMode::Host;
+        self.port_mappings().flat_map(move |mapping| {
+            let fixed = mapping.host_port.and_then(|port| u16::try_from(port).ok());
+            let fixed = fixed.filter(|port| *port != 0).map(|port| (port, port));
+            let ports = mapping.container_ports().filter(|_| is_host).or(fixed);
+            let numbers = ports.into_iter().flat_map(|(first, last)| first..=last);
+            numbers.map(|number| Port { protocol: mapping.protocol, number })
         })
     }
 }

@@ -163,7 +163,7 @@ impl TaskDefinition {
                         other.name
                     ),
                     Condition::Healthy => require!(
-                        other.health_check.is_some(),
+                        other.has_health_check(),
                         "A dependency container with HEALTHY condition must have health check \
                          configured: '{}'.",
                         other.name
@@ -249,6 +249,11 @@ fn check_volume(volume: &Volume) -> Result<(), Invalid> {
     require!(
         kinds.into_iter().filter(|is_kind| *is_kind).count() <= 1,
         "Volume '{name}' can have only one kind of configuration."
+    );
+    let root = volume.efs_volume_configuration.as_ref().and_then(|efs| efs.root_directory.as_ref());
+    require!(
+        root.is_none_or(|root| root.split('/').all(|part| part != "..")),
+        "The rootDirectory of volume '{name}' cannot contain '..'."
     );
     if let Some(docker) = &volume.docker_volume_configuration {
         require!(

@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 
 use super::{ContainerDefinition, NetworkMode, TaskDefinition, is_set};
-use crate::{Invalid, is_valid_name, require};
+use crate::docker_config::Config;
+use crate::{Invalid, Probe, is_valid_name, require};
 
 pub fn check(task: &TaskDefinition, container: &ContainerDefinition) -> Result<(), Invalid> {
     let ContainerDefinition { name, image, .. } = container;
@@ -34,8 +35,9 @@ pub fn check(task: &TaskDefinition, container: &ContainerDefinition) -> Result<(
         .and_then(|()| check_ports(container))
         .and_then(|()| check_environment(container))
         .and_then(|()| check_mounts(task, container))
-        .and_then(|()| check_ranges(container))
+        .and_then(|()| check_ranges(task, container))
         .and_then(|()| check_logs(container))
+        .and_then(|()| check_probe(task.network_mode(), container))
         .map_err(|cause| Invalid(format!("Invalid setting for container '{name}'. {cause}")))
 }
 
@@ -115,6 +117,14 @@ fn check_environment(container: &ContainerDefinition) -> Result<(), Invalid> {
             secret.name
         );
     }
+    for file in container.environment_files.iter().flatten() {
+        let object = file.value.strip_prefix("arn:").and_then(|arn| arn.split_once(":s3:::"));
+        require!(
+            object.is_some_and(|(_, object)| object.contains('/')),
+            "An environment file must be an ARN like arn:aws:s3:::bucket/app.env, not '{}'.",
+            file.value
+        );
+    }
     require!(
         container.environment_files.as_ref().is_none_or(|files| files.len() <= 10),
         "There can be at most 10 'environmentFiles'."
@@ -134,7 +144,14 @@ fn check_mounts(task: &TaskDefinition, container: &ContainerDefinition) -> Resul
     Ok(())
 }
 
-fn check_ranges(container: &ContainerDefinition) -> Result<(), Invalid> {
+fn check_ranges(task: &TaskDefinition, container: &ContainerDefinition) -> Result<(), Invalid> {
+    require!(
+        container
+            .system_controls
+            .iter()
+            .all(|each| is_set(&each.namespace) && each.value.is_some()),
+        "Each of 'systemControls' needs a 'namespace' and a 'value'."
+    );
     within("startTimeout", container.start_timeout, 0..=i32::MAX)?;
     within("stopTimeout", container.stop_timeout, 0..=i32::MAX)?;
     if let Some(check) = &container.health_check {
@@ -154,6 +171,10 @@ fn check_ranges(container: &ContainerDefinition) -> Result<(), Invalid> {
     if let Some(linux) = &container.linux_parameters {
         within("sharedMemorySize", linux.shared_memory_size, 0..=i32::MAX)?;
         within("maxSwap", linux.max_swap, 0..=i32::MAX)?;
+        require!(
+            linux.max_swap.is_none() || container.memory.is_some() || task.memory.is_some(),
+            "'maxSwap' needs a 'memory' limit, on the container or on the task."
+        );
         within("swappiness", linux.swappiness, 0..=100)?;
         for tmpfs in linux.tmpfs.iter().flatten() {
             within("tmpfs.size", Some(tmpfs.size), 1..=i32::MAX)?;
@@ -166,6 +187,13 @@ fn check_ranges(container: &ContainerDefinition) -> Result<(), Invalid> {
             "The value of a GPU in 'resourceRequirements' must be a positive whole number."
         );
     }
+    Ok(())
+}
+
+fn check_probe(mode: NetworkMode, container: &ContainerDefinition) -> Result<(), Invalid> {
+    let has_network = mode != NetworkMode::None && container.disable_networking != Some(true);
+    let probe = Probe::of(&Config::of(container))?;
+    require!(has_network || probe.is_none(), "A probe needs a container with a network.");
     Ok(())
 }
 

@@ -1,8 +1,9 @@
-//! Agents' command sockets: who may open one, and for which instance.
+//! Agents' sockets: who may open one, and for which instance.
 
 mod payload;
 pub mod report;
 mod socket;
+mod telemetry;
 mod wakers;
 
 use std::collections::BTreeMap;
@@ -14,8 +15,9 @@ use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::{FromRequestParts, State};
 use axum::response::{IntoResponse, Response};
 use control::clusters::Cluster;
-use control::instances::{self, Connection};
+use control::instances::{self, AgentVersions, Connection, Instance};
 use http::request::Parts;
+use model::InstanceId;
 use tokio::sync::watch;
 
 pub use wakers::Wakers;
@@ -25,42 +27,81 @@ use crate::api::ecs::names::Names;
 use crate::api::errors::ApiError;
 use crate::writer::Refused;
 
-pub async fn accept(State(shared): State<Arc<Shared>>, mut request: Parts) -> Response {
-    upgrade(shared, &mut request).await.unwrap_or_else(|ApiError(error)| {
-        // Amazon's agent wants the code as the body's only key; ours reads either form.
-        let body = serde_json::json!({ error.code: error.message });
-        (error.status, body.to_string()).into_response()
+pub async fn accept_commands(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
+    let accept = async {
+        let names = ["clusterArn", "containerInstanceArn"];
+        let caller = Caller::identify(&shared, request, names, "ecs:Poll").await?;
+        // Before the agent hears, so that once it calls itself ready, tasks can be placed on it.
+        let seat = Seat::new(shared, caller.cluster, caller.instance);
+        seat.connect(caller.versions).await?;
+        Ok(caller.upgrade.on_upgrade(|socket| socket::carry(socket, seat)))
+    };
+    accept.await.unwrap_or_else(refusal)
+}
+
+pub async fn accept_telemetry(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
+    let names = ["cluster", "containerInstance"];
+    let caller = Caller::identify(&shared, request, names, "ecs:StartTelemetrySession").await;
+    caller.map_or_else(refusal, |Caller { upgrade, instance, .. }| {
+        upgrade.on_upgrade(move |socket| telemetry::carry(socket, shared, instance))
     })
 }
 
-async fn upgrade(shared: Arc<Shared>, request: &mut Parts) -> Result<Response, ApiError> {
-    let (principal, _) = (shared.api.authenticate(request, b""))
-        .map_err(|refusal| refusal.into_error(Protocol::Json))?;
-    let query = request.uri.query().unwrap_or_default().as_bytes();
-    let query: BTreeMap<_, _> = form_urlencoded::parse(query).collect();
-    let parameter = |name: &str| {
-        query.get(name).ok_or_else(|| Error::invalid_parameter(format!("{name} is required.")))
-    };
-    let names = Names::new(&shared.account, Some(&**parameter("clusterArn")?))?;
-    let instance = names.instance(parameter("containerInstanceArn")?)?;
-    principal.authorize("ecs:Poll", &[names.instance_arn(instance)])?;
+/// Amazon's agent wants the code as the body's only key; ours reads either form.
+fn refusal(ApiError(error): ApiError) -> Response {
+    tracing::info!("refused an agent's socket: {error}");
+    (error.status, serde_json::json!({ error.code: error.message }).to_string()).into_response()
+}
 
-    let state = shared.writer.snapshot();
-    let cluster = names.cluster(&state)?.clone();
-    if state.instance(cluster.id, instance).is_some_and(|found| !found.is_registered()) {
-        let message = "The container instance is deregistered.";
-        return Err(Error::new(acs::INACTIVE_INSTANCE, message).into());
+/// A registered instance's request for a socket.
+struct Caller {
+    cluster: Arc<Cluster>,
+    instance: InstanceId,
+    versions: Option<AgentVersions>,
+    upgrade: WebSocketUpgrade,
+}
+
+impl Caller {
+    /// The two sockets have different `parameters` for the cluster and the instance.
+    async fn identify(
+        shared: &Shared,
+        mut request: Parts,
+        parameters: [&str; 2],
+        action: &str,
+    ) -> Result<Self, ApiError> {
+        let (principal, _) = (shared.api.authenticate(&request, b""))
+            .map_err(|refusal| refusal.into_error(Protocol::Json))?;
+        let query = request.uri.query().unwrap_or_default().as_bytes();
+        let query: BTreeMap<_, _> = form_urlencoded::parse(query).into_owned().collect();
+        let [cluster, instance] = parameters.map(|name| {
+            query.get(name).ok_or_else(|| Error::invalid_parameter(format!("{name} is required.")))
+        });
+        let names = Names::new(&shared.account, Some(cluster?))?;
+        let instance = names.instance(instance?)?;
+        principal.authorize(action, &[names.instance_arn(instance)])?;
+
+        let state = shared.writer.snapshot();
+        let cluster = names.cluster(&state)?.clone();
+        match state.instance(cluster.id, instance).map(Instance::is_registered) {
+            Some(true) => {}
+            Some(false) => {
+                Err(Error::new(acs::INACTIVE_INSTANCE, "The instance is deregistered."))?
+            }
+            None => Err(Error::invalid_parameter("The container instance is not registered."))?,
+        }
+        let text = |name: &str| query.get(name).map(|text| text.chars().take(255).collect());
+        let versions = text("agentVersion").map(|version| AgentVersions {
+            version: Some(version),
+            hash: text("agentHash"),
+            docker: text("dockerVersion"),
+        });
+        let upgrade = (WebSocketUpgrade::from_request_parts(&mut request, &()).await)
+            .map_err(|rejection| Error::client(rejection.body_text()))?
+            .read_buffer_size(acs::READ_BUFFER_BYTES)
+            .max_frame_size(acs::LARGEST_FRAME_BYTES)
+            .max_message_size(acs::LARGEST_FRAME_BYTES);
+        Ok(Self { cluster, instance, versions, upgrade })
     }
-    let upgrade = WebSocketUpgrade::from_request_parts(request, &()).await;
-    let upgrade = upgrade.map_err(|rejection| Error::client(rejection.body_text()))?;
-
-    // Before the agent hears, so that once it calls itself ready, tasks can be placed on it.
-    let seat = Seat::new(shared, cluster, instance);
-    seat.connect().await?;
-    let upgrade = (upgrade.read_buffer_size(acs::READ_BUFFER_BYTES))
-        .max_frame_size(acs::LARGEST_FRAME_BYTES)
-        .max_message_size(acs::LARGEST_FRAME_BYTES);
-    Ok(upgrade.on_upgrade(|socket| socket::carry(socket, seat)))
 }
 
 /// An instance's connection, which is given up however its request or its socket ends.
@@ -72,16 +113,21 @@ struct Seat {
 }
 
 impl Seat {
-    fn new(shared: Arc<Shared>, cluster: Arc<Cluster>, instance: model::InstanceId) -> Self {
+    fn new(shared: Arc<Shared>, cluster: Arc<Cluster>, instance: InstanceId) -> Self {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         let connection = Connection { instance, session: SESSIONS.fetch_add(1, Ordering::Relaxed) };
         Self { news: shared.wakers.subscribe(instance), shared, cluster, connection }
     }
 
-    async fn connect(&self) -> Result<(), Refused> {
+    async fn connect(&self, versions: Option<AgentVersions>) -> Result<(), Refused> {
         let (cluster, connection) = (self.cluster.id, self.connection.clone());
         let writer = &self.shared.writer;
-        let queued = writer.queue_for_agent(move |tx| instances::connect(tx, cluster, connection));
+        let queued = writer.queue_for_agent(move |tx| {
+            if let Some(versions) = versions {
+                instances::set_versions(tx, cluster, connection.instance, versions)?;
+            }
+            instances::connect(tx, cluster, connection)
+        });
         queued.await.await.map(drop)
     }
 }

@@ -4,80 +4,113 @@ use aws::{acs, ecs};
 use control::State;
 use control::clusters::Cluster;
 use control::tasks::Task;
-use model::Account;
-use model::task_definition::{ContainerDefinition, NetworkMode};
+use model::docker_config::{Config, HostConfig, filled};
+use model::task_definition::{ContainerDefinition, Scope, Volume};
+use model::{Account, TaskDefinition};
+
+use crate::api::ecs::parameters::convert;
+use crate::api::errors::Result;
 
 /// An order to stop is whole too, so that an agent that lost its file can find the containers.
-/// A live task's definition is never removed, so `None` does not arise.
 pub fn encode(
     account: &Account,
     state: &State,
     cluster: &Cluster,
     task: &Task,
-) -> Option<acs::Task> {
-    let identity = acs::Task {
+) -> Result<acs::Task> {
+    // A live task's definition is never removed.
+    let definition = state.definition(&task.definition);
+    let document =
+        &definition.ok_or_else(|| aws::Error::server("Its definition is gone."))?.document;
+    let overridden = task.overrides.as_ref().map(|overrides| overrides.apply(document));
+    let document = overridden.as_ref().unwrap_or(document);
+
+    let containers = document.container_definitions.iter().enumerate().map(|(position, each)| {
+        container(document, each, account.container_arn(&cluster.name, task.id, position))
+    });
+    let associations = task.containers.iter().flat_map(|container| {
+        let containers = vec![container.name.to_string()];
+        let gpu = move |id: &String| acs::Association::Gpu {
+            name: id.clone(),
+            containers: containers.clone(),
+        };
+        container.gpus.iter().map(gpu)
+    });
+    let service = task.owner.and_then(|_| task.group.strip_prefix("service:"));
+    let time_limit = task.tags.time_limit().map(|limit| limit.as_millis());
+    Ok(acs::Task {
         arn: account.task_arn(&cluster.name, task.id),
         desired_status: task.desired().to_string(),
         family: task.definition.family.to_string(),
         version: task.definition.revision.to_string(),
-        ..Default::default()
-    };
-
-    let document = &state.definition(&task.definition)?.document;
-    let overridden = task.overrides.as_ref().map(|overrides| overrides.apply(document));
-    let document = overridden.as_ref().unwrap_or(document);
-    let containers = document.container_definitions.iter().enumerate().map(|(position, each)| {
-        let arn = account.container_arn(&cluster.name, task.id, position);
-        container(each, arn, document.network_mode())
-    });
-    let service = task.owner.and_then(|_| task.group.strip_prefix("service:"));
-    Some(acs::Task {
         cpu: document.cpu_units().map(|units| f64::from(units) / 1024.0),
         memory: document.memory_mib(),
         network_mode: Some(document.network_mode().to_string()),
+        pid_mode: document.pid_mode.map(|mode| mode.to_string()),
+        ipc_mode: document.ipc_mode.map(|mode| mode.to_string()),
         launch_type: Some(task.launch_type.to_string()),
         service_name: service.map(str::to_owned),
-        containers: containers.collect(),
-        ..identity
+        volumes: document.volumes.iter().map(volume).collect::<Result<_>>()?,
+        associations: associations.collect(),
+        containers: containers.collect::<Result<_>>()?,
+        homeport_time_limit_millis: time_limit.map(|millis| millis.try_into().unwrap_or(u64::MAX)),
     })
 }
 
-fn container(definition: &ContainerDefinition, arn: String, mode: NetworkMode) -> acs::Container {
+fn volume(volume: &Volume) -> Result<acs::Volume> {
+    let name = volume.name.clone();
+    Ok(match (volume.docker_volume_configuration.clone(), &volume.efs_volume_configuration) {
+        (Some(mut docker), _) => {
+            docker.scope.get_or_insert(Scope::Task);
+            acs::Volume::Docker { name, docker_volume_configuration: convert(&docker)? }
+        }
+        (_, Some(efs)) => acs::Volume::Efs { name, efs_volume_configuration: convert(efs)? },
+        (None, None) => {
+            let source_path = volume.source_path().map(str::to_owned);
+            acs::Volume::Host { name, host: ecs::HostVolumeProperties { source_path } }
+        }
+    })
+}
+
+fn container(
+    task: &TaskDefinition,
+    definition: &ContainerDefinition,
+    arn: String,
+) -> Result<acs::Container> {
     let amount = |number: Option<i32>| u32::try_from(number?).ok();
     let port = |number: Option<i32>| u16::try_from(number?).ok();
-    // Tools write an empty list or text for "as the image has it".
-    let words = |words: &Option<Vec<String>>| words.clone().filter(|words| !words.is_empty());
-    let text = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-    let ports = definition.port_mappings.iter().filter_map(|mapping| {
-        Some(acs::PortMapping {
-            container_port: port(mapping.container_port)?,
-            host_port: port(mapping.host_port).unwrap_or(0),
-            protocol: ecs::TransportProtocol::parse(mapping.protocol.as_str()),
-        })
+    let ports = definition.port_mappings.iter().map(|mapping| acs::PortMapping {
+        container_port: port(mapping.container_port),
+        container_port_range: mapping.container_port_range.clone(),
+        host_port: port(mapping.host_port).unwrap_or(0),
+        protocol: ecs::TransportProtocol::parse(mapping.protocol.as_str()),
     });
-    acs::Container {
+    let host_config = HostConfig::of(definition, task.network_mode(), task.memory_mib());
+    Ok(acs::Container {
         name: definition.name.clone(),
         container_arn: Some(arn),
         image: definition.image.clone(),
         essential: definition.is_essential(),
-        entry_point: words(&definition.entry_point),
-        command: words(&definition.command),
+        entry_point: filled(&definition.entry_point),
+        command: filled(&definition.command),
         environment: definition.variables(),
+        environment_files: convert(&filled(&definition.environment_files))?,
         cpu: amount(Some(definition.cpu)).unwrap_or(0),
         memory: amount(definition.memory),
         port_mappings: ports.collect(),
+        mount_points: convert(&definition.mount_points)?,
+        volumes_from: convert(&definition.volumes_from)?,
+        links: definition.links.clone().unwrap_or_default(),
+        depends_on: convert(&definition.depends_on.as_deref().unwrap_or_default())?,
+        start_timeout: amount(definition.start_timeout),
         stop_timeout: amount(definition.stop_timeout),
+        restart_policy: convert(
+            &definition.restart_policy.as_ref().filter(|policy| policy.enabled),
+        )?,
+        health_check_type: definition.health_check.as_ref().map(|_| "docker".to_owned()),
         docker_config: acs::DockerConfig {
-            config: acs::Config {
-                labels: definition.docker_labels.clone(),
-                user: text(&definition.user),
-                working_dir: text(&definition.working_directory),
-            },
-            host_config: acs::HostConfig {
-                network_mode: Some(mode.to_string()),
-                memory_reservation: amount(definition.memory_reservation)
-                    .map(|m| u64::from(m) << 20),
-            },
+            config: serde_json::to_string(&Config::of(definition)).ok(),
+            host_config: serde_json::to_string(&host_config).ok(),
         },
-    }
+    })
 }

@@ -1,8 +1,11 @@
 //! From SubmitTaskStateChange, however it came, to the core's report.
 
+use std::collections::BTreeMap;
+
 use aws::{EpochSeconds, ecs};
 use model::{
-    Arn, ContainerReport, Invalid, NetworkBinding, Protocol, Status, TaskReport, Timestamp,
+    Arn, ContainerReport, HealthStatus, Invalid, NetworkBinding, Protocol, Status, TaskReport,
+    Timestamp,
 };
 
 /// Where Amazon's agent cuts a reason. It is applied to every text, since all are stored.
@@ -11,10 +14,11 @@ const LONGEST_TEXT_BYTES: usize = 1024;
 pub fn decode(
     change: ecs::SubmitTaskStateChangeRequest,
     started_at: Option<EpochSeconds>,
+    health: &BTreeMap<String, ecs::HealthStatus>,
 ) -> Result<TaskReport, Invalid> {
     let task = change.task.unwrap_or_default();
     let time = |at: Option<EpochSeconds>| at.map(|at| Timestamp(at.millis()));
-    let containers = change.containers.into_iter().flatten().map(container);
+    let containers = change.containers.into_iter().flatten().map(|each| container(each, health));
     Ok(TaskReport {
         task: Arn::parse(&task).map_or(task.as_str(), |arn| arn.name).parse()?,
         status: status(change.status)?,
@@ -27,25 +31,39 @@ pub fn decode(
     })
 }
 
-fn container(change: ecs::ContainerStateChange) -> Result<ContainerReport, Invalid> {
-    let bindings = change.network_bindings.into_iter().flatten().map(|binding| {
-        let port = |number: Option<i32>| u16::try_from(number?).ok();
-        let (container_port, host_port) = (port(binding.container_port)
-            .zip(port(binding.host_port)))
-        .ok_or_else(|| Invalid("A network binding needs its two ports.".to_owned()))?;
-        let protocol =
-            binding.protocol.and_then(|p| Protocol::parse(p.as_str())).unwrap_or_default();
-        let bind_ip = text(binding.bind_ip).unwrap_or_else(|| "0.0.0.0".to_owned());
-        Ok(NetworkBinding { bind_ip, container_port, host_port, protocol })
-    });
+fn container(
+    change: ecs::ContainerStateChange,
+    health: &BTreeMap<String, ecs::HealthStatus>,
+) -> Result<ContainerReport, Invalid> {
+    let name = change.container_name.unwrap_or_default();
+    let bindings = change.network_bindings.into_iter().flatten().map(binding);
     Ok(ContainerReport {
-        name: change.container_name.unwrap_or_default(),
+        health: health.get(&name).and_then(|health| HealthStatus::parse(health.as_str())),
+        name,
         status: status(change.status)?,
         runtime_id: text(change.runtime_id),
         image_digest: text(change.image_digest),
         exit_code: change.exit_code,
         reason: text(change.reason),
         network_bindings: bindings.collect::<Result<_, Invalid>>()?,
+    })
+}
+
+fn binding(binding: ecs::NetworkBinding) -> Result<NetworkBinding, Invalid> {
+    let ports = |one: Option<i32>, range: &Option<String>| match range {
+        Some(range) => model::parse_port_range(range),
+        None => u16::try_from(one?).ok().map(|port| (port, port)),
+    };
+    let container = ports(binding.container_port, &binding.container_port_range);
+    let ((container_port, last), (host_port, _)) = container
+        .zip(ports(binding.host_port, &binding.host_port_range))
+        .ok_or_else(|| Invalid("A network binding needs its two ports.".to_owned()))?;
+    Ok(NetworkBinding {
+        bind_ip: text(binding.bind_ip).unwrap_or_else(|| "0.0.0.0".to_owned()),
+        container_port,
+        host_port,
+        count: last - container_port + 1,
+        protocol: binding.protocol.and_then(|p| Protocol::parse(p.as_str())).unwrap_or_default(),
     })
 }
 

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use aws::acs::{TaskIdentifier, ToAgent, ToServer};
-use aws::{EpochSeconds, ecs};
+use aws::ecs;
 use axum::extract::ws::{self, WebSocket};
 use control::session::{Message, MessageId, Session};
 use control::{State, tasks};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, SinkExt, StreamExt};
-use model::{Arn, DesiredStatus, TaskId, Timestamp};
+use model::{Arn, DesiredStatus, Invalid, TaskId, TaskReport, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use super::{Seat, payload, report};
+use crate::api::errors::ApiError;
 use crate::writer::Refused;
 
 const SEND_DEADLINE: Duration = Duration::from_secs(30);
@@ -79,7 +80,10 @@ impl Channel {
             Message::Heartbeat => ToAgent::HeartbeatMessage { message_id, healthy: true },
             Message::Payload(task) => {
                 let task = state.task(cluster.id, task)?;
-                let task = payload::encode(&shared.account, state, cluster, task)?;
+                let encoded = payload::encode(&shared.account, state, cluster, task);
+                let complain =
+                    |e: &ApiError| tracing::error!(task = %task.id, "cannot send: {}", e.0);
+                let task = encoded.inspect_err(complain).ok()?;
                 let tasks = vec![serde_json::to_value(task).ok()?];
                 ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks }
             }
@@ -131,8 +135,8 @@ impl Channel {
                 let stop_tasks = self.verify_stops(&stop_candidates);
                 self.send([ToAgent::TaskStopVerificationAck { message_id, stop_tasks }]).await?;
             }
-            Ok(ToServer::HomeportReport { message_id, change, started_at }) => {
-                self.report(message_id, *change, started_at).await;
+            Ok(ToServer::HomeportReport { message_id, change, started_at, health }) => {
+                self.report(message_id, report::decode(*change, started_at, &health)).await;
             }
             Err(error) => tracing::debug!("ignored a frame from an agent: {error}"),
         }
@@ -151,14 +155,8 @@ impl Channel {
     }
 
     /// A report that can never be taken is acknowledged too, or it would come for ever.
-    async fn report(
-        &mut self,
-        message_id: String,
-        change: ecs::SubmitTaskStateChangeRequest,
-        started_at: Option<EpochSeconds>,
-    ) {
+    async fn report(&mut self, message_id: String, report: Result<TaskReport, Invalid>) {
         let (cluster, instance) = (self.seat.cluster.id, self.seat.connection.instance);
-        let report = report::decode(change, started_at);
         let queued = self
             .seat
             .shared

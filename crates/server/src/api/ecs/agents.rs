@@ -1,6 +1,8 @@
 //! The operations that agents call.
 
-use aws::{acs, ecs};
+use std::collections::BTreeSet;
+
+use aws::{acs, ecs, tcs};
 use control::instances::{self, AgentVersions, Attributes, Registration};
 use control::tasks;
 use model::{Account, Port, Protocol, Resources};
@@ -14,8 +16,8 @@ use crate::api::handler::{Call, Handler, any_resource};
 const MOST_ATTRIBUTES: usize = 200;
 
 impl Handler for ecs::RegisterContainerInstance {
-    const TAKES: &str =
-        "attributes clientToken cluster containerInstanceArn tags totalResources versionInfo";
+    const TAKES: &str = "attributes clientToken cluster containerInstanceArn platformDevices \
+        tags totalResources versionInfo";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         cluster_resource(account, input.cluster.as_deref())
@@ -29,7 +31,10 @@ impl Handler for ecs::RegisterContainerInstance {
             cluster: names.cluster.clone(),
             instance: earlier.map(|arn| names.instance(&arn)).transpose()?,
             client_token: parameters::client_token(input.client_token, 64)?,
-            resources: resources(input.total_resources.unwrap_or_default())?,
+            resources: Resources {
+                gpus: gpus(input.platform_devices.unwrap_or_default())?,
+                ..resources(input.total_resources.unwrap_or_default())?
+            },
             attributes: attributes(input.attributes.unwrap_or_default())?,
             agent: AgentVersions {
                 version: parameters::text("agentVersion", versions.agent_version, 255)?,
@@ -69,6 +74,15 @@ fn resources(listed: Vec<ecs::Resource>) -> Result<Resources> {
     Ok(resources)
 }
 
+fn gpus(devices: Vec<ecs::PlatformDevice>) -> Result<BTreeSet<String>> {
+    let id = |device: ecs::PlatformDevice| match device.r#type {
+        ecs::PlatformDeviceType::Gpu => parameters::text("A GPU's id", Some(device.id), 128)?
+            .ok_or_else(|| invalid("A GPU needs an id.")),
+        other => Err(unsupported(format_args!("platformDevices of type {}", other.as_str()))),
+    };
+    devices.into_iter().map(id).collect()
+}
+
 fn attributes(listed: Vec<ecs::Attribute>) -> Result<Attributes> {
     if listed.len() > MOST_ATTRIBUTES {
         return Err(invalid(format!("attributes can have at most {MOST_ATTRIBUTES} items.")));
@@ -89,8 +103,9 @@ impl Handler for ecs::DiscoverPollEndpoint {
     }
 
     async fn handle(call: Call, _: Self::Input) -> Result<Self::Output> {
-        let endpoint = Some(format!("http://{}{}", call.host, acs::PATH));
-        Ok(ecs::DiscoverPollEndpointResponse { endpoint, ..Default::default() })
+        let [endpoint, telemetry_endpoint] =
+            [acs::PATH, tcs::PATH].map(|path| Some(format!("http://{}{path}", call.host)));
+        Ok(ecs::DiscoverPollEndpointResponse { endpoint, telemetry_endpoint, ..Default::default() })
     }
 }
 
@@ -106,7 +121,7 @@ impl Handler for ecs::SubmitTaskStateChange {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
         // Amazon's agent discards a report only on this code, and repeats it for ever on any other.
         let cluster = names.cluster(&call.read()).map_err(|error| invalid(error.0.message))?.id;
-        let report = report::decode(input, None)?;
+        let report = report::decode(input, None, &Default::default())?;
         call.write_for_agent(move |tx| tasks::report(tx, cluster, None, &report)).await?;
         Ok(ecs::SubmitTaskStateChangeResponse { acknowledgment: Some("ACK".to_owned()) })
     }

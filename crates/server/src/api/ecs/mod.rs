@@ -5,7 +5,7 @@ mod clusters;
 mod definitions;
 mod instances;
 pub mod names;
-mod parameters;
+pub mod parameters;
 mod services;
 mod settings;
 mod tags;

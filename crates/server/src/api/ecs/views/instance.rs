@@ -1,7 +1,7 @@
 use aws::ecs;
+use control::State;
 use control::instances::Instance;
-use control::{Counts, State};
-use model::{Protocol, Resources};
+use model::{Protocol, Resources, Status};
 
 use super::{number, tags, text, time};
 use crate::api::ecs::names::Names;
@@ -12,17 +12,20 @@ pub fn instance(
     instance: &Instance,
     with_tags: bool,
 ) -> ecs::ContainerInstance {
-    let counts: Counts = state.live_tasks_on(instance.id).collect();
+    // Scripts wait for zero before they switch a host off, so a task that is stopping counts.
+    let (pending, running): (Vec<_>, Vec<_>) =
+        state.live_tasks_on(instance.id).partition(|task| task.status == Status::Pending);
+    let has_gpus = !instance.registered.gpus.is_empty();
     let attributes = instance.attributes.iter();
     let attributes = attributes.map(|(name, value)| ecs::Attribute::new(name, value.as_deref()));
     ecs::ContainerInstance {
         container_instance_arn: Some(names.instance_arn(instance.id)),
         status: text(instance.status),
         agent_connected: Some(state.connection(instance.id).is_some()),
-        running_tasks_count: number(counts.running),
-        pending_tasks_count: number(counts.pending),
-        registered_resources: Some(resources(&instance.registered)),
-        remaining_resources: Some(resources(&state.remaining_resources(instance))),
+        running_tasks_count: number(running.len()),
+        pending_tasks_count: number(pending.len()),
+        registered_resources: Some(resources(&instance.registered, has_gpus)),
+        remaining_resources: Some(resources(&state.remaining_resources(instance), has_gpus)),
         attributes: Some(attributes.collect()),
         attachments: Some(Vec::new()),
         registered_at: time(instance.registered_at),
@@ -37,14 +40,12 @@ pub fn instance(
     }
 }
 
-fn resources(resources: &Resources) -> Vec<ecs::Resource> {
+fn resources(resources: &Resources, has_gpus: bool) -> Vec<ecs::Resource> {
     let ports = |protocol| {
         resources.ports.iter().filter(move |port| port.protocol == protocol).map(|port| port.number)
     };
-    ecs::Resource::list(
-        resources.cpu,
-        resources.memory_mib,
-        ports(Protocol::Tcp),
-        ports(Protocol::Udp),
-    )
+    let (tcp, udp) = (ports(Protocol::Tcp), ports(Protocol::Udp));
+    let mut list = ecs::Resource::list(resources.cpu, resources.memory_mib, tcp, udp);
+    list.extend(has_gpus.then(|| ecs::Resource::gpus(resources.gpus.iter().cloned().collect())));
+    list
 }

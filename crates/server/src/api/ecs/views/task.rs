@@ -1,7 +1,7 @@
 use aws::ecs;
 use control::State;
 use control::tasks::{Container, Task};
-use model::Status;
+use model::{HealthStatus, Status};
 
 use super::{tags, text, time};
 use crate::api::ecs::names::Names;
@@ -33,7 +33,7 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
         task_definition_arn: Some(names.account.definition_arn(&task.definition)),
         last_status: text(task.status),
         desired_status: text(task.desired()),
-        health_status: Some(ecs::HealthStatus::Unknown),
+        health_status: health(task.health()),
         connectivity: Some(match is_cut_off {
             true => ecs::Connectivity::Disconnected,
             false => ecs::Connectivity::Connected,
@@ -67,7 +67,7 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
 fn container(container: &Container) -> ecs::Container {
     let bindings = container.network_bindings.iter().map(|each| {
         let ports = (each.container_port, each.host_port);
-        ecs::NetworkBinding::new(&each.bind_ip, ports, each.protocol.as_str())
+        ecs::NetworkBinding::new(&each.bind_ip, ports, each.count, each.protocol.as_str())
     });
     ecs::Container {
         name: text(&container.name),
@@ -76,7 +76,8 @@ fn container(container: &Container) -> ecs::Container {
         runtime_id: container.runtime_id.clone(),
         last_status: text(container.status),
         exit_code: container.exit_code,
-        health_status: Some(ecs::HealthStatus::Unknown),
+        health_status: health(container.health),
+        gpu_ids: Some(container.gpus.clone()).filter(|gpus| !gpus.is_empty()),
         cpu: text(container.cpu),
         memory: container.memory.and_then(text),
         memory_reservation: container.memory_reservation.and_then(text),
@@ -84,6 +85,10 @@ fn container(container: &Container) -> ecs::Container {
         network_interfaces: Some(Vec::new()),
         ..Default::default()
     }
+}
+
+fn health(health: Option<HealthStatus>) -> Option<ecs::HealthStatus> {
+    ecs::HealthStatus::parse(health.unwrap_or_default().as_str())
 }
 
 /// ECS lists every container here, overridden or not.

@@ -1,32 +1,22 @@
-//! The agent's settings, from `ecs.config` and the environment, which outranks it.
+//! `ecs.config` as people write it, under the environment, which outranks it.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use aws::client::Endpoint;
-use aws::sigv4::AccessKey;
+use serde::de::DeserializeOwned;
 
 use crate::Fatal;
 
-pub const DEFAULT_FILE: &str = "/etc/ecs/ecs.config";
+const ENVIRONMENT: &str = "the environment";
+const DEFAULT_FILE: &str = "/etc/ecs/ecs.config";
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Config {
-    pub cluster: String,
-    pub server: Option<Endpoint>,
-    pub access_key: Option<AccessKey>,
-    pub region: String,
-    pub docker_host: String,
-    pub reserved_memory_mib: u32,
-    pub reserved_ports: Vec<u16>,
-    pub reserved_udp_ports: Vec<u16>,
-    pub stop_timeout: Duration,
-    pub cleanup_wait: Duration,
-}
+/// Each variable that has not been read yet, with its value and where that was written.
+#[derive(Default)]
+pub struct Variables(BTreeMap<String, (String, String)>);
 
-impl Config {
+impl Variables {
     /// Only a file that the user named has to exist.
     pub fn load(file: Option<&Path>) -> Result<Self, Fatal> {
         let path = file.unwrap_or(Path::new(DEFAULT_FILE));
@@ -36,59 +26,25 @@ impl Config {
                 read.map_err(|error| Fatal(format!("cannot read {}: {error}", path.display())))?
             }
         };
-        let mut variables = Variables::parse(&text, path)?;
+        let mut variables = Self::parse(&text, path)?;
         for (name, value) in std::env::vars_os() {
             if let (Ok(name), Ok(value)) = (name.into_string(), value.into_string()) {
-                variables.set(name, value, "the environment".to_owned());
+                variables.set(name, value, ENVIRONMENT.to_owned());
             }
         }
-        let config = Self::from_variables(&mut variables)?;
-        for (name, (_, origin)) in variables.0.iter().filter(|(name, _)| name.starts_with("ECS_")) {
-            tracing::warn!("{name} (from {origin}) has no effect on Homeport's agent");
+        Ok(variables)
+    }
+
+    pub fn warn_of_the_rest(&self) {
+        for (name, (_, origin)) in &self.0 {
+            // In the environment, other HOMEPORT_ names are flags.
+            if name.starts_with("ECS_") || origin != ENVIRONMENT {
+                tracing::warn!("{name} (from {origin}) has no effect on Homeport's agent");
+            }
         }
-        Ok(config)
     }
 
-    fn from_variables(variables: &mut Variables) -> Result<Self, Fatal> {
-        let key = variables.text("AWS_ACCESS_KEY_ID").zip(variables.text("AWS_SECRET_ACCESS_KEY"));
-        let region = variables.text("AWS_REGION").or(variables.text("AWS_DEFAULT_REGION"));
-        let docker_host = variables.text("DOCKER_HOST");
-        let address = "an address like http://127.0.0.1:7327";
-        let (ports, duration) = ("a list like [22, 80]", "a duration like 90s or 1h30m");
-        let parse_ports = |text: &str| serde_json::from_str(text).ok();
-        let parse_duration =
-            |text: &str| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
-        Ok(Self {
-            cluster: variables.text("ECS_CLUSTER").unwrap_or_else(|| "default".to_owned()),
-            server: variables.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
-            access_key: key.map(|(id, secret)| AccessKey { id, secret }),
-            region: region.unwrap_or_else(|| "us-east-1".to_owned()),
-            docker_host: docker_host.unwrap_or_else(|| "unix:///var/run/docker.sock".to_owned()),
-            reserved_memory_mib: variables
-                .take("ECS_RESERVED_MEMORY", "a number of MiB", |text| text.parse().ok())?
-                .unwrap_or(0),
-            reserved_ports: variables
-                .take("ECS_RESERVED_PORTS", ports, parse_ports)?
-                .unwrap_or_else(|| vec![22, 2375, 2376, 51678, 51679]),
-            reserved_udp_ports: variables
-                .take("ECS_RESERVED_PORTS_UDP", ports, parse_ports)?
-                .unwrap_or_default(),
-            stop_timeout: variables
-                .take("ECS_CONTAINER_STOP_TIMEOUT", duration, parse_duration)?
-                .unwrap_or(Duration::from_secs(30)),
-            cleanup_wait: variables
-                .take("ECS_ENGINE_TASK_CLEANUP_WAIT_DURATION", duration, parse_duration)?
-                .unwrap_or(Duration::from_secs(3 * 3600)),
-        })
-    }
-}
-
-/// Each variable that has not been read yet, with its value and where that was written.
-#[derive(Default)]
-struct Variables(BTreeMap<String, (String, String)>);
-
-impl Variables {
-    fn parse(text: &str, path: &Path) -> Result<Self, Fatal> {
+    pub fn parse(text: &str, path: &Path) -> Result<Self, Fatal> {
         let mut variables = Self::default();
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         for (line, number) in text.lines().map(str::trim).zip(1..) {
@@ -110,19 +66,43 @@ impl Variables {
         }
     }
 
-    fn text(&mut self, name: &str) -> Option<String> {
+    pub fn text(&mut self, name: &str) -> Option<String> {
         self.0.remove(name).map(|(value, _)| value)
     }
 
-    fn take<T>(
+    pub fn take<T>(
         &mut self,
         name: &str,
         expected: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Fatal> {
         let Some((value, origin)) = self.0.remove(name) else { return Ok(None) };
-        let wrong = || Fatal(format!("{origin}: {name} must be {expected}, not {value:?}"));
+        let found =
+            if name.contains("AUTH_DATA") { String::new() } else { format!(", not {value:?}") };
+        let wrong = || Fatal(format!("{origin}: {name} must be {expected}{found}"));
         parse(&value).map(Some).ok_or_else(wrong)
+    }
+
+    pub fn flag(&mut self, name: &str, default: bool) -> Result<bool, Fatal> {
+        let parse = |text: &str| match text.to_lowercase().as_str() {
+            "true" | "t" | "1" => Some(true),
+            "false" | "f" | "0" => Some(false),
+            _ => None,
+        };
+        Ok(self.take(name, "true or false", parse)?.unwrap_or(default))
+    }
+
+    pub fn duration(&mut self, name: &str, default_seconds: u64) -> Result<Duration, Fatal> {
+        let duration = self.take(name, "a duration like 90s or 1h30m", model::parse_duration)?;
+        Ok(duration.unwrap_or(Duration::from_secs(default_seconds)))
+    }
+
+    pub fn json<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        example: &str,
+    ) -> Result<Option<T>, Fatal> {
+        self.take(name, &format!("JSON like {example}"), |text| serde_json::from_str(text).ok())
     }
 }
 
@@ -136,7 +116,10 @@ fn unquote(value: &str) -> &str {
         Some(&inside[..end])
     });
     quoted.unwrap_or_else(|| {
-        let comment = value.match_indices('#').find(|(at, _)| value[..*at].ends_with([' ', '\t']));
+        // Inside a string of bare JSON, `#` is text.
+        let is_in_string = |before: &str| before.replace("\\\"", "").matches('"').count() % 2 == 1;
+        let starts_comment = |before: &str| before.ends_with([' ', '\t']) && !is_in_string(before);
+        let comment = value.match_indices('#').find(|(at, _)| starts_comment(&value[..*at]));
         comment.map_or(value, |(at, _)| value[..at].trim_end())
     })
 }
@@ -147,6 +130,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::config::Config;
 
     fn read(text: &str) -> Result<Config, String> {
         Variables::parse(text, Path::new("ecs.config"))
@@ -174,6 +158,18 @@ mod tests {
             read("ECS_RESERVED_MEMORY=1GB").unwrap_err(),
             "ecs.config, line 1: ECS_RESERVED_MEMORY must be a number of MiB, not \"1GB\""
         );
+    }
+
+    #[test]
+    fn a_login_is_read_in_both_forms_and_never_echoed() {
+        for data in [
+            r#"{"https://index.docker.io/v1/": {"username": "me", "password": "a:b # c"}}"#,
+            r#"'{"docker.io": {"auth": "bWU6YTpiICMgYw==", "email": ""}}'"#,
+        ] {
+            let login = &read(&format!("ECS_ENGINE_AUTH_DATA={data}")).unwrap().logins["docker.io"];
+            assert_eq!((login.username.as_str(), login.password.as_str()), ("me", "a:b # c"));
+        }
+        assert!(!read("ECS_ENGINE_AUTH_DATA={hunter2").unwrap_err().contains("hunter2"));
     }
 
     proptest! {

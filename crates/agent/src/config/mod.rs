@@ -1,0 +1,148 @@
+//! The agent's settings.
+
+mod logins;
+mod mappings;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use aws::client::Endpoint;
+use aws::sigv4::AccessKey;
+use engine::{ImageCleanup, PullBehavior};
+
+pub use logins::Login;
+pub use mappings::{FileSystem, Mappings};
+use variables::Variables;
+
+use crate::Fatal;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub cluster: String,
+    pub server: Option<Endpoint>,
+    pub access_key: Option<AccessKey>,
+    pub region: String,
+    pub docker_host: String,
+
+    pub reserved_memory_mib: u32,
+    pub reserved_ports: Vec<u16>,
+    pub reserved_udp_ports: Vec<u16>,
+    pub dynamic_ports: Option<RangeInclusive<u16>>,
+    pub gpus: Gpus,
+    pub allows_privileged: bool,
+    pub has_task_cgroups: bool,
+    pub serves_link_local: bool,
+
+    pub start_timeout: Duration,
+    pub stop_timeout: Duration,
+    pub cleanup_wait: Duration,
+
+    /// `None` is all that the runtime has.
+    pub log_drivers: Option<Vec<String>>,
+    /// The `max-size` and `max-file` of a container that sets none.
+    pub log_rotation: Option<(String, u32)>,
+
+    pub pull_behavior: PullBehavior,
+    pub pulls_in_order: bool,
+    pub pull_stall_timeout: Duration,
+    /// By registry.
+    pub logins: BTreeMap<String, Login>,
+    pub image_cleanup: Option<ImageCleanup>,
+    pub mappings: Mappings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gpus {
+    Listed(Vec<String>),
+    /// All that `nvidia-smi` finds.
+    Discovered,
+}
+
+impl Config {
+    pub fn load(file: Option<&Path>) -> Result<Self, Fatal> {
+        let mut variables = Variables::load(file)?;
+        let config = Self::from_variables(&mut variables)?;
+        variables.warn_of_the_rest();
+        Ok(config)
+    }
+
+    fn from_variables(v: &mut Variables) -> Result<Self, Fatal> {
+        let key = v.text("AWS_ACCESS_KEY_ID").zip(v.text("AWS_SECRET_ACCESS_KEY"));
+        let region = v.text("AWS_REGION").or(v.text("AWS_DEFAULT_REGION"));
+        let address = "an address like http://127.0.0.1:7327";
+        let range = |text: &str| model::parse_port_range(text).map(|(first, last)| first..=last);
+        let behaviors = "default, always, once or prefer-cached";
+        Ok(Self {
+            cluster: v.text("ECS_CLUSTER").unwrap_or_else(|| "default".to_owned()),
+            server: v.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
+            access_key: key.map(|(id, secret)| AccessKey { id, secret }),
+            region: region.unwrap_or_else(|| "us-east-1".to_owned()),
+            docker_host: v
+                .text("DOCKER_HOST")
+                .unwrap_or_else(|| "unix:///var/run/docker.sock".into()),
+
+            reserved_memory_mib: (v
+                .take("ECS_RESERVED_MEMORY", "a number of MiB", |t| t.parse().ok())?)
+            .unwrap_or(0),
+            reserved_ports: (v.json("ECS_RESERVED_PORTS", "[22, 80]")?)
+                .unwrap_or_else(|| vec![22, 2375, 2376, 51678, 51679]),
+            reserved_udp_ports: v.json("ECS_RESERVED_PORTS_UDP", "[53]")?.unwrap_or_default(),
+            dynamic_ports: v.take(
+                "ECS_DYNAMIC_HOST_PORT_RANGE",
+                "a range like 40000-50000",
+                range,
+            )?,
+            gpus: gpus(v)?,
+            allows_privileged: !v.flag("ECS_DISABLE_PRIVILEGED", false)?,
+            has_task_cgroups: v.flag("ECS_ENABLE_TASK_CPU_MEM_LIMIT", true)?,
+            serves_link_local: v.flag("HOMEPORT_LINK_LOCAL_METADATA", true)?,
+
+            start_timeout: v.duration("ECS_CONTAINER_START_TIMEOUT", 180)?,
+            stop_timeout: v.duration("ECS_CONTAINER_STOP_TIMEOUT", 30)?,
+            cleanup_wait: v.duration("ECS_ENGINE_TASK_CLEANUP_WAIT_DURATION", 3 * 3600)?,
+
+            log_drivers: v.json("ECS_AVAILABLE_LOGGING_DRIVERS", r#"["json-file", "syslog"]"#)?,
+            log_rotation: log_rotation(v)?,
+
+            pull_behavior: (v.take("ECS_IMAGE_PULL_BEHAVIOR", behaviors, PullBehavior::parse)?)
+                .unwrap_or_default(),
+            pulls_in_order: !v.flag("ECS_PULL_DEPENDENT_CONTAINERS_UPFRONT", true)?,
+            pull_stall_timeout: v.duration("ECS_IMAGE_PULL_INACTIVITY_TIMEOUT", 120)?,
+            logins: logins::read(v)?,
+            image_cleanup: image_cleanup(v)?,
+            mappings: Mappings::read(v)?,
+        })
+    }
+}
+
+fn gpus(v: &mut Variables) -> Result<Gpus, Fatal> {
+    let discovers = v.flag("ECS_ENABLE_GPU_SUPPORT", false)?;
+    Ok(match v.json("HOMEPORT_GPUS", r#"["GPU-5f1c", "GPU-9a02"]"#)? {
+        None if discovers => Gpus::Discovered,
+        listed => Gpus::Listed(listed.unwrap_or_default()),
+    })
+}
+
+fn log_rotation(v: &mut Variables) -> Result<Option<(String, u32)>, Fatal> {
+    let is_size =
+        |text: &str| text.strip_suffix(['k', 'm', 'g']).is_some_and(|n| n.parse::<u32>().is_ok());
+    let size = |text: &str| (text == "docker" || is_size(text)).then(|| text.to_owned());
+    let size = v.take("HOMEPORT_CONTAINER_LOG_MAX_SIZE", "a size like 10m, or docker", size)?;
+    let count = |text: &str| text.parse().ok().filter(|files| *files > 0);
+    let files = v.take("HOMEPORT_CONTAINER_LOG_MAX_FILE", "a number of files", count)?;
+    let rotation = (size.unwrap_or_else(|| "10m".to_owned()), files.unwrap_or(3));
+    Ok(Some(rotation).filter(|(size, _)| size != "docker"))
+}
+
+fn image_cleanup(v: &mut Variables) -> Result<Option<ImageCleanup>, Fatal> {
+    let most = v.take("ECS_NUM_IMAGES_DELETE_PER_CYCLE", "a number", |text| text.parse().ok())?;
+    let cleanup = ImageCleanup {
+        interval: v.duration("ECS_IMAGE_CLEANUP_INTERVAL", 1800)?.max(Duration::from_secs(1)),
+        minimum_age: v.duration("ECS_IMAGE_MINIMUM_CLEANUP_AGE", 3600)?,
+        most_at_once: most.unwrap_or(5),
+    };
+    Ok((!v.flag("ECS_DISABLE_IMAGE_CLEANUP", false)?).then_some(cleanup))
+}

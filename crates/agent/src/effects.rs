@@ -1,0 +1,141 @@
+//! Carries out what the engine decides. Each effect runs by itself, and answers with an input.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws::acs::ToServer;
+use engine::runtime::{Call, CallError, ImageCall};
+use engine::{Effect, ImageReference, Input};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::main_loop::Event;
+use crate::preparation::Preparation;
+use crate::runtime::Runtime;
+use crate::state_dir::StateDir;
+use crate::{probe, report};
+
+pub struct Effects {
+    runtime: Arc<dyn Runtime>,
+    state: Arc<StateDir>,
+    preparation: Arc<Preparation>,
+    answers: mpsc::Sender<Event>,
+    /// Each is cancelled when its pull ends, too.
+    pulls: BTreeMap<ImageReference, CancellationToken>,
+}
+
+impl Effects {
+    pub fn new(
+        runtime: Arc<dyn Runtime>,
+        state: StateDir,
+        preparation: Preparation,
+        answers: mpsc::Sender<Event>,
+    ) -> Self {
+        let (state, preparation) = (Arc::new(state), Arc::new(preparation));
+        Self { runtime, state, preparation, answers, pulls: BTreeMap::new() }
+    }
+
+    /// Gives back what is to be sent to the server.
+    pub fn carry_out(&mut self, effect: Effect) -> Option<ToServer> {
+        let (runtime, state) = (self.runtime.clone(), self.state.clone());
+        match effect {
+            Effect::Report { message, arn, report } => {
+                return Some(report::encode(message, arn, *report));
+            }
+            Effect::Call { task, container, name, call } => {
+                let preparation = self.preparation.clone();
+                self.answer(async move {
+                    let verb = verb(&call);
+                    let result =
+                        async { runtime.call(&name, &preparation.complete(call).await?).await }
+                            .await;
+                    match &result {
+                        Err(error) => {
+                            tracing::warn!(%task, container = name, "cannot {verb}: {error}")
+                        }
+                        Ok(_) => {
+                            tracing::debug!(%task, container = name, verb, "the runtime answered")
+                        }
+                    }
+                    Input::Called { task, container, result }
+                });
+            }
+            Effect::Resource { task, resource, call } => self.answer(async move {
+                let result = runtime.resource(&call).await;
+                if let Err(error) = &result {
+                    tracing::warn!(%task, "a volume or cgroup failed: {error}");
+                }
+                Input::ResourceCalled { task, resource, result }
+            }),
+            Effect::Image { image, call } => self.call_image(image, call),
+            Effect::CancelPull(image) => self.pulls.remove(&image)?.cancel(),
+            Effect::Probe { task, container, address, probe } => self.answer(async move {
+                Input::Probed { task, container, result: probe::run(&probe, address).await }
+            }),
+            Effect::Store(record) => self.answer(async move {
+                let task = record.id();
+                let result = on_disk(move || state.store(&record)).await;
+                if let Err(error) = &result {
+                    tracing::error!(%task, "cannot store the task, so it starts nothing: {error}");
+                }
+                Input::Stored { task, result }
+            }),
+            Effect::StoreLedger(ledger) => self.answer(async move {
+                if let Err(error) = on_disk(move || state.store_ledger(&ledger)).await {
+                    tracing::warn!("cannot store which images were pulled: {error}");
+                }
+                Input::LedgerStored
+            }),
+            Effect::Forget(task) => {
+                if let Err(error) = state.forget(task) {
+                    tracing::warn!(%task, "cannot delete the task's file: {error}");
+                }
+            }
+        }
+        None
+    }
+
+    fn call_image(&mut self, image: ImageReference, call: ImageCall) {
+        let (runtime, cancel) = (self.runtime.clone(), CancellationToken::new());
+        self.pulls.retain(|_, pull| !pull.is_cancelled());
+        self.pulls.insert(image.clone(), cancel.clone());
+        self.answer(async move {
+            let result = cancel.run_until_cancelled(runtime.image(&image, &call)).await;
+            cancel.cancel();
+            match (&call, &result) {
+                (ImageCall::Remove { .. }, Some(Ok(_))) => {
+                    tracing::info!(%image, "removed an image")
+                }
+                (ImageCall::Remove { .. }, Some(Err(why))) => {
+                    tracing::debug!(%image, "kept: {why}")
+                }
+                (_, Some(Err(error))) => tracing::warn!(%image, "cannot get the image: {error}"),
+                _ => {}
+            }
+            let result = result.unwrap_or_else(|| Err(CallError::Unknown("cancelled".to_owned())));
+            Input::ImageCalled { image, result }
+        });
+    }
+
+    fn answer(&self, work: impl Future<Output = Input> + Send + 'static) {
+        let answers = self.answers.clone();
+        tokio::spawn(async move { answers.send(Event::Engine(work.await)).await.is_ok() });
+    }
+}
+
+async fn on_disk(
+    write: impl FnOnce() -> std::io::Result<()> + Send + 'static,
+) -> Result<(), String> {
+    let written = tokio::task::spawn_blocking(write).await;
+    written.map_err(std::io::Error::from).flatten().map_err(|error| error.to_string())
+}
+
+fn verb(call: &Call) -> &'static str {
+    match call {
+        Call::Create(_) => "create",
+        Call::Start => "start",
+        Call::Inspect => "inspect",
+        Call::Stop { .. } => "stop",
+        Call::Remove => "remove",
+    }
+}

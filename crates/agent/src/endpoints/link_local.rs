@@ -1,0 +1,52 @@
+//! Sends 169.254.170.2, where ECS has its metadata, to our listener on the bridge.
+//!
+//! Amazon's agent sends it to loopback, which needs `route_localnet`, and that opens every
+//! loopback service to the host's neighbours. The rules stay when the agent stops, so that
+//! containers' requests are refused and do not leave by the default route.
+
+use std::net::Ipv4Addr;
+
+use crate::program;
+
+pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 170, 2);
+
+pub async fn install(
+    agent_id: &str,
+    device: &str,
+    gateway: Ipv4Addr,
+    port: u16,
+) -> Result<(), String> {
+    if !device.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        return Err(format!("the bridge has the odd name {device:?}"));
+    }
+    let redirect = format!("ip daddr {ADDRESS} tcp dport 80 dnat to {gateway}:{port}");
+    // Before Docker's rules, and before those that Amazon's agent may have left.
+    let rules = format!(
+        r#"table ip {} {{
+            chain prerouting {{ type nat hook prerouting priority -110; iifname "{device}" {redirect}; }}
+            chain output {{ type nat hook output priority -110; {redirect}; }}
+            chain input {{
+                type filter hook input priority 0;
+                ip daddr {gateway} tcp dport {port} iifname != {{ "{device}", "lo" }} drop;
+            }}
+        }}
+        "#,
+        table(agent_id)
+    );
+    replace(agent_id, &rules).await
+}
+
+pub async fn remove(agent_id: &str) -> Result<(), String> {
+    replace(agent_id, "").await
+}
+
+/// In one transaction. Adding the table first makes deleting it safe.
+async fn replace(agent_id: &str, rules: &str) -> Result<(), String> {
+    let table = table(agent_id);
+    let batch = format!("add table ip {table}\ndelete table ip {table}\n{rules}");
+    program::run("nft", &["--file", "-"], &batch).await.map(drop)
+}
+
+fn table(agent_id: &str) -> String {
+    format!("homeport_{}", agent_id.replace(|c: char| !c.is_ascii_alphanumeric(), ""))
+}

@@ -1,0 +1,214 @@
+//! What the agent serves on its own host: metadata for containers, and introspection on loopback.
+
+mod documents;
+mod introspection;
+pub mod link_local;
+mod metadata;
+
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::{Network, Task};
+use http::{Method, Request, Response, StatusCode, Uri};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+
+use crate::Fatal;
+use crate::config::Config;
+use crate::main_loop::Event;
+use crate::runtime::{Facts, Inspector};
+use crate::state_dir::StateDir;
+
+const USUAL_INTROSPECTION_PORT: u16 = 51678;
+const USUAL_METADATA_PORT: u16 = 51679;
+/// These bound what containers can make the agent and the runtime do.
+const MOST_CONNECTIONS: usize = 64;
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(15);
+
+pub struct Endpoints {
+    /// On loopback and, if there is one, on the bridge.
+    metadata: Vec<TcpListener>,
+    introspection: Vec<TcpListener>,
+    addresses: Addresses,
+}
+
+/// Where containers find the metadata.
+#[derive(Clone)]
+pub struct Addresses {
+    from_host: String,
+    from_bridge: Option<String>,
+}
+
+impl Addresses {
+    pub fn for_network(&self, network: Network) -> Option<&str> {
+        match network {
+            Network::Bridge => self.from_bridge.as_deref(),
+            Network::Host => Some(&self.from_host),
+            Network::None => None,
+        }
+    }
+}
+
+/// What answers are made from.
+pub struct Sources {
+    pub events: mpsc::Sender<Event>,
+    pub inspector: Arc<dyn Inspector>,
+    pub client: aws::client::Client,
+    pub cluster: String,
+    pub instance_arn: watch::Receiver<Option<String>>,
+}
+
+type Reply = Result<Value, (StatusCode, String)>;
+
+impl Endpoints {
+    pub async fn open(config: &Config, facts: &Facts, state: &mut StateDir) -> Result<Self, Fatal> {
+        // A remote or rootless Docker's bridge is not on this machine.
+        let bridge =
+            facts.bridge.as_ref().and_then(|bridge| Some((&bridge.device, bridge.gateway?)));
+        let bridge = bridge.filter(|(_, gateway)| is_local((*gateway).into()));
+        let hosts: Vec<_> =
+            [Some(Ipv4Addr::LOCALHOST), bridge.map(|b| b.1)].into_iter().flatten().collect();
+        let known = state.identity.clone();
+        let (metadata, port) = listen(&hosts, known.metadata_port, USUAL_METADATA_PORT).await?;
+        let (introspection, introspection_port) =
+            listen(&hosts[..1], known.introspection_port, USUAL_INTROSPECTION_PORT).await?;
+        if let Some(old) = known.metadata_port.filter(|old| *old != port) {
+            tracing::warn!("port {old} is taken, so running containers lose their metadata");
+        }
+
+        // A machine has one such address, and it goes with the usual port.
+        let is_link_local = config.serves_link_local
+            && port == USUAL_METADATA_PORT
+            && rustix::process::geteuid().is_root()
+            && bridge.is_some();
+        state.edit_identity(|identity| {
+            (identity.metadata_port, identity.introspection_port) =
+                (Some(port), Some(introspection_port));
+            identity.has_nft_table |= is_link_local;
+        })?;
+        let mut from_bridge = bridge.map(|(_, gateway)| format!("http://{gateway}:{port}"));
+        if let Some((device, gateway)) = bridge.filter(|_| is_link_local) {
+            match link_local::install(&known.id, device, gateway, port).await {
+                Ok(()) => from_bridge = Some(format!("http://{}", link_local::ADDRESS)),
+                Err(cause) => {
+                    tracing::warn!("{cause}; metadata is not at {}", link_local::ADDRESS);
+                    state.edit_identity(|identity| identity.has_nft_table = known.has_nft_table)?;
+                }
+            }
+        }
+        tracing::debug!(from_bridge, introspection_port, "the local endpoints are open");
+        let addresses = Addresses { from_host: format!("http://127.0.0.1:{port}"), from_bridge };
+        Ok(Self { metadata, introspection, addresses })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.addresses.clone()
+    }
+
+    pub async fn serve(self, sources: Sources) {
+        let sources = Arc::new(sources);
+        let metadata = self.metadata.into_iter().map(|listener| (listener, true));
+        let all = metadata.chain(self.introspection.into_iter().map(|listener| (listener, false)));
+        let all = all.map(|(listener, is_metadata)| accept(listener, is_metadata, sources.clone()));
+        futures_util::future::join_all(all).await;
+    }
+}
+
+/// One port on all the addresses: the one that we had, else the usual one, else any.
+async fn listen(
+    hosts: &[Ipv4Addr],
+    earlier: Option<u16>,
+    usual: u16,
+) -> Result<(Vec<TcpListener>, u16), Fatal> {
+    let mut failure = String::new();
+    for mut port in earlier.into_iter().chain([usual, 0, 0, 0]) {
+        let mut listeners = Vec::new();
+        for host in hosts {
+            let bound = TcpListener::bind((*host, port)).await;
+            match bound.and_then(|listener| Ok((listener.local_addr()?.port(), listener))) {
+                Ok((given, listener)) => {
+                    port = given;
+                    listeners.push(listener);
+                }
+                Err(error) => failure = format!("cannot listen on {host}: {error}"),
+            }
+        }
+        if listeners.len() == hosts.len() {
+            return Ok((listeners, port));
+        }
+    }
+    Err(Fatal(failure))
+}
+
+async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>) {
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    loop {
+        let place = places.clone().acquire_owned().await;
+        let Ok((stream, peer)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            continue;
+        };
+        let sources = sources.clone();
+        tokio::spawn(async move {
+            let sources = &*sources;
+            let service = hyper::service::service_fn(|request: Request<_>| async move {
+                let (method, uri) = (request.method(), request.uri());
+                Ok::<_, Infallible>(respond(sources, is_metadata, peer, method, uri).await)
+            });
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
+            let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
+            drop(place);
+        });
+    }
+}
+
+async fn respond(
+    sources: &Sources,
+    is_metadata: bool,
+    peer: SocketAddr,
+    method: &Method,
+    uri: &Uri,
+) -> Response<String> {
+    let reply = match is_metadata {
+        _ if method != Method::GET => {
+            Err((StatusCode::METHOD_NOT_ALLOWED, "Only GET is served.".into()))
+        }
+        true => metadata::answer(sources, peer.ip(), uri.path()).await,
+        false => introspection::answer(sources, uri).await,
+    };
+    let (status, body) =
+        reply.map_or_else(|(status, text)| (status, json!(text)), |body| (StatusCode::OK, body));
+    let mut response = Response::new(body.to_string());
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert("content-type", http::HeaderValue::from_static("application/json"));
+    response
+}
+
+impl Sources {
+    async fn tasks(&self, is_wanted: impl Fn(&Task) -> bool + Send + 'static) -> Vec<Task> {
+        let (tell, found) = oneshot::channel();
+        let look = move |host: &engine::Host| {
+            let _ = tell.send(host.tasks().filter(|task| is_wanted(task)).cloned().collect());
+        };
+        let _ = self.events.send(Event::Look(Box::new(look))).await;
+        found.await.unwrap_or_default()
+    }
+}
+
+fn not_found(what: &str) -> (StatusCode, String) {
+    (StatusCode::NOT_FOUND, format!("No such {what}."))
+}
+
+/// Whether the address is one of this machine's own.
+fn is_local(address: IpAddr) -> bool {
+    std::net::UdpSocket::bind((address, 0)).is_ok()
+}

@@ -1,0 +1,54 @@
+//! `homeport agent reset`.
+
+use std::path::Path;
+
+use engine::runtime::{Call, CallError, ResourceCall};
+use engine::{Resource, Task};
+
+use crate::Fatal;
+use crate::config::Config;
+use crate::docker::Docker;
+use crate::endpoints::link_local;
+use crate::runtime::Runtime;
+use crate::state_dir::StateDir;
+
+/// Undoes what the agent of a directory did to the host's network and, if asked, removes its
+/// tasks' containers, volumes and cgroups. Returns how many tasks that was.
+pub async fn reset(config: &Config, directory: &Path, with_tasks: bool) -> Result<usize, Fatal> {
+    if !directory.exists() {
+        return Err(Fatal(format!(
+            "no agent has run in {}: pass its --data-dir",
+            directory.display()
+        )));
+    }
+    let (mut state, contents) = StateDir::open(directory, &config.cluster)?;
+    if state.identity.has_nft_table {
+        link_local::remove(&state.identity.id).await.map_err(Fatal)?;
+        state.edit_identity(|identity| identity.has_nft_table = false)?;
+    }
+    if !with_tasks || contents.tasks.is_empty() {
+        return Ok(0);
+    }
+    let (docker, _) = Docker::connect(config).await?;
+    let removals = contents.tasks.iter().map(async |task| {
+        remove(&docker, task).await.map_err(|error| error.to_string())?;
+        state.forget(task.id()).map_err(|error| error.to_string())
+    });
+    let removed: Result<Vec<()>, _> =
+        futures_util::future::join_all(removals).await.into_iter().collect();
+    Ok(removed.map_err(|cause| Fatal(format!("cannot remove a task: {cause}")))?.len())
+}
+
+async fn remove(runtime: &dyn Runtime, task: &Task) -> Result<(), CallError> {
+    for (spec, container) in task.each() {
+        runtime
+            .call(container.runtime_id.as_ref().unwrap_or(&spec.runtime_name), &Call::Remove)
+            .await?;
+    }
+    let is_shared =
+        |resource: &&Resource| matches!(resource, Resource::Volume(volume) if volume.is_shared);
+    for resource in task.spec.resources.iter().filter(|resource| !is_shared(resource)) {
+        runtime.resource(&ResourceCall::Release(resource.clone())).await?;
+    }
+    Ok(())
+}
