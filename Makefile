@@ -15,6 +15,8 @@ test: lint test-rust test-e2e
 lint: tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	ruff format --check
 	ruff check
 	mypy
@@ -33,6 +35,7 @@ test-interop: test-image
 bench: release test-image
 	PYTHONPATH=e2e python bench/one_host.py
 	PYTHONPATH=e2e python bench/agent.py
+	cargo bench --locked --package control --bench placement
 
 release: compiler
 	cargo build --locked --release

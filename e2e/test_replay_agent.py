@@ -92,7 +92,7 @@ def test_the_life_of_a_task(server):
 
     register(ecs, "probed", container(dockerLabels={"homeport.probe.tcp": "80"}))
     (failure,) = ecs.run_task(cluster="demo", taskDefinition="probed")["failures"]
-    assert failure["detail"] == "Only Homeport's agent supports probes."
+    assert "needs Homeport's own agent, for probes" in failure["detail"]
 
     db = container(name="db", healthCheck={"command": ["CMD", "true"]})
     app = container(dependsOn=[{"containerName": "db", "condition": "HEALTHY"}])
@@ -112,3 +112,18 @@ def test_the_life_of_a_task(server):
     assert ("RUNNING", "HEALTHY") in seen
     assert wait_for(lambda: describe(ecs, arn)["lastStatus"] == "STOPPED")
     assert {each["hostPort"] for each in task["containers"][1]["networkBindings"]} == {32768, 15353}
+
+
+def test_its_runtime_reports_map_to_our_states(server):
+    ecs, agent, seen = server.client(), Agent(server), []
+    for event in said("06"):
+        agent.say(event)
+        if event.get("frame", {}).get("type") == "PublishInstanceStatusRequest":
+            seen += [
+                status
+                for status in ["HEALTHY", "UNHEALTHY"]
+                if ecs.list_container_instances(
+                    cluster="demo", filter=f"containerRuntimeStatus == {status}"
+                )["containerInstanceArns"]
+            ]
+    assert seen == ["HEALTHY", "UNHEALTHY", "HEALTHY"]

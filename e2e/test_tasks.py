@@ -219,7 +219,7 @@ def test_requests_that_start_nothing(ecs, name):
         ({"count": 11}, "count"),
         ({"launchType": "FARGATE"}, "FARGATE"),
         ({"enableExecuteCommand": True}, "enableExecuteCommand"),
-        ({"placementConstraints": [{"type": "distinctInstance"}]}, "placementConstraints"),
+        ({"platformVersion": "LATEST"}, "platformVersion"),
         ({"overrides": {"containerOverrides": [{"name": "other"}]}}, "other"),
         ({"overrides": {"containerOverrides": [{"name": "app", "memory": -1}]}}, "memory"),
         ({"clientToken": "a b"}, "clientToken"),

@@ -35,12 +35,19 @@ impl Release {
     }
 
     pub fn model(&self, service: &Service) -> Result<Model> {
-        let path = self.data.join(service.model).join("service-2.json.gz");
+        let is_ours = service.model.ends_with(".json");
+        let path = match is_ours {
+            true => std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(service.model),
+            false => self.data.join(service.model).join("service-2.json.gz"),
+        };
         let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let mut model: Model = serde_json::from_reader(BufReader::new(GzDecoder::new(file)))?;
-        for (structure, member) in service.private_members {
-            let shape = model.shapes.get_mut(*structure).context("no such structure")?;
-            let reference = Reference { shape: "String".to_owned(), location_name: None };
+        let text: Box<dyn std::io::Read> =
+            if is_ours { Box::new(file) } else { Box::new(GzDecoder::new(file)) };
+        let mut model: Model = serde_json::from_reader(BufReader::new(text))?;
+        for (structure, member, kind) in service.private_members {
+            let new = serde_json::from_str(r#"{"type": "structure"}"#)?;
+            let shape = model.shapes.entry((*structure).to_owned()).or_insert(new);
+            let reference = Reference { shape: (*kind).to_owned(), location_name: None };
             shape.members.insert((*member).to_owned(), reference);
         }
         Ok(model)

@@ -2,11 +2,11 @@
 
 pub struct Service {
     pub module: &'static str,
-    /// The folder under botocore's `data/`.
+    /// The folder under botocore's `data/`, or a JSON file of ours.
     pub model: &'static str,
     pub operations: &'static [&'static str],
-    /// String members that real clients send but the public model omits: (structure, member).
-    pub private_members: &'static [(&'static str, &'static str)],
+    /// Members that are on the wire but not in the public model: (structure, member, shape).
+    pub private_members: &'static [(&'static str, &'static str, &'static str)],
 }
 
 pub const SERVICES: &[Service] = &[
@@ -17,6 +17,7 @@ pub const SERVICES: &[Service] = &[
             "CreateCluster",
             "CreateService",
             "DeleteAccountSetting",
+            "DeleteAttributes",
             "DeleteCluster",
             "DeleteService",
             "DeleteTaskDefinitions",
@@ -29,6 +30,7 @@ pub const SERVICES: &[Service] = &[
             "DescribeTasks",
             "DiscoverPollEndpoint",
             "ListAccountSettings",
+            "ListAttributes",
             "ListClusters",
             "ListContainerInstances",
             "ListServices",
@@ -38,6 +40,7 @@ pub const SERVICES: &[Service] = &[
             "ListTasks",
             "PutAccountSetting",
             "PutAccountSettingDefault",
+            "PutAttributes",
             "RegisterContainerInstance",
             "RegisterTaskDefinition",
             "RunTask",
@@ -52,9 +55,17 @@ pub const SERVICES: &[Service] = &[
             "UpdateService",
         ],
         private_members: &[
-            ("DiscoverPollEndpointRequest", "zoneId"),
-            ("RegisterContainerInstanceRequest", "clientToken"),
+            ("DiscoverPollEndpointRequest", "zoneId", "String"),
+            ("RegisterContainerInstanceRequest", "clientToken", "String"),
+            ("ContainerInstanceHealth", "containerRuntimeStatus", "String"),
+            ("ContainerInstance", "health", "ContainerInstanceHealth"),
         ],
+    },
+    Service {
+        module: "homeport",
+        model: "models/homeport.json",
+        operations: &["ExplainPlacement"],
+        private_members: &[],
     },
     Service {
         module: "sts",

@@ -31,6 +31,7 @@ use crate::docker::Docker;
 use crate::effects::Effects;
 use crate::endpoints::{Endpoints, Sources};
 use crate::link::Link;
+pub use crate::link::{Socket, open_socket};
 use crate::main_loop::MainLoop;
 use crate::payload::Decoder;
 use crate::preparation::Preparation;
@@ -90,6 +91,7 @@ impl Agent {
             () = shutdown.cancelled() => Ok(()),
             () = MainLoop::new(host, decoder, effects, ready).run(inbox) => Ok(()),
             () = main_loop::watch_runtime(&*runtime, &events) => Ok(()),
+            () = main_loop::judge_runtime(&*runtime, &events) => Ok(()),
             () = endpoints.serve(sources) => Ok(()),
             fatal = link.run() => Err(fatal),
         }

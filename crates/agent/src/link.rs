@@ -25,7 +25,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
 const MOST_QUEUED_FRAMES: usize = 1024;
 
-type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
 pub struct Link {
     pub client: Client,
@@ -90,25 +90,8 @@ impl Link {
                 self.client.call::<ecs::RegisterContainerInstance>(&self.registration).await?;
             *instance = reply.container_instance.and_then(|each| each.container_instance_arn);
         }
-        let query = form_urlencoded::Serializer::new(String::new())
-            .append_pair("clusterArn", self.registration.cluster.as_deref().unwrap_or_default())
-            .append_pair("containerInstanceArn", instance.as_deref().unwrap_or_default())
-            .finish();
-        let url = format!("ws://{}{}/ws?{query}", self.client.endpoint().authority(), acs::PATH);
-        let mut request = url.into_client_request().map_err(call_error)?;
-
-        // A proxy may rewrite the upgrade's own headers, so they are left out of the signature.
-        let upgrade_headers = std::mem::take(request.headers_mut());
-        self.client.sign(ecs::SERVICE.signing_name, &mut request, b"")?;
-        request.headers_mut().extend(upgrade_headers);
-
-        let config = WebSocketConfig::default()
-            .read_buffer_size(acs::READ_BUFFER_BYTES)
-            .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
-        let connect = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
-        let connected = timeout(DEADLINE, connect).await;
-        let connected = connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?;
-        connected.map(|(socket, _)| socket).map_err(call_error)
+        let cluster = self.registration.cluster.as_deref().unwrap_or_default();
+        open_socket(&self.client, cluster, instance.as_deref().unwrap_or_default()).await
     }
 
     /// Carries frames both ways, and returns why that ended.
@@ -152,6 +135,33 @@ impl Link {
         // The main loop ends only together with us.
         let _ = self.events.send(event).await;
     }
+}
+
+/// The command socket of a registered instance.
+pub async fn open_socket(
+    client: &Client,
+    cluster: &str,
+    instance: &str,
+) -> Result<Socket, CallError> {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .append_pair("clusterArn", cluster)
+        .append_pair("containerInstanceArn", instance)
+        .finish();
+    let url = format!("ws://{}{}/ws?{query}", client.endpoint().authority(), acs::PATH);
+    let mut request = url.into_client_request().map_err(call_error)?;
+
+    // A proxy may rewrite the upgrade's own headers, so they are left out of the signature.
+    let upgrade_headers = std::mem::take(request.headers_mut());
+    client.sign(ecs::SERVICE.signing_name, &mut request, b"")?;
+    request.headers_mut().extend(upgrade_headers);
+
+    let config = WebSocketConfig::default()
+        .read_buffer_size(acs::READ_BUFFER_BYTES)
+        .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
+    let connect = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
+    let connected = timeout(DEADLINE, connect).await;
+    let connected = connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?;
+    connected.map(|(socket, _)| socket).map_err(call_error)
 }
 
 fn call_error(error: tungstenite::Error) -> CallError {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws::acs::{TaskIdentifier, ToAgent, ToServer};
 use aws::ecs::DesiredStatus;
-use engine::{Host, Input, TaskSpec};
+use engine::{Host, Input, RuntimeHealth, TaskSpec};
 use futures_util::StreamExt;
 use model::Timestamp;
 use tokio::sync::{mpsc, watch};
@@ -13,11 +13,12 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::effects::Effects;
 use crate::payload::{self, Decoder};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Vitals};
 
 pub const MOST_QUEUED_EVENTS: usize = 256;
 /// Events are only hints, so everything is inspected now and then.
 const RESYNC_EVERY: Duration = Duration::from_secs(300);
+const PROBE_EVERY: Duration = Duration::from_secs(2);
 const REWATCH_AFTER: Duration = Duration::from_millis(500);
 
 pub enum Event {
@@ -26,6 +27,7 @@ pub enum Event {
     Connected(mpsc::Sender<ToServer>),
     Disconnected,
     RuntimeIsUp(bool),
+    RuntimeFault(Option<String>),
     /// For the local endpoints.
     Look(Box<dyn FnOnce(&Host) + Send>),
 }
@@ -36,12 +38,21 @@ pub struct MainLoop {
     effects: Effects,
     outbox: Option<mpsc::Sender<ToServer>>,
     runtime_is_up: bool,
+    runtime_fault: Option<String>,
     ready: watch::Sender<bool>,
 }
 
 impl MainLoop {
     pub fn new(host: Host, decoder: Decoder, effects: Effects, ready: watch::Sender<bool>) -> Self {
-        Self { host, decoder, effects, outbox: None, runtime_is_up: false, ready }
+        Self {
+            host,
+            decoder,
+            effects,
+            outbox: None,
+            runtime_is_up: false,
+            runtime_fault: None,
+            ready,
+        }
     }
 
     pub async fn run(mut self, mut events: mpsc::Receiver<Event>) {
@@ -60,6 +71,7 @@ impl MainLoop {
             Event::Frame(frame) => self.receive(frame),
             Event::Connected(outbox) => {
                 self.outbox = Some(outbox);
+                self.tell_health();
                 self.step(Input::Connected);
             }
             Event::Disconnected => {
@@ -67,15 +79,22 @@ impl MainLoop {
                 self.step(Input::Disconnected);
             }
             Event::RuntimeIsUp(is_up) => self.runtime_is_up = is_up,
+            Event::RuntimeFault(fault) => {
+                self.runtime_fault = fault;
+                self.tell_health();
+            }
             Event::Look(look) => look(&self.host),
         }
-        self.ready.send_replace(self.runtime_is_up && self.outbox.is_some());
+        self.ready.send_replace(
+            self.runtime_is_up && self.runtime_fault.is_none() && self.outbox.is_some(),
+        );
     }
 
     fn receive(&mut self, frame: ToAgent) {
         match frame {
             ToAgent::HeartbeatMessage { message_id, .. } => {
                 self.send(ToServer::HeartbeatAckRequest { message_id });
+                self.tell_health();
             }
             // Acknowledged before it is stored: a restart reconnects, and is sent everything.
             ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks } => {
@@ -138,6 +157,10 @@ impl MainLoop {
         candidates.collect()
     }
 
+    fn tell_health(&self) {
+        self.send(ToServer::HomeportRuntimeHealth { fault: self.runtime_fault.clone() });
+    }
+
     fn acknowledge(&self, message_id: String, cluster: String, container_instance: String) {
         self.send(ToServer::AckRequest { message_id, cluster, container_instance });
     }
@@ -189,4 +212,31 @@ pub async fn watch_runtime(runtime: &dyn Runtime, events: &mpsc::Sender<Event>) 
         }
         sleep(REWATCH_AFTER).await;
     }
+}
+
+/// Probes the runtime, and tells of each change in its health.
+pub async fn judge_runtime(runtime: &dyn Vitals, events: &mpsc::Sender<Event>) {
+    let mut signs = runtime.signs();
+    let probe = async {
+        loop {
+            tokio::join!(runtime.probe(), sleep(PROBE_EVERY));
+        }
+    };
+    let judge = async {
+        let (mut health, mut told) = (RuntimeHealth::default(), None);
+        loop {
+            // Signs that were missed in a burst are followed by others.
+            let Ok(sign) = signs.recv().await else { continue };
+            health.note(sign, Timestamp::now());
+            if health.fault() != told {
+                told = health.fault();
+                match &told {
+                    Some(fault) => tracing::warn!("this host is UNHEALTHY: {fault}"),
+                    None => tracing::info!("this host is HEALTHY again"),
+                }
+                let _ = events.send(Event::RuntimeFault(told.clone())).await;
+            }
+        }
+    };
+    tokio::join!(probe, judge);
 }

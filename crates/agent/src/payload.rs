@@ -110,7 +110,7 @@ impl Decoder {
                 name: layout.name_for(task.id),
                 cpu_limit: task.cpu,
                 cpu_shares: task.needs().cpu,
-                memory_mib: task.memory_mib,
+                memory_mib: task.memory_mib.map(|mib| mib.max(engine::LEAST_MEMORY_MIB)),
             }));
         }
     }

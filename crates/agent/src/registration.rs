@@ -43,8 +43,12 @@ pub fn request(
         ("ecs.os-family", "LINUX"),
         ("ecs.cpu-architecture", &facts.architecture),
         ("homeport.bridge-network", if facts.bridge.is_some() { "true" } else { "false" }),
+        (model::attributes::LIFECYCLE, "on-demand"),
         (AGENT_ATTRIBUTE, env!("CARGO_PKG_VERSION")),
     ];
+    let given = config.attributes.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    // Of two with one name, the later counts.
+    let described = described.into_iter().chain(given);
     let described = described.map(|(name, value)| ecs::Attribute::new(name, Some(value)));
     let capabilities = capabilities(config, facts).map(|name| ecs::Attribute::new(&name, None));
     let gpu =
@@ -53,7 +57,7 @@ pub fn request(
         cluster: Some(config.cluster.clone()),
         client_token: Some(identity.id.clone()),
         container_instance_arn: identity.inherited_instance.clone(),
-        attributes: Some(described.into_iter().chain(capabilities).collect()),
+        attributes: Some(described.chain(capabilities).collect()),
         total_resources: Some(ecs::Resource::list(
             capacity.cpu,
             capacity.memory_mib,
@@ -82,6 +86,7 @@ fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> 
         (NEW, "efsAuth", true),
         (NEW, "env-files.s3", true),
         (NEW, "execution-role-ecr-pull", true),
+        (NEW, "external", true),
         (NEW, "network.container-port-range", true),
         (NEW, "pid-ipc-namespace-sharing", true),
         (NEW, "task-cpu-mem-limit", config.has_task_cgroups && facts.cgroups.is_some()),
@@ -90,6 +95,12 @@ fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> 
         .into_iter()
         .filter(|(_, _, has)| *has)
         .map(|(prefix, name, _)| [prefix, name].concat());
+    let is_lacking = |name: &&String| *name == "awslogs" || !facts.log_drivers.contains(name);
+    for name in
+        config.log_drivers.iter().flatten().filter(is_lacking).filter(|name| *name != "none")
+    {
+        tracing::warn!("ECS_AVAILABLE_LOGGING_DRIVERS has {name}, which this host cannot offer");
+    }
     // Docker's own `awslogs` would send to AWS.
     let is_offered = |driver: &&String| {
         *driver != "awslogs"

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use engine::ImageReference;
 use engine::runtime::{Call, CallError, Image, ImageCall, Outcome, ResourceCall};
+use engine::{ImageReference, Sign};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use serde_json::Value;
+use tokio::sync::broadcast;
 
 use crate::cgroups::Layout;
 
@@ -28,6 +29,15 @@ pub trait Runtime: Send + Sync {
     /// The ARN of a task, whoever's it is, whenever a container of it starts, ends or changes in
     /// health. It covers the time from this call on, and ends when it can no longer promise that.
     fn watch(&self) -> Answer<'_, BoxStream<'_, String>>;
+}
+
+/// How well a runtime itself works.
+pub trait Vitals: Send + Sync {
+    /// One for each call that bears on that, from now on.
+    fn signs(&self) -> broadcast::Receiver<Sign>;
+
+    /// Makes a call for no other purpose than its sign, within a few seconds.
+    fn probe(&self) -> BoxFuture<'_, ()>;
 }
 
 /// What a runtime can tell of a container, which no decision rests on.

@@ -11,7 +11,10 @@ pub const PATH: &str = "/tcs";
 #[serde(tag = "type", content = "message")]
 pub enum ToServer {
     PublishMetricsRequest {},
-    PublishInstanceStatusRequest {},
+    PublishInstanceStatusRequest {
+        #[serde(default)]
+        statuses: Vec<InstanceStatus>,
+    },
     PublishHealthRequest {
         #[serde(default)]
         tasks: Vec<TaskHealth>,
@@ -38,6 +41,12 @@ pub struct TaskHealth {
 pub struct ContainerHealth {
     pub container_name: String,
     pub health_status: HealthStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct InstanceStatus {
+    pub r#type: String,
+    pub status: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -24,12 +24,21 @@ pub enum Subject {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Next {
     pub at: Option<Timestamp>,
-    pub on_capacity_in: Option<ClusterId>,
+    pub parked: Option<(ClusterId, Until)>,
+}
+
+/// What a controller that could not place a task waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Until {
+    /// A host changes, or a task ends.
+    Capacity,
+    /// That, or any task starts or is stopped.
+    AnyTask,
 }
 
 impl Next {
     pub fn at(time: Timestamp) -> Self {
-        Self { at: Some(time), on_capacity_in: None }
+        Self { at: Some(time), parked: None }
     }
 
     pub fn no_later_than(&mut self, time: Timestamp) {
@@ -44,7 +53,7 @@ pub struct Agenda {
     queued: BTreeSet<Subject>,
     timers: BTreeSet<(Timestamp, Subject)>,
     timer_of: BTreeMap<Subject, Timestamp>,
-    parked: BTreeMap<ClusterId, BTreeSet<Subject>>,
+    parked: BTreeMap<(ClusterId, Until), BTreeSet<Subject>>,
     set_aside: BTreeSet<Subject>,
 }
 
@@ -89,6 +98,10 @@ impl Agenda {
         if let Some(owner) = task.owner {
             self.wake(Subject::Service(owner.service));
         }
+        let (before, after) = delta.map(|task| Some(task.status));
+        if before != after {
+            self.unpark_those(task.cluster, Until::AnyTask);
+        }
         if !task.is_live() {
             self.wake(Subject::StoppedTasks);
         }
@@ -109,7 +122,17 @@ impl Agenda {
     }
 
     fn unpark(&mut self, cluster: ClusterId) {
-        self.parked.remove(&cluster).into_iter().flatten().for_each(|subject| self.wake(subject));
+        [Until::Capacity, Until::AnyTask]
+            .into_iter()
+            .for_each(|until| self.unpark_those(cluster, until));
+    }
+
+    fn unpark_those(&mut self, cluster: ClusterId, until: Until) {
+        self.parked
+            .remove(&(cluster, until))
+            .into_iter()
+            .flatten()
+            .for_each(|subject| self.wake(subject));
     }
 
     pub fn take_due(&mut self, now: Timestamp) -> Option<Subject> {
@@ -130,8 +153,8 @@ impl Agenda {
     }
 
     pub fn schedule(&mut self, subject: Subject, next: Next) {
-        if let Some(cluster) = next.on_capacity_in {
-            self.parked.entry(cluster).or_default().insert(subject.clone());
+        if let Some(place) = next.parked {
+            self.parked.entry(place).or_default().insert(subject.clone());
         }
         if let Some(at) = next.at {
             self.timers.insert((at, subject.clone()));

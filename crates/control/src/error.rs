@@ -19,6 +19,10 @@ pub enum Error {
     ServiceNotFound,
     #[error("Service was not ACTIVE.")]
     ServiceNotActive,
+    #[error("The target {0} was not found.")]
+    TargetNotFound(model::InstanceId),
+    #[error("A container instance can have at most 10 custom attributes.")]
+    AttributeLimitExceeded,
     /// Holds the tasks that the token's first use started.
     #[error("The clientToken is already in use by a RunTask request with different parameters.")]
     Conflict(Vec<TaskId>),

@@ -10,6 +10,7 @@ use crate::runtime::{Call, CallError, Exit, Observation, Observed, Outcome};
 use crate::task::{Container, Phase};
 use crate::{ContainerSpec, Settings, TaskSpec};
 
+const USUAL_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const KILLED: i32 = 137;
 
 /// Where a container should get to.
@@ -46,7 +47,8 @@ pub struct Driver {
     /// What is stored may no longer be true.
     stale: bool,
     /// Whether the runtime has said if the container exists.
-    has_looked: bool,
+    pub has_looked: bool,
+    looked_at: Timestamp,
     /// Somebody started it again after it had stopped, and it is charged to no task.
     is_revived: bool,
     inspections: Retry,
@@ -65,7 +67,9 @@ impl Driver {
 
     /// Whether what is stored is known to be true.
     pub fn is_settled(&self, container: &Container) -> bool {
-        self.in_flight.is_none() && !(self.stale && container.phase >= Phase::Pulled)
+        self.has_looked
+            && self.in_flight.is_none()
+            && !(self.stale && container.phase >= Phase::Pulled)
     }
 
     pub fn next(
@@ -84,8 +88,17 @@ impl Driver {
             Phase::Stopped => container.runtime_id.is_some() && goal != Goal::Removed,
             Phase::Pulled | Phase::Created | Phase::Running => true,
         };
-        // Unless the task's file was lost: so nothing is called stopped without a look.
-        self.stale |= goal == Goal::Stopped && container.phase < Phase::Created && !self.has_looked;
+        // Unless the task's file was lost: so nothing is decided without a look.
+        self.stale |= container.phase < Phase::Created && !self.has_looked;
+        // The runtime tells when health changes, but not what each failed check printed.
+        let is_failing =
+            container.phase == Phase::Running && container.checked != HealthStatus::Healthy;
+        if let Some(check) = spec.config.healthcheck.as_ref().filter(|_| is_failing) {
+            let nanos = u64::try_from(check.interval).ok().filter(|nanos| *nanos > 0);
+            let interval = nanos.map_or(USUAL_CHECK_INTERVAL, Duration::from_nanos);
+            self.stale |=
+                alarm.has_come(self.looked_at + interval.max(Duration::from_secs(1)), now);
+        }
         // A stop is safe whatever has happened, and must not wait for a look.
         let stops_at_once = (container.phase, goal) == (Phase::Running, Goal::Stopped)
             && container.signalled_at.is_none();
@@ -145,7 +158,7 @@ impl Driver {
 
         match (kind, result) {
             (_, Ok(Outcome::Inspected(observation))) => {
-                self.has_looked = true;
+                (self.has_looked, self.looked_at) = (true, now);
                 match container.phase {
                     Phase::Stopped | Phase::Removed => {
                         let state = observation.map(|seen| seen.state);
@@ -187,6 +200,7 @@ impl Driver {
             container.probed = HealthStatus::Unknown;
         }
         container.started_at = started_at;
+        container.first_started_at = container.first_started_at.or(started_at);
         if failed_check.is_some() && spec.config.healthcheck.is_some() {
             container.failed_check = failed_check;
         }

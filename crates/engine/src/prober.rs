@@ -18,6 +18,10 @@ pub struct Prober {
 }
 
 impl Prober {
+    pub fn has_answered(&self) -> bool {
+        self.last_at.is_some()
+    }
+
     /// Whether to probe now.
     pub fn is_due(
         &mut self,

@@ -9,7 +9,7 @@ pub const AGENT_LABEL: &str = "homeport.agent";
 /// Amazon's agent sets it too, so adopted containers have it.
 pub const TASK_LABEL: &str = "com.amazonaws.ecs.task-arn";
 /// Docker refuses less.
-const LEAST_MEMORY_MIB: u32 = 6;
+pub const LEAST_MEMORY_MIB: u32 = 6;
 const SHARES: (u32, u32) = (2, 262_144);
 
 #[derive(Clone, Debug, PartialEq)]

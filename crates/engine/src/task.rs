@@ -41,7 +41,8 @@ pub struct Container {
     pub image_digest: Option<String>,
     pub bindings: Vec<NetworkBinding>,
     pub address: Option<IpAddr>,
-    /// Its latest start, by the runtime's clock.
+    /// Its first start and its latest, by the runtime's clock.
+    pub first_started_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub restarts: u32,
     /// It has exited, and its restart policy applies. Its phase stays RUNNING.

@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use agent::config::Config;
 use aws::client::Endpoint;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use model::attributes;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -101,6 +103,37 @@ pub struct HostArgs {
     /// What runs the containers
     #[arg(long, env = "HOMEPORT_RUNTIME", default_value = "docker")]
     pub runtime: Runtime,
+
+    /// This host's ecs.availability-zone, over which services spread [default: the region's first]
+    #[arg(long, env = "HOMEPORT_ZONE", visible_alias = "availability-zone")]
+    pub zone: Option<String>,
+
+    /// Its ecs.instance-type
+    #[arg(long, env = "HOMEPORT_INSTANCE_TYPE", value_name = "TYPE")]
+    pub instance_type: Option<String>,
+
+    /// Its homeport.lifecycle [default: on-demand]
+    #[arg(long, env = "HOMEPORT_LIFECYCLE", value_parser = attributes::LIFECYCLES)]
+    pub lifecycle: Option<String>,
+}
+
+impl HostArgs {
+    /// The flags outrank `ECS_INSTANCE_ATTRIBUTES`.
+    pub fn load_config(&self) -> anyhow::Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        let flags = [
+            (attributes::ZONE, &self.zone),
+            (attributes::INSTANCE_TYPE, &self.instance_type),
+            (attributes::LIFECYCLE, &self.lifecycle),
+        ];
+        for (name, value) in
+            flags.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)))
+        {
+            attributes::check(name, Some(value))?;
+            config.attributes.insert(name.to_owned(), value.clone());
+        }
+        Ok(config)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

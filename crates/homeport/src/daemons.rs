@@ -67,7 +67,7 @@ pub async fn agent(
     daemon: &DaemonArgs,
     stop: CancellationToken,
 ) -> Result<()> {
-    let config = Config::load(host.config.as_deref())?;
+    let config = host.load_config()?;
     let endpoint = match server.or_else(|| config.server.clone()) {
         Some(endpoint) => endpoint,
         None => {
@@ -94,7 +94,7 @@ pub async fn up(
     daemon: &DaemonArgs,
     stop: CancellationToken,
 ) -> Result<()> {
-    let config = Config::load(host.config.as_deref())?;
+    let config = host.load_config()?;
     let (ready, host_ready) = watch::channel(false);
     let opened = OpenServer::new(data, args, daemon, Some(host_ready)).await?;
     let agent = open_agent(data, host.runtime, config.clone()).await?;

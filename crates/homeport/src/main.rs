@@ -50,7 +50,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 }
 
 async fn tend_agent(data: &DataDir, host: HostArgs, command: AgentCommand) -> anyhow::Result<()> {
-    let (config, directory) = (agent::config::Config::load(host.config.as_deref())?, data.agent());
+    let (config, directory) = (host.load_config()?, data.agent());
     match command {
         AgentCommand::Import { file, dry_run, json } => {
             takeover::run(&config, &file, &directory, dry_run, json).await

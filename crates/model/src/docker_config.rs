@@ -89,7 +89,7 @@ pub struct LogConfig {
 impl Config {
     pub fn of(container: &ContainerDefinition) -> Self {
         let seconds = |value: Option<i32>| i64::from(value.unwrap_or(0)) * NANOS;
-        let healthcheck = container.health_check.as_ref().map(|check| {
+        let healthcheck = container.command_check().map(|check| {
             // Docker would skip, in silence, a command that does not say which kind it is.
             let has_kind = check.command.first().is_some_and(|w| w == "CMD" || w == "CMD-SHELL");
             let kind = if check.command.len() == 1 { "CMD-SHELL" } else { "CMD" };

@@ -67,6 +67,13 @@ hex_id!(
     InstanceId
 );
 
+impl InstanceId {
+    /// Its `ec2InstanceId`, in the form that ECS gives to machines outside EC2.
+    pub fn machine_id(self) -> String {
+        format!("mi-{:.17}", self.to_string())
+    }
+}
+
 fn parse_hex(text: &str) -> Result<u128, Invalid> {
     let digits = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     require!(digits, "An id has 32 hexadecimal digits.");

@@ -4,10 +4,13 @@
 //! embed these types, so a spelling never changes.
 
 mod arn;
+pub mod attributes;
 pub mod docker_config;
 mod ids;
 mod overrides;
+pub mod placement;
 pub mod probe;
+pub mod query;
 mod report;
 mod resources;
 mod status;
@@ -16,6 +19,7 @@ pub mod task_definition;
 mod time;
 
 pub use arn::{Account, Arn};
+pub use attributes::Attributes;
 pub use ids::{DefinitionId, InstanceId, Name, TaskId, is_valid_name, uuid};
 pub use overrides::{ContainerOverride, TaskOverride};
 pub use probe::Probe;

@@ -34,7 +34,7 @@ impl Probe {
             count += 1;
             targets += u32::from(name == "http" || name == "tcp");
             probe.set(name, value).map_err(|expected| {
-                Invalid(format!("The label {LABEL_PREFIX}{name} {expected}, not '{value}'."))
+                Invalid(format!("The label {LABEL_PREFIX}{name}={value} {expected}."))
             })?;
         }
         require!(
@@ -80,7 +80,11 @@ impl Probe {
                 let retries = value.parse().ok().filter(|retries| (1..=100).contains(retries));
                 self.retries = retries.ok_or("must be a number from 1 to 100")?;
             }
-            _ => return Err("must end in http, tcp, interval, timeout, retries or start-period"),
+            _ => {
+                return Err(
+                    "must have a name that ends in http, tcp, interval, timeout, retries or start-period",
+                );
+            }
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use control::services::Service;
 use control::tasks::Task;
 use control::{Change, Delta};
+use model::HealthStatus::Unhealthy;
 use model::Status;
 
 pub fn log(change: &Change) {
@@ -10,6 +11,15 @@ pub fn log(change: &Change) {
         Change::Task(Delta { before, after: Some(task) }) => log_task(before.as_deref(), task),
         Change::Service(Delta { before, after: Some(service) }) => {
             log_events(before.as_deref(), service);
+        }
+        Change::Instance(Delta { before: Some(before), after: Some(after) }) => {
+            let (instance, reason) = (after.id, after.runtime.reason.as_deref());
+            match (before.runtime.status, after.runtime.status) {
+                (Unhealthy, Unhealthy) => {}
+                (_, Unhealthy) => tracing::warn!(%instance, reason, "a host is UNHEALTHY"),
+                (Unhealthy, _) => tracing::info!(%instance, "a host is no longer UNHEALTHY"),
+                _ => {}
+            }
         }
         _ => {}
     }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use aws::client::Endpoint;
 use aws::sigv4::AccessKey;
 use engine::{ImageCleanup, PullBehavior};
+use model::attributes;
 
 pub use logins::Login;
 pub use mappings::{FileSystem, Mappings};
@@ -27,6 +28,8 @@ pub struct Config {
     pub region: String,
     pub docker_host: String,
 
+    /// An empty value is none.
+    pub attributes: BTreeMap<String, String>,
     pub reserved_memory_mib: u32,
     pub reserved_ports: Vec<u16>,
     pub reserved_udp_ports: Vec<u16>,
@@ -76,7 +79,10 @@ impl Config {
         let range = |text: &str| model::parse_port_range(text).map(|(first, last)| first..=last);
         let behaviors = "default, always, once or prefer-cached";
         Ok(Self {
-            cluster: v.text("ECS_CLUSTER").unwrap_or_else(|| "default".to_owned()),
+            cluster: v.text("ECS_CLUSTER").map_or_else(
+                || "default".to_owned(),
+                |text| model::Arn::parse(&text).map_or(text.as_str(), |arn| arn.name).to_owned(),
+            ),
             server: v.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
             access_key: key.map(|(id, secret)| AccessKey { id, secret }),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
@@ -84,6 +90,7 @@ impl Config {
                 .text("DOCKER_HOST")
                 .unwrap_or_else(|| "unix:///var/run/docker.sock".into()),
 
+            attributes: attributes(v)?,
             reserved_memory_mib: (v
                 .take("ECS_RESERVED_MEMORY", "a number of MiB", |t| t.parse().ok())?)
             .unwrap_or(0),
@@ -116,6 +123,27 @@ impl Config {
             mappings: Mappings::read(v)?,
         })
     }
+}
+
+/// A host that started without them would be given the wrong tasks.
+fn attributes(v: &mut Variables) -> Result<BTreeMap<String, String>, Fatal> {
+    let read = |text: &str| {
+        let example = r#"it must be JSON like {"rack": "a1"}"#;
+        let all: BTreeMap<String, String> =
+            serde_json::from_str(text).map_err(|e| format!("{example}: {e}"))?;
+        for (name, value) in &all {
+            attributes::check(name, Some(value.as_str()).filter(|v| !v.is_empty()))
+                .map_err(|e| e.0)?;
+        }
+        match all.keys().filter(|name| attributes::is_custom(name)).count() {
+            ..=attributes::MOST_CUSTOM => Ok(all),
+            count => Err(format!(
+                "it can have {} custom attributes, not {count}",
+                attributes::MOST_CUSTOM
+            )),
+        }
+    };
+    Ok(v.read("ECS_INSTANCE_ATTRIBUTES", read)?.unwrap_or_default())
 }
 
 fn gpus(v: &mut Variables) -> Result<Gpus, Fatal> {

@@ -83,6 +83,16 @@ impl Variables {
         parse(&value).map(Some).ok_or_else(wrong)
     }
 
+    /// As `take`, for a reader that says itself what is wrong.
+    pub fn read<T>(
+        &mut self,
+        name: &str,
+        read: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Fatal> {
+        let Some((value, origin)) = self.0.remove(name) else { return Ok(None) };
+        read(&value).map(Some).map_err(|cause| Fatal(format!("{origin}: {name}: {cause}")))
+    }
+
     pub fn flag(&mut self, name: &str, default: bool) -> Result<bool, Fatal> {
         let parse = |text: &str| match text.to_lowercase().as_str() {
             "true" | "t" | "1" => Some(true),
@@ -176,7 +186,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn quotes_keep_whatever_is_inside(value in "[^'\\r\\n]+", comment in "( #[a-z' ]*)?") {
+        fn quotes_keep_whatever_is_inside(value in "[^'/\\r\\n]+", comment in "( #[a-z' ]*)?") {
             prop_assert_eq!(read(&format!("ECS_CLUSTER='{value}'{comment}")).unwrap().cluster, value);
         }
     }

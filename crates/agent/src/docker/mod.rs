@@ -4,6 +4,7 @@ mod create;
 mod images;
 mod observe;
 mod resources;
+mod vitals;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -17,17 +18,17 @@ use bollard::query_parameters::{
 use engine::runtime::{
     Call, CallError, Image, ImageCall, Observation, Observed, Outcome, ResourceCall,
 };
-use engine::{ImageReference, TASK_LABEL};
+use engine::{CallKind, ImageReference, Sign, TASK_LABEL};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future};
 use model::Timestamp;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, broadcast};
 
 use crate::Fatal;
 use crate::cgroups::Layout;
 use crate::config::{Config, Login};
-use crate::runtime::{Answer, Details, Facts, Inspector, Runtime};
+use crate::runtime::{Answer, Details, Facts, Inspector, Runtime, Vitals};
 
 /// A frozen daemon accepts connections and never answers, so every call has one of these.
 const QUICK: Duration = Duration::from_secs(10);
@@ -41,6 +42,7 @@ pub struct Docker {
     cgroups: Option<Layout>,
     logins: BTreeMap<String, Login>,
     pull_stall_timeout: Duration,
+    signs: broadcast::Sender<Sign>,
     starting: Semaphore,
     /// Apart from `starting`, so that a burst of starts does not delay news of an exit.
     other_calls: Semaphore,
@@ -69,6 +71,7 @@ impl Docker {
             cgroups: facts.cgroups,
             logins: config.logins.clone(),
             pull_stall_timeout: config.pull_stall_timeout,
+            signs: broadcast::Sender::new(64),
             starting: Semaphore::new(MOST_STARTING),
             other_calls: Semaphore::new(MOST_OTHER_CALLS),
         };
@@ -90,12 +93,22 @@ impl Docker {
     }
 
     async fn container(&self, name: &str, call: &Call) -> Result<Outcome, CallError> {
-        let _permit = match call {
+        let permit = match call {
             Call::Create(_) | Call::Start => self.starting.acquire().await.ok(),
             Call::Inspect | Call::Remove => self.other_calls.acquire().await.ok(),
             // It mostly waits, and must never queue.
             Call::Stop { .. } => None,
         };
+        // A call that hangs, on an NFS mount for one, must not keep other tasks' calls waiting.
+        let mut answer = std::pin::pin!(self.call_now(name, call));
+        if let Ok(answer) = tokio::time::timeout(QUICK, &mut answer).await {
+            return answer;
+        }
+        drop(permit);
+        answer.await
+    }
+
+    async fn call_now(&self, name: &str, call: &Call) -> Result<Outcome, CallError> {
         let client = &self.client;
         match call {
             Call::Create(request) => {
@@ -103,9 +116,12 @@ impl Docker {
                     CreateContainerOptions { name: Some(name.into()), ..Default::default() };
                 let body = create::body(request).map_err(|e| CallError::Refused(e.to_string()))?;
                 let create = client.create_container(Some(options), body);
-                Ok(Outcome::Created { id: within(SLOW, create).await?.id })
+                Ok(Outcome::Created { id: self.watched(CallKind::Create, SLOW, create).await?.id })
             }
-            Call::Start => within(SLOW, client.start_container(name, None)).await.map(done),
+            Call::Start => self
+                .watched(CallKind::Start, SLOW, client.start_container(name, None))
+                .await
+                .map(done),
             Call::Inspect => Ok(Outcome::Inspected(self.observe(name).await?.map(Box::new))),
             Call::Stop { grace } => {
                 let seconds = grace.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX);
@@ -123,7 +139,12 @@ impl Docker {
     }
 
     async fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>, CallError> {
-        within(QUICK, self.client.inspect_container(name, None).map(absent_as_none)).await
+        self.watched(
+            CallKind::Inspect,
+            QUICK,
+            self.client.inspect_container(name, None).map(absent_as_none),
+        )
+        .await
     }
 
     async fn observe(&self, name: &str) -> Result<Option<Observation>, CallError> {
@@ -185,6 +206,16 @@ impl Runtime for Docker {
 
     fn watch(&self) -> Answer<'_, BoxStream<'_, String>> {
         self.events().boxed()
+    }
+}
+
+impl Vitals for Docker {
+    fn signs(&self) -> broadcast::Receiver<Sign> {
+        self.signs.subscribe()
+    }
+
+    fn probe(&self) -> future::BoxFuture<'_, ()> {
+        self.list().boxed()
     }
 }
 

@@ -48,7 +48,7 @@ async fn document(sources: &Sources, task: Task) -> Reply {
     let mut containers = found.containers();
     // A container on the host's network can ask too, so nothing that a user wrote is shown.
     for container in containers.iter_mut().filter_map(|container| container.as_object_mut()) {
-        container.retain(|name, _| name != "Labels" && name != "Health");
+        container.retain(|name, _| !["Health", "Labels", "Volumes"].contains(&name.as_str()));
     }
     let spec = &found.task.spec;
     Ok(json!({

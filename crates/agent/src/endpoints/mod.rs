@@ -5,6 +5,7 @@ mod introspection;
 pub mod link_local;
 mod metadata;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use engine::{Network, Task};
 use http::{Method, Request, Response, StatusCode, Uri};
 use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
@@ -27,7 +28,9 @@ use crate::state_dir::StateDir;
 const USUAL_INTROSPECTION_PORT: u16 = 51678;
 const USUAL_METADATA_PORT: u16 = 51679;
 /// These bound what containers can make the agent and the runtime do.
-const MOST_CONNECTIONS: usize = 64;
+const MOST_CONNECTIONS: usize = 512;
+const MOST_CONNECTIONS_OF_A_PEER: usize = 16;
+const HEADER_DEADLINE: Duration = Duration::from_secs(2);
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(15);
 
 pub struct Endpoints {
@@ -147,12 +150,19 @@ async fn listen(
 
 async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let mut shares: HashMap<IpAddr, Arc<()>> = HashMap::new();
     loop {
         let place = places.clone().acquire_owned().await;
         let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(250)).await;
             continue;
         };
+        // Each open connection holds a reference to its peer's entry.
+        shares.retain(|_, share| Arc::strong_count(share) > 1);
+        let share = shares.entry(peer.ip()).or_default().clone();
+        if Arc::strong_count(&share) > MOST_CONNECTIONS_OF_A_PEER + 1 {
+            continue;
+        }
         let sources = sources.clone();
         tokio::spawn(async move {
             let sources = &*sources;
@@ -161,10 +171,12 @@ async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>)
                 Ok::<_, Infallible>(respond(sources, is_metadata, peer, method, uri).await)
             });
             let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEADER_DEADLINE)
                 .keep_alive(false)
                 .serve_connection(TokioIo::new(stream), service);
             let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
-            drop(place);
+            drop((place, share));
         });
     }
 }

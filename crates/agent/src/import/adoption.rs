@@ -98,8 +98,11 @@ fn container_of(known: &ContainerRecord) -> Result<Value, String> {
     let mut container = pick(
         raw,
         "name containerArn image essential entryPoint command environment cpu memory mountPoints \
-         volumesFrom links dependsOn startTimeout stopTimeout restartPolicy",
+         volumesFrom links startTimeout stopTimeout restartPolicy",
     );
+    // It adds one of these for each of `volumesFrom`, which says the same.
+    let declared = items(raw, "dependsOn").filter(|each| text(each, "condition") != "CREATE");
+    container["dependsOn"] = declared.cloned().collect();
     let ports = items(raw, "portMappings");
     container["portMappings"] =
         ports.map(|p| pick(p, "containerPort containerPortRange hostPort protocol")).collect();

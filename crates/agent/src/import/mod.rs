@@ -84,7 +84,15 @@ async fn ask_docker(
     for container in &mut record.containers {
         container.docker_id = container.docker_id.take().or(labelled.remove(&container.name));
         let Some(id) = &container.docker_id else { continue };
-        for mount in docker.describe(id).await?.into_iter().flat_map(|details| details.mounts) {
+        let details = docker.describe(id).await?;
+        if details.is_none() && container.status() == model::Status::Running {
+            tracing::warn!(
+                task = record.arn,
+                "Docker lacks container {}; it will count as stopped",
+                container.name
+            );
+        }
+        for mount in details.into_iter().flat_map(|details| details.mounts) {
             let mut points = items(&container.raw, "mountPoints");
             let point = points
                 .find(|point| text(point, "containerPath").trim_end_matches('/') == mount.target);

@@ -78,6 +78,23 @@ fn an_awsvpc_task_parses_in_both_spellings_and_is_not_adoptable() {
 }
 
 #[test]
+fn volumes_from_is_adoptable_despite_its_internal_condition() {
+    let raw = json!({
+        "Arn": format!("arn:aws:ecs:us-east-1:123456789012:task/demo/{}", "06".repeat(16)),
+        "Containers": [
+            {"Name": "data", "Image": "data"},
+            {
+                "Name": "app", "Image": "app", "Essential": true,
+                "volumesFrom": [{"sourceContainer": "data", "readOnly": false}],
+                "dependsOn": [{"containerName": "data", "condition": "CREATE"}],
+            },
+        ],
+    });
+    let task = judge_alone(&mut TaskRecord::new("06", raw, &BTreeMap::new()), &BTreeMap::new());
+    assert_eq!(task.unwrap().spec.containers[1].volumes_from.len(), 1);
+}
+
+#[test]
 fn either_meta_page_will_do() {
     for damaged in [20, 4096 + 20] {
         let mut bytes = sample();

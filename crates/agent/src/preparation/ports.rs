@@ -1,9 +1,11 @@
 //! Host ports for the mappings that the runtime cannot be left to choose: a range must be in one
 //! piece, and a container that restarts must keep its ports.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::RangeInclusive;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use engine::{ContainerSpec, PortSpec};
 use model::{Protocol, Timestamp};
@@ -13,11 +15,13 @@ use crate::config::Config;
 /// Above the kernel's ephemeral ports, so that no outgoing connection takes one before the start.
 const USUAL: RangeInclusive<u16> = 61000..=65535;
 
+const TIME_TO_BIND: Duration = Duration::from_secs(10);
+
 pub struct Ports {
     configured: Option<RangeInclusive<u16>>,
     reserved: Vec<u16>,
-    /// Goes round, so that what was chosen a moment ago, and is not bound yet, comes last.
-    next: Mutex<u16>,
+    /// Where to look next, and the ports that were chosen too lately to be bound yet.
+    chosen: Mutex<(u16, BTreeMap<u16, Instant>)>,
 }
 
 impl Ports {
@@ -29,7 +33,7 @@ impl Ports {
         Self {
             configured: config.dynamic_ports.clone(),
             reserved: [&config.reserved_ports[..], &config.reserved_udp_ports].concat(),
-            next: Mutex::new(range.clone().nth(anywhere).unwrap_or(0)),
+            chosen: Mutex::new((range.clone().nth(anywhere).unwrap_or(0), BTreeMap::new())),
         }
     }
 
@@ -45,19 +49,25 @@ impl Ports {
 
     fn choose(&self, port: &PortSpec) -> Result<u16, String> {
         let (first, last) = self.configured.clone().unwrap_or(USUAL).into_inner();
-        let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
+        let (next, lately) = &mut *self.chosen.lock().unwrap_or_else(PoisonError::into_inner);
+        lately.retain(|_, at| at.elapsed() < TIME_TO_BIND);
         let mut run = 0;
         for number in (*next..=last).chain(first..=last) {
             // A run cannot go round the end.
             run = if number == first { 0 } else { run };
-            run = if !self.reserved.contains(&number) && is_free(number, port.protocol) {
+            run = if !self.reserved.contains(&number)
+                && !lately.contains_key(&number)
+                && is_free(number, port.protocol)
+            {
                 run + 1
             } else {
                 0
             };
             if run == port.count {
                 *next = if number == last { first } else { number + 1 };
-                return Ok(number - (port.count - 1));
+                let start = number - (port.count - 1);
+                lately.extend((start..=number).map(|each| (each, Instant::now())));
+                return Ok(start);
             }
         }
         Err(format!(
@@ -72,4 +82,13 @@ fn is_free(port: u16, protocol: Protocol) -> bool {
         Protocol::Tcp => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok(),
         Protocol::Udp => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok(),
     }
+}
+
+#[test]
+fn what_was_just_chosen_is_not_chosen_again() {
+    let chosen = Mutex::new((19_000, BTreeMap::new()));
+    let ports = Ports { configured: Some(19_000..=19_014), reserved: Vec::new(), chosen };
+    let ten = PortSpec { container: 80, host: None, count: 10, protocol: Protocol::Udp };
+    assert_eq!(ports.choose(&ten), Ok(19_000));
+    assert!(ports.choose(&ten).unwrap_err().contains("ECS_DYNAMIC_HOST_PORT_RANGE"));
 }

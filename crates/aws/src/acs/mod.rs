@@ -68,6 +68,10 @@ pub enum ToServer {
         message_id: String,
         stop_candidates: Vec<TaskIdentifier>,
     },
+    /// Sent at each change, and again with each heartbeat. With no `fault` it is healthy.
+    HomeportRuntimeHealth {
+        fault: Option<String>,
+    },
     /// SubmitTaskStateChange, without a second connection.
     HomeportReport {
         message_id: String,

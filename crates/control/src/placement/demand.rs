@@ -1,83 +1,74 @@
-use model::task_definition::{ContainerDefinition, NetworkMode, is_set};
-use model::{AGENT_ATTRIBUTE, Resources, Tags, TaskDefinition};
+use model::attributes::ZONE;
+use model::placement::{Constraint, Criterion, Placement, Strategy};
+use model::task_definition::ContainerDefinition;
+use model::{Invalid, Name, Resources, Tags, TaskDefinition};
 
-use crate::instances::Attributes;
-use crate::tasks::unsupported_settings;
+use super::filter::{Filter, Lasting};
+use super::requirement;
 
 /// What a task asks of a host.
 pub(crate) struct Demand {
     pub resources: Resources,
-    pub gpus: usize,
-    pub requirements: Vec<Requirement>,
-}
-
-/// A condition on a host that only its registration can change, so its result can be cached.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Requirement {
-    /// A setting that no host offers.
-    Unsupported(String),
-    /// A setting that only our agent has.
-    OurAgent(&'static str),
-    Capability(String),
-    OperatingSystem(&'static str),
-    Architecture(String),
-    Bridge,
+    pub group: Name,
+    /// In the order of their reasons.
+    pub(super) filters: Vec<Filter>,
+    strategies: Vec<Strategy>,
 }
 
 impl Demand {
-    pub fn of(task: &TaskDefinition, tags: &Tags) -> Self {
-        let architecture = task.runtime_platform.as_ref().and_then(|p| p.cpu_architecture.as_ref());
-        let requirements = [
-            Some(Requirement::OperatingSystem(if task.is_windows() { "windows" } else { "linux" })),
-            architecture.map(|name| Requirement::Architecture(name.to_lowercase())),
-            unsupported_settings(task).map(Requirement::Unsupported),
-            addition(task, tags).map(Requirement::OurAgent),
-            (task.network_mode() == NetworkMode::Bridge).then_some(Requirement::Bridge),
+    pub fn of(
+        task: &TaskDefinition,
+        tags: &Tags,
+        group: Name,
+        placement: &Placement,
+    ) -> Result<Self, Invalid> {
+        let resources = task.resources();
+        let gpus = task.container_definitions.iter().map(ContainerDefinition::gpu_count).sum();
+        let constraints =
+            placement.constraints_with(task)?.into_iter().map(|constraint| match constraint {
+                Constraint::DistinctInstance => Filter::Distinct(group.clone()),
+                Constraint::MemberOf(expression) if expression.follows_tasks() => {
+                    Filter::Neighbours(expression)
+                }
+                Constraint::MemberOf(expression) => Filter::Lasting(Lasting::MemberOf(expression)),
+            });
+        let amounts = [
+            (resources.cpu > 0).then_some(Filter::Cpu(resources.cpu)),
+            (resources.memory_mib > 0).then_some(Filter::Memory(resources.memory_mib)),
+            (gpus > 0).then_some(Filter::Gpus(gpus)),
+            (!resources.ports.is_empty()).then(|| Filter::Ports(resources.ports.clone())),
         ];
-        let capabilities = task.requires_attributes().into_iter().map(Requirement::Capability);
-        Self {
-            resources: task.resources(),
-            gpus: task.container_definitions.iter().map(ContainerDefinition::gpu_count).sum(),
-            requirements: requirements.into_iter().flatten().chain(capabilities).collect(),
-        }
-    }
-}
-
-/// Amazon's agent would ignore the first two, and go to AWS for the others.
-fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
-    let any = |uses: fn(&ContainerDefinition) -> bool| task.container_definitions.iter().any(uses);
-    let additions = [
-        ("homeport:timeout", tags.time_limit().is_some()),
-        ("probes", any(ContainerDefinition::has_probe)),
-        ("environmentFiles", any(|each| is_set(&each.environment_files))),
-        ("images in ECR", any(|each| each.image.contains(".dkr.ecr."))),
-        ("EFS volumes", task.volumes.iter().any(|each| each.efs_volume_configuration.is_some())),
-    ];
-    additions.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
-}
-
-impl Requirement {
-    pub fn is_met(&self, attributes: &Attributes) -> bool {
-        let value = |name: &str| attributes.get(name).and_then(Option::as_deref);
-        match self {
-            Self::Unsupported(_) => false,
-            Self::OurAgent(_) => attributes.contains_key(AGENT_ATTRIBUTE),
-            Self::Capability(name) => attributes.contains_key(name),
-            Self::OperatingSystem(name) => value("ecs.os-type").unwrap_or("linux") == *name,
-            Self::Architecture(name) => value("ecs.cpu-architecture") == Some(name),
-            // Amazon's agent always has the bridge and does not say so.
-            Self::Bridge => value("homeport.bridge-network") != Some("false"),
-        }
+        let lasting = [Lasting::Active, Lasting::Connected, Lasting::RuntimeWorks].into_iter();
+        let lasting = lasting.chain(requirement::of(task, tags).map(Lasting::Requirement));
+        let mut filters: Vec<_> = lasting
+            .map(Filter::Lasting)
+            .chain(constraints)
+            .chain(amounts.into_iter().flatten())
+            .collect();
+        filters.sort_by_key(Filter::reason);
+        Ok(Self { resources, group, filters, strategies: placement.strategies.clone() })
     }
 
-    pub fn explain(&self) -> String {
-        match self {
-            Self::Unsupported(setting) => format!("Homeport does not support {setting}."),
-            Self::OurAgent(setting) => format!("Only Homeport's agent supports {setting}."),
-            Self::Capability(name) => format!("The host lacks {name}."),
-            Self::OperatingSystem(name) => format!("The task needs a {name} host."),
-            Self::Architecture(name) => format!("The task needs an {name} processor."),
-            Self::Bridge => "The task needs Docker's bridge network, which the host lacks.".into(),
+    /// A service that names no strategy spreads over zones, then hosts.
+    pub fn with_service_default(mut self) -> Self {
+        if self.strategies.is_empty() {
+            self.strategies = vec![
+                Strategy::Spread(format!("attribute:{ZONE}")),
+                Strategy::Spread("host".into()),
+            ];
         }
+        self
+    }
+
+    /// Whether another task's start or stop, and not only its end, can make room for it.
+    pub fn follows_tasks(&self) -> bool {
+        self.filters
+            .iter()
+            .any(|filter| matches!(filter, Filter::Distinct(_) | Filter::Neighbours(_)))
+    }
+
+    /// Strategies are checked when they are submitted.
+    pub(super) fn criteria(&self) -> impl Iterator<Item = Criterion<'_>> {
+        self.strategies.iter().filter_map(|strategy| strategy.criterion().ok())
     }
 }

@@ -1,218 +1,198 @@
-//! One cluster's hosts as dense columns, since scanning records is ten times slower.
+//! One cluster's hosts. What every placement reads is in dense columns, since scanning records is
+//! ten times slower.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use model::{InstanceId, Port, Resources};
+use model::{InstanceId, Name, Port};
 
-use super::demand::Requirement;
-use super::{Demand, Failure, Peers, Reason};
+use super::filter::Lasting;
 use crate::State;
-use crate::instances::{Instance, InstanceStatus};
+use crate::instances::{Instance, Tenants};
 use crate::tasks::Task;
 
-const MOST_CACHED: usize = 1024;
+/// Of filters, and of attributes. Each is kept up to date at every change of a host.
+const MOST_CACHED: usize = 256;
 
 /// A host is a slot: its position in every column.
 #[derive(Default)]
 pub struct Fleet {
     slots: BTreeMap<InstanceId, usize>,
     vacant: Vec<usize>,
-    ids: Vec<InstanceId>,
-    cpu: Vec<Amount>,
-    memory: Vec<Amount>,
-    task_count: Vec<u32>,
-    ports: Vec<Ports>,
-    gpus: Vec<Gpus>,
-    active: FixedBitSet,
-    connected: FixedBitSet,
-    meets: BTreeMap<Requirement, FixedBitSet>,
+    pub registered: FixedBitSet,
+    pub hosts: Vec<Host>,
+    pub free_cpu: Vec<u32>,
+    pub free_memory: Vec<u32>,
+    /// How many live tasks it has, and the start of its id: what breaks a tie.
+    pub load: Vec<(u32, u32)>,
+    /// For each group, how many of its tasks are meant to run in each slot.
+    pub groups: BTreeMap<Name, BTreeMap<usize, u32>>,
+    passing: BTreeMap<Lasting, FixedBitSet>,
+    columns: BTreeMap<String, Column>,
 }
 
-/// `used` exceeds `total` when a host registers again with less.
-#[derive(Clone, Copy, Default)]
-struct Amount {
-    total: u32,
-    used: u32,
+pub struct Host {
+    pub instance: Arc<Instance>,
+    pub is_connected: bool,
+    pub tenants: Tenants,
+    /// More than is registered, if the host has registered again with less.
+    used_cpu: u32,
+    used_memory: u32,
+    used_ports: BTreeSet<Port>,
+    used_gpus: BTreeSet<String>,
 }
 
-impl Amount {
-    fn free(self) -> u32 {
-        self.total.saturating_sub(self.used)
-    }
-}
-
+/// One attribute, with a small number for each of its values. Lacking it is a value too.
 #[derive(Default)]
-struct Ports {
-    reserved: BTreeSet<Port>,
-    used: BTreeSet<Port>,
-}
-
-#[derive(Default)]
-struct Gpus {
-    registered: BTreeSet<String>,
-    used: BTreeSet<String>,
-}
-
-impl Gpus {
-    fn free(&self) -> impl Iterator<Item = &String> {
-        self.registered.difference(&self.used)
-    }
+pub struct Column {
+    pub value_of: Vec<usize>,
+    numbers: BTreeMap<Option<String>, usize>,
 }
 
 impl Fleet {
-    /// Follows an instance's registration, status and connection.
+    pub fn slot(&self, id: InstanceId) -> Option<usize> {
+        self.slots.get(&id).copied()
+    }
+
+    /// Follows an instance's record and its connection.
     pub fn refresh(&mut self, state: &State, id: InstanceId) {
         let Some(instance) = state.instances.get(&id).filter(|each| each.is_registered()) else {
             if let Some(slot) = self.slots.remove(&id) {
-                self.active.remove(slot);
+                self.registered.remove(slot);
                 self.vacant.push(slot);
             }
             return;
         };
-        let slot = self.slots.get(&id).copied().unwrap_or_else(|| self.occupy(id));
-        self.cpu[slot].total = instance.registered.cpu;
-        self.memory[slot].total = instance.registered.memory_mib;
-        self.ports[slot].reserved.clone_from(&instance.registered.ports);
-        self.gpus[slot].registered.clone_from(&instance.registered.gpus);
-        self.active.set(slot, instance.status == InstanceStatus::Active);
-        self.connected.set(slot, state.connection(id).is_some());
-        for (requirement, hosts) in &mut self.meets {
-            hosts.grow(self.ids.len());
-            hosts.set(slot, requirement.is_met(&instance.attributes));
+        let slot = self.slot(id).unwrap_or_else(|| self.occupy(instance));
+        let host = &mut self.hosts[slot];
+        (host.instance, host.is_connected) = (instance.clone(), state.connection(id).is_some());
+        for (filter, passing) in &mut self.passing {
+            passing.grow(self.free_cpu.len());
+            passing.set(slot, filter.passes(host));
         }
+        self.columns.iter_mut().for_each(|(name, column)| column.set(slot, name, host));
+        self.recount(slot);
     }
 
     /// A vacant slot has no charges: its tasks ended before its instance left.
-    fn occupy(&mut self, id: InstanceId) -> usize {
+    fn occupy(&mut self, instance: &Arc<Instance>) -> usize {
         let slot = self.vacant.pop().unwrap_or_else(|| {
-            self.ids.push(id);
-            self.cpu.push(Amount::default());
-            self.memory.push(Amount::default());
-            self.task_count.push(0);
-            self.ports.push(Ports::default());
-            self.gpus.push(Gpus::default());
-            self.active.grow(self.ids.len());
-            self.connected.grow(self.ids.len());
-            self.ids.len() - 1
+            let (tenants, used_cpu, used_memory, used_ports, used_gpus) = Default::default();
+            let (instance, is_connected) = (instance.clone(), false);
+            self.hosts.push(Host {
+                instance,
+                is_connected,
+                tenants,
+                used_cpu,
+                used_memory,
+                used_ports,
+                used_gpus,
+            });
+            self.free_cpu.push(0);
+            self.free_memory.push(0);
+            self.load.push((0, 0));
+            self.hosts.len() - 1
         });
-        self.ids[slot] = id;
-        self.slots.insert(id, slot);
+        self.load[slot] = (0, (instance.id.0 >> 96) as u32);
+        self.registered.grow_and_insert(slot);
+        self.slots.insert(instance.id, slot);
         slot
     }
 
-    pub fn charge(&mut self, task: &Task) {
-        let Some(&slot) = self.slots.get(&task.instance) else { return };
-        self.cpu[slot].used += task.resources.cpu;
-        self.memory[slot].used += task.resources.memory_mib;
-        self.task_count[slot] += 1;
-        self.ports[slot].used.extend(&task.resources.ports);
-        self.gpus[slot].used.extend(task.resources.gpus.iter().cloned());
-    }
+    /// A task is charged until it has exited, so that a new one goes where it can start now.
+    pub fn follow(&mut self, before: Option<&Task>, after: Option<&Task>) {
+        let Some(slot) = before.or(after).and_then(|task| self.slot(task.instance)) else { return };
+        for (task, comes) in [(before, false), (after, true)] {
+            let Some(task) = task.filter(|task| task.is_live()) else { continue };
+            let step = |count: u32, by: u32| if comes { count + by } else { count - by };
+            let (host, charge) = (&mut self.hosts[slot], &task.resources);
+            host.used_cpu = step(host.used_cpu, charge.cpu);
+            host.used_memory = step(host.used_memory, charge.memory_mib);
+            toggle(&mut host.used_ports, &charge.ports, comes);
+            toggle(&mut host.used_gpus, &charge.gpus, comes);
+            host.tenants.count(task, comes);
+            self.load[slot].0 = step(self.load[slot].0, 1);
 
-    pub fn release(&mut self, task: &Task) {
-        let Some(&slot) = self.slots.get(&task.instance) else { return };
-        self.cpu[slot].used -= task.resources.cpu;
-        self.memory[slot].used -= task.resources.memory_mib;
-        self.task_count[slot] -= 1;
-        self.ports[slot].used.retain(|port| !task.resources.ports.contains(port));
-        self.gpus[slot].used.retain(|gpu| !task.resources.gpus.contains(gpu));
-    }
-
-    pub fn free_gpus(&self, instance: InstanceId) -> impl Iterator<Item = &String> {
-        self.slots.get(&instance).into_iter().flat_map(|&slot| self.gpus[slot].free())
-    }
-
-    pub fn choose(
-        &mut self,
-        state: &State,
-        demand: &Demand,
-        peers: &Peers,
-    ) -> Result<InstanceId, Failure> {
-        let mut candidates = self.active.clone();
-        candidates.intersect_with(&self.connected);
-        for requirement in &demand.requirements {
-            candidates.intersect_with(self.hosts_meeting(state, requirement));
+            let members = self.groups.entry(task.group.clone()).or_default();
+            match host.tenants.groups.get(&task.group) {
+                Some(count) => members.insert(slot, *count),
+                None => members.remove(&slot),
+            };
+            if members.is_empty() {
+                self.groups.remove(&task.group);
+            }
         }
-        let best = (candidates.ones())
-            .filter(|&slot| self.shortage(slot, demand).is_none())
-            .min_by_key(|&slot| {
-                let id = self.ids[slot];
-                (peers.get(&id).copied().unwrap_or(0), self.task_count[slot], id)
+        self.recount(slot);
+    }
+
+    fn recount(&mut self, slot: usize) {
+        let host = &self.hosts[slot];
+        self.free_cpu[slot] = host.instance.registered.cpu.saturating_sub(host.used_cpu);
+        self.free_memory[slot] =
+            host.instance.registered.memory_mib.saturating_sub(host.used_memory);
+    }
+
+    pub fn passing(&mut self, filter: &Lasting) -> &FixedBitSet {
+        if !self.passing.contains_key(filter) {
+            if self.passing.len() >= MOST_CACHED {
+                self.passing.clear();
+            }
+            let passing = self.registered.ones().filter(|&slot| filter.passes(&self.hosts[slot]));
+            self.passing.insert(filter.clone(), passing.collect());
+        }
+        &self.passing[filter]
+    }
+
+    /// Makes sure that `column` has each of these, until the next call.
+    pub fn prepare_columns<'a>(&mut self, names: impl Iterator<Item = &'a str>) {
+        if self.columns.len() >= MOST_CACHED {
+            self.columns.clear();
+        }
+        // Values that no host has any more would otherwise keep their numbers for ever.
+        self.columns.retain(|_, column| column.values() <= 2 * self.hosts.len());
+        for name in names {
+            self.columns.entry(name.to_owned()).or_insert_with(|| {
+                let mut column = Column::default();
+                self.hosts.iter().enumerate().for_each(|(slot, host)| column.set(slot, name, host));
+                column
             });
-        best.map(|slot| self.ids[slot]).ok_or_else(|| self.nearest_miss(state, demand))
-    }
-
-    fn hosts_meeting(&mut self, state: &State, requirement: &Requirement) -> &FixedBitSet {
-        if self.meets.len() >= MOST_CACHED {
-            self.meets.clear();
-        }
-        self.meets.entry(requirement.clone()).or_insert_with(|| {
-            let meets =
-                |id| state.instances.get(id).is_some_and(|i| requirement.is_met(&i.attributes));
-            self.slots.iter().filter(|(id, _)| meets(*id)).map(|(_, slot)| *slot).collect()
-        })
-    }
-
-    fn shortage(&self, slot: usize, demand: &Demand) -> Option<Reason> {
-        let needs = &demand.resources;
-        if self.cpu[slot].free() < needs.cpu {
-            Some(Reason::Cpu)
-        } else if self.memory[slot].free() < needs.memory_mib {
-            Some(Reason::Memory)
-        } else if demand.gpus > 0 && self.gpus[slot].free().count() < demand.gpus {
-            Some(Reason::Gpu)
-        } else {
-            self.taken_port(slot, needs).map(|_| Reason::Ports)
         }
     }
 
-    fn taken_port(&self, slot: usize, needs: &Resources) -> Option<Port> {
-        let Ports { reserved, used } = &self.ports[slot];
-        needs.ports.iter().copied().find(|port| reserved.contains(port) || used.contains(port))
+    pub fn column(&self, name: &str) -> &Column {
+        &self.columns[name]
+    }
+}
+
+impl Host {
+    pub fn free_gpus(&self) -> impl Iterator<Item = &String> {
+        self.instance.registered.gpus.difference(&self.used_gpus)
     }
 
-    fn nearest_miss(&self, state: &State, demand: &Demand) -> Failure {
-        let hosts = self.active.ones().filter_map(|slot| state.instances.get(&self.ids[slot]));
-        let misses = hosts.filter_map(|instance| self.check(state, instance, demand).err());
-        misses.max_by_key(|miss| (miss.reason, miss.instance)).unwrap_or_else(|| Failure {
-            instance: None,
-            reason: Reason::NoInstances,
-            detail: "No Container Instances were found in your cluster.".to_owned(),
-        })
+    pub fn is_taken(&self, port: &Port) -> bool {
+        self.instance.registered.ports.contains(port) || self.used_ports.contains(port)
     }
 
-    /// Judges one registered host, in words.
-    pub fn check(
-        &self,
-        state: &State,
-        instance: &Instance,
-        demand: &Demand,
-    ) -> Result<(), Failure> {
-        let refuse = |reason, detail| Err(Failure { instance: Some(instance.id), reason, detail });
-        let slot = self.slots.get(&instance.id).copied();
-        let Some(slot) = slot.filter(|_| state.connection(instance.id).is_some()) else {
-            return refuse(Reason::Agent, "The host's agent is not connected.".to_owned());
-        };
-        if let Some(unmet) = demand.requirements.iter().find(|r| !r.is_met(&instance.attributes)) {
-            return refuse(Reason::Attribute, unmet.explain());
-        }
-        let needs = &demand.resources;
-        let Some(reason) = self.shortage(slot, demand) else { return Ok(()) };
-        let lacks = |need, unit, amount: Amount| {
-            format!("The task needs {need} {unit}, and the host has {} free.", amount.free())
-        };
-        refuse(
-            reason,
-            match (reason, self.taken_port(slot, needs)) {
-                (Reason::Ports, Some(port)) => format!("Port {port} is in use or reserved."),
-                (Reason::Gpu, _) => {
-                    let free = self.gpus[slot].free().count();
-                    format!("The task needs {} GPUs, and the host has {free} free.", demand.gpus)
-                }
-                (Reason::Cpu, _) => lacks(needs.cpu, "CPU units", self.cpu[slot]),
-                _ => lacks(needs.memory_mib, "MiB", self.memory[slot]),
-            },
-        )
+    pub fn matches(&self, expression: &model::query::Expression) -> bool {
+        self.instance.matches(expression, &self.tenants, self.is_connected)
+    }
+}
+
+impl Column {
+    pub fn values(&self) -> usize {
+        self.numbers.len()
+    }
+
+    fn set(&mut self, slot: usize, name: &str, host: &Host) {
+        let (value, next) = (host.instance.attributes.get(name).cloned().flatten(), self.values());
+        self.value_of.resize(self.value_of.len().max(slot + 1), 0);
+        self.value_of[slot] = *self.numbers.entry(value).or_insert(next);
+    }
+}
+
+fn toggle<T: Ord + Clone>(used: &mut BTreeSet<T>, items: &BTreeSet<T>, comes: bool) {
+    for item in items {
+        let _ = if comes { used.insert(item.clone()) } else { used.remove(item) };
     }
 }

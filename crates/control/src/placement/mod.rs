@@ -1,17 +1,28 @@
 //! Where a task goes, or why it can go nowhere.
+//!
+//! A [`Demand`] is a list of filters and of strategies. The filters narrow a set of hosts, in order,
+//! and that same pass is the explanation. A [`Placer`] then picks from what is left.
 
 mod demand;
+mod explanation;
+mod filter;
 mod fleet;
+mod placer;
+mod requirement;
+mod victims;
 
 use std::collections::BTreeMap;
 
 use model::{InstanceId, named_enum};
 
 pub(crate) use demand::Demand;
+pub use explanation::{Explanation, Stage};
 use fleet::Fleet;
+pub(crate) use placer::{Peers, Placer};
+pub(crate) use victims::victims;
 
 use crate::clusters::ClusterId;
-use crate::{Change, State};
+use crate::{Change, State, Tx};
 
 /// Why a task was not placed, told of the host that came nearest.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,15 +40,14 @@ named_enum! {
         Inactive = "INACTIVE",
         Agent = "AGENT",
         Attribute = "ATTRIBUTE",
+        MemberOf = "MemberOf placement constraint unsatisfied.",
+        DistinctInstance = "DistinctInstance placement constraint unsatisfied.",
         Cpu = "RESOURCE:CPU",
         Memory = "RESOURCE:MEMORY",
         Gpu = "RESOURCE:GPU",
         Ports = "RESOURCE:PORTS",
     }
 }
-
-/// How many tasks of the same service each instance has.
-pub(crate) type Peers = BTreeMap<InstanceId, u32>;
 
 /// Each cluster's hosts, laid out for scanning. Only the writer has it.
 #[derive(Default)]
@@ -70,44 +80,12 @@ impl Fleets {
                 }
             }
             Change::Task(delta) => {
-                let before = delta.before.as_deref().filter(|task| task.is_live());
-                match (before, delta.after.as_deref().filter(|task| task.is_live())) {
-                    (None, Some(task)) => self.fleet(task.cluster).charge(task),
-                    (Some(task), None) => self.fleet(task.cluster).release(task),
-                    _ => {}
+                if let Some(task) = delta.either() {
+                    self.fleet(task.cluster)
+                        .follow(delta.before.as_deref(), delta.after.as_deref());
                 }
             }
             _ => {}
-        }
-    }
-
-    /// The host that fits with the fewest `peers`, then the fewest tasks.
-    pub fn choose(
-        &mut self,
-        state: &State,
-        cluster: ClusterId,
-        demand: &Demand,
-        peers: &Peers,
-    ) -> Result<InstanceId, Failure> {
-        self.fleet(cluster).choose(state, demand, peers)
-    }
-
-    pub fn check(
-        &mut self,
-        state: &State,
-        cluster: ClusterId,
-        instance: InstanceId,
-        demand: &Demand,
-    ) -> Result<(), Failure> {
-        let refuse = |reason, detail: &str| {
-            Err(Failure { instance: Some(instance), reason, detail: detail.to_owned() })
-        };
-        match state.instance(cluster, instance) {
-            None => refuse(Reason::Missing, "The cluster has no such container instance."),
-            Some(found) if found.status != crate::instances::InstanceStatus::Active => {
-                refuse(Reason::Inactive, &format!("The container instance is {}.", found.status))
-            }
-            Some(found) => self.fleet(cluster).check(state, found, demand),
         }
     }
 
@@ -116,10 +94,43 @@ impl Fleets {
         cluster: ClusterId,
         instance: InstanceId,
     ) -> impl Iterator<Item = &String> {
-        self.0.get(&cluster).into_iter().flat_map(move |fleet| fleet.free_gpus(instance))
+        let host = self.0.get(&cluster).and_then(|fleet| Some(&fleet.hosts[fleet.slot(instance)?]));
+        host.into_iter().flat_map(fleet::Host::free_gpus)
     }
 
     fn fleet(&mut self, cluster: ClusterId) -> &mut Fleet {
         self.0.entry(cluster).or_default()
     }
+}
+
+/// Judges the one host that a caller has chosen.
+pub(crate) fn check(
+    tx: &mut Tx<'_>,
+    cluster: ClusterId,
+    instance: InstanceId,
+    demand: &Demand,
+) -> Result<(), Failure> {
+    let refuse = |reason, detail: &str| {
+        Err(Failure { instance: Some(instance), reason, detail: detail.to_owned() })
+    };
+    let fleet = tx.fleets.fleet(cluster);
+    match (fleet.slot(instance), tx.state.instance(cluster, instance)) {
+        (Some(slot), _) => match demand.filters.iter().find(|filter| !filter.passes(fleet, slot)) {
+            Some(filter) => Err(filter.failure(fleet, slot)),
+            None => Ok(()),
+        },
+        (None, Some(_)) => refuse(Reason::Inactive, "The container instance is deregistered."),
+        (None, None) => refuse(Reason::Missing, "The cluster has no such container instance."),
+    }
+}
+
+/// Where a task could go, and why not elsewhere. It starts nothing.
+pub(crate) fn explain(
+    tx: &mut Tx<'_>,
+    cluster: ClusterId,
+    demand: &Demand,
+    peers: Option<&Peers>,
+) -> Explanation {
+    let choice = Placer::new(tx, cluster, demand, peers).next(tx, demand).ok();
+    Explanation { choice, ..Explanation::of(tx.fleets.fleet(cluster), demand) }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use model::placement::{Constraint, Placement, Strategy};
 use model::{DefinitionId, LaunchType, Tags, is_valid_name};
 use serde_json::{Map, Value};
 
@@ -31,6 +32,8 @@ pub struct ServiceUpdate {
     pub maximum_percent: Option<u32>,
     pub dormant_configuration: Map<String, Value>,
     pub health_check_grace_seconds: Option<u32>,
+    pub constraints: Option<Vec<Constraint>>,
+    pub strategies: Option<Vec<Strategy>>,
     pub propagate_tags: Option<PropagateTags>,
     pub managed_tags: Option<bool>,
 }
@@ -71,6 +74,7 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Re
         maximum_percent: 200,
         dormant_configuration: Map::new(),
         health_check_grace_seconds: 0,
+        placement: Placement::default(),
         launch_type: new.launch_type,
         tagging: Tagging::default(),
         tags: new.tags,
@@ -81,7 +85,7 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Re
         created_by: new.created_by,
         inactive_at: None,
     };
-    configure(&mut service, new.settings)?;
+    configure(tx, &mut service, new.settings)?;
     if let Some(earlier) = earlier {
         tx.remove::<Service>(&earlier.id);
     }
@@ -108,7 +112,7 @@ pub fn update(
         service.deployments.insert(0, deployment(tx, &definition));
         service.definition = definition;
     }
-    configure(&mut service, update)?;
+    configure(tx, &mut service, update)?;
     if let Some(primary) = service.deployments.first_mut() {
         primary.failed_tasks = 0;
         primary.updated_at = tx.now;
@@ -127,7 +131,7 @@ pub fn delete(tx: &mut Tx<'_>, cluster: &str, name: &str, force: bool) -> Result
     Ok(tx.put(service))
 }
 
-fn existing(state: &State, cluster: &str, name: &str) -> Result<Service> {
+pub(super) fn existing(state: &State, cluster: &str, name: &str) -> Result<Service> {
     state.service(state.active_cluster(cluster)?.id, name).cloned().ok_or(Error::ServiceNotFound)
 }
 
@@ -150,7 +154,7 @@ fn deployment(tx: &mut Tx<'_>, definition: &DefinitionId) -> Deployment {
     }
 }
 
-fn configure(service: &mut Service, update: ServiceUpdate) -> Result<()> {
+fn configure(state: &State, service: &mut Service, update: ServiceUpdate) -> Result<()> {
     fn set<T>(setting: &mut T, value: Option<T>) {
         if let Some(value) = value {
             *setting = value;
@@ -162,6 +166,11 @@ fn configure(service: &mut Service, update: ServiceUpdate) -> Result<()> {
     set(&mut service.health_check_grace_seconds, update.health_check_grace_seconds);
     set(&mut service.tagging.propagate, update.propagate_tags);
     set(&mut service.tagging.managed, update.managed_tags);
+    set(&mut service.placement.constraints, update.constraints);
+    set(&mut service.placement.strategies, update.strategies);
+    if let Some(definition) = state.definition(&service.definition) {
+        service.placement.constraints_with(&definition.document)?;
+    }
     service.dormant_configuration.extend(update.dormant_configuration);
     if service.minimum_healthy_percent > 100 {
         return Err(Error::invalid("minimumHealthyPercent must be at most 100."));

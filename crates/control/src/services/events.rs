@@ -27,12 +27,20 @@ impl Service {
     /// A lasting condition is told once, however often the scheduler meets it.
     pub(super) fn announce(&mut self, tx: &mut Tx<'_>, text: &str) {
         let message = format!("(service {}) {text}", self.name);
-        if self.events.first().is_none_or(|latest| *latest.message != message) {
+        if self.events.first().is_none_or(|latest| gist(&latest.message) != gist(&message)) {
             self.events
                 .insert(0, Event { id: tx.rng.u128(..), at: tx.now, message: message.into() });
             self.events.truncate(MOST_EVENTS);
         }
     }
+}
+
+/// Without the closest host, which changes with every task in the cluster.
+fn gist(message: &str) -> (&str, &str) {
+    let Some((head, rest)) = message.split_once("(container-instance ") else {
+        return (message, "");
+    };
+    (head, rest.split_once(')').map_or(rest, |(_, miss)| miss))
 }
 
 pub fn started(tasks: &[TaskId]) -> String {

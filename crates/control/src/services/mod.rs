@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 pub use commands::{NewService, ServiceUpdate, create, delete, update};
 pub use events::Event;
+pub use scheduler::explain;
 pub(crate) use scheduler::{note_exit, reconcile};
 
 use crate::State;
@@ -38,6 +39,8 @@ pub struct Service {
     /// The parts of `deploymentConfiguration` that are switched off, kept to be echoed.
     pub dormant_configuration: Map<String, Value>,
     pub health_check_grace_seconds: u32,
+    /// A change applies to the tasks that start after it.
+    pub placement: model::placement::Placement,
     pub launch_type: LaunchType,
     pub tagging: Tagging,
     pub tags: Tags,

@@ -5,11 +5,11 @@ use std::time::Duration;
 use model::{HealthStatus, Status, StopCode, TaskId, Timestamp, backoff};
 
 use super::{Deployment, Rollout, Service, ServiceId, ServiceStatus, events};
-use crate::agenda::Next;
+use crate::agenda::{Next, Until};
 use crate::instances::InstanceStatus;
-use crate::placement::{Peers, Reason};
+use crate::placement::{self, Explanation, Peers, Placer, Reason};
 use crate::tasks::{self, Launch, Owner, Task, Template};
-use crate::{State, Tx, retention};
+use crate::{Error, Result, State, Tx, retention};
 
 /// How long a task must run before it may stand in for an older one.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -54,6 +54,33 @@ pub fn note_exit(tx: &mut Tx<'_>, owner: Owner, lived: Duration) {
         deployment.last_failure_at = Some(tx.now);
         tx.put(service);
     }
+}
+
+/// Where the service's next task could go.
+pub fn explain(tx: &mut Tx<'_>, cluster: &str, name: &str) -> Result<Explanation> {
+    let (snapshot, service) = (tx.state.clone(), super::commands::existing(tx, cluster, name)?);
+    let (primary, template) =
+        service.deployments.first().zip(template(tx, &service)).ok_or(Error::ServiceNotActive)?;
+    let peers = Census::take(&snapshot, &service, primary, tx.now).peers();
+    Ok(placement::explain(tx, service.cluster, &template.demand, Some(&peers)))
+}
+
+/// For a task of the PRIMARY deployment.
+fn template(state: &State, service: &Service) -> Option<Template> {
+    let primary = service.deployments.first()?;
+    let launch = Launch {
+        group: Some(format!("service:{}", service.name).into()),
+        started_by: Some(primary.id.to_string().into()),
+        launch_type: service.launch_type,
+        tagging: service.tagging,
+        placement: service.placement.clone(),
+        ..Launch::default()
+    };
+    let (cluster, definition) =
+        (state.clusters.get(&service.cluster)?, state.definition(&primary.definition)?);
+    // All that could be invalid was checked when the service was created or updated.
+    let template = Template::new(cluster, definition, launch, Some(service)).ok()?;
+    Some(template.owned_by(Owner { service: service.id, deployment: primary.id }))
 }
 
 /// When a task that is unhealthy has had its grace.
@@ -126,24 +153,15 @@ impl Pass<'_, '_> {
         self.desired().saturating_sub(self.census.current.len() + self.census.started)
     }
 
-    /// Scales in from the fullest host, giving up what is not running yet first.
+    /// Scales in.
     fn stop_surplus(&mut self) {
-        let mut peers = self.census.peers();
-        let mut victims = Vec::new();
-        while self.census.current.len() > self.desired() && victims.len() < self.most {
-            let current = &mut self.census.current;
-            let rank = |task: &Task| {
-                (
-                    task.status == Status::Pending,
-                    peers.get(&task.instance).copied(),
-                    task.created_at,
-                )
-            };
-            let Some(index) = (0..current.len()).max_by_key(|&i| rank(current[i])) else { break };
-            let victim = current.swap_remove(index);
-            peers.entry(victim.instance).and_modify(|count| *count -= 1);
-            victims.push(victim.id);
-        }
+        let surplus = self.census.current.len().saturating_sub(self.desired()).min(self.most);
+        let mut victims = match (surplus > 0).then(|| template(self.tx, &self.service)).flatten() {
+            Some(own) => {
+                placement::victims(self.tx, &own.demand, &mut self.census.current, surplus)
+            }
+            None => Vec::new(),
+        };
         // An outgoing task that is still pending serves nobody.
         let pending = self.census.outgoing.extract_if(.., |task| task.status == Status::Pending);
         victims.extend(pending.take(self.most).map(|task| task.id));
@@ -154,17 +172,14 @@ impl Pass<'_, '_> {
         if self.missing() == 0 || self.is_backing_off() {
             return None;
         }
-        let template = self.template()?;
-        let mut peers = self.census.peers();
+        let template = template(self.tx, &self.service)?;
+        let (cluster, demand) = (self.service.cluster, &template.demand);
+        let mut placer = Placer::new(self.tx, cluster, demand, Some(&self.census.peers()));
         let mut started = Vec::new();
         let mut refusal = None;
         for _ in 0..self.missing().min(self.room()).min(self.most) {
-            let cluster = self.service.cluster;
-            match self.tx.fleets.choose(self.tx.state, cluster, &template.demand, &peers) {
-                Ok(instance) => {
-                    *peers.entry(instance).or_default() += 1;
-                    started.push(template.start_on(self.tx, instance));
-                }
+            match placer.next(self.tx, demand) {
+                Ok(instance) => started.push(template.start_on(self.tx, instance)),
                 Err(failure) => {
                     refusal = Some(failure);
                     break;
@@ -179,13 +194,16 @@ impl Pass<'_, '_> {
         let Some(failure) = refusal else {
             return (self.missing() > 0 && self.room() == 0).then_some(Blocked::ByMaximumPercent);
         };
-        self.next.on_capacity_in = Some(self.service.cluster);
+        self.next.parked =
+            Some((cluster, if demand.follows_tasks() { Until::AnyTask } else { Until::Capacity }));
         // A task that is stopping is about to make room, and will wake us.
-        let is_shortage = failure.reason > Reason::Attribute;
+        let is_shortage = failure.reason > Reason::DistinctInstance;
+        let has_rival = failure.reason > Reason::Attribute && demand.follows_tasks();
         if !(is_shortage && self.census.stopping > self.census.cut_off) {
             self.service.announce(self.tx, &events::unplaced(&failure));
         }
-        (is_shortage || failure.reason == Reason::NoInstances).then_some(Blocked::ByCapacity)
+        (is_shortage || has_rival || failure.reason == Reason::NoInstances)
+            .then_some(Blocked::ByCapacity)
     }
 
     fn is_backing_off(&mut self) -> bool {
@@ -198,21 +216,6 @@ impl Pass<'_, '_> {
         self.service.announce(self.tx, events::BACKING_OFF);
         self.next.no_later_than(until);
         true
-    }
-
-    fn template(&self) -> Option<Template> {
-        let launch = Launch {
-            group: Some(format!("service:{}", self.service.name).into()),
-            started_by: Some(self.primary.id.to_string().into()),
-            launch_type: self.service.launch_type,
-            tagging: self.service.tagging,
-            ..Launch::default()
-        };
-        let cluster = self.tx.clusters.get(&self.service.cluster)?;
-        let definition = self.tx.definition(&self.primary.definition)?;
-        // Only overrides and a caller's own tags can be invalid, and a service has neither.
-        let template = Template::new(cluster, definition, launch, Some(&self.service)).ok()?;
-        Some(template.owned_by(Owner { service: self.service.id, deployment: self.primary.id }))
     }
 
     /// How many more tasks `maximumPercent` allows.

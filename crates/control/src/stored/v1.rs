@@ -93,11 +93,18 @@ forms! {
         client_token: Option<String>,
         registered: Resources,
         attributes: BTreeMap<String, Option<String>>,
+        declared: BTreeMap<String, Option<String>>,
+        runtime: instances::RuntimeHealth as "RuntimeHealth",
         agent: instances::AgentVersions as "AgentVersions",
         tags: Tags,
         registered_at: Timestamp,
         deregistered_at: Option<Timestamp>,
         version: i64,
+    }
+    RuntimeHealth for instances::RuntimeHealth as "instances::RuntimeHealth" {
+        status: HealthStatus,
+        reason: Option<String>,
+        since: Timestamp,
     }
     AgentVersions for instances::AgentVersions as "instances::AgentVersions" {
         version: Option<String>,
@@ -184,6 +191,7 @@ forms! {
         maximum_percent: u32,
         dormant_configuration: Map<String, Value>,
         health_check_grace_seconds: u32,
+        placement: model::placement::Placement,
         launch_type: LaunchType,
         tagging: tasks::Tagging as "Tagging",
         tags: Tags,

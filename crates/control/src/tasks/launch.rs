@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use model::placement::Placement;
 use model::{
     HealthStatus, InstanceId, LaunchType, Name, Status, Tags, TaskId, TaskOverride, named_enum,
 };
@@ -39,6 +40,7 @@ pub struct Launch {
     pub launch_type: LaunchType,
     pub tags: Tags,
     pub tagging: Tagging,
+    pub placement: Placement,
 }
 
 impl Default for Launch {
@@ -50,6 +52,7 @@ impl Default for Launch {
             launch_type: LaunchType::Ec2,
             tags: Tags::default(),
             tagging: Tagging::default(),
+            placement: Placement::default(),
         }
     }
 }
@@ -84,7 +87,9 @@ impl Template {
             }
         }
 
-        let demand = Demand::of(document, &tags);
+        let group = launch.group.unwrap_or_else(|| format!("family:{}", document.family).into());
+        let demand = Demand::of(document, &tags, group.clone(), &launch.placement)?;
+        let demand = if service.is_some() { demand.with_service_default() } else { demand };
         let containers = document.container_definitions.iter().map(|container| Container {
             name: container.name.as_str().into(),
             image: container.image.as_str().into(),
@@ -109,7 +114,7 @@ impl Template {
             definition: definition.id.clone(),
             overrides: launch.overrides,
             owner: None,
-            group: launch.group.unwrap_or_else(|| format!("family:{}", document.family).into()),
+            group,
             started_by: launch.started_by,
             launch_type: launch.launch_type,
             client_token: None,

@@ -17,7 +17,7 @@ pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
 pub use report::{report, report_health};
 pub(crate) use run::expire_token;
-pub use run::{ClientToken, Idempotency, Launched, TokenKey, run, start};
+pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, run, start};
 pub(crate) use support::{check_launchable, unsupported_settings};
 
 use crate::clusters::ClusterId;

@@ -8,7 +8,7 @@ use super::{Launch, Template};
 use crate::agenda::Next;
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::Selector;
-use crate::placement::{Failure, Peers, Reason};
+use crate::placement::{self, Explanation, Failure, Placer, Reason};
 use crate::{Error, Result, State, Tx, retention};
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -59,8 +59,9 @@ pub fn run(
     let template = template(tx, &cluster, definition, launch)?
         .guarded_by(idempotency.as_ref().map(|each| each.token.clone()));
     let mut launched = Launched::default();
+    let mut placer = Placer::new(tx, cluster.id, &template.demand, None);
     for _ in 0..count {
-        match tx.fleets.choose(tx.state, cluster.id, &template.demand, &Peers::new()) {
+        match placer.next(tx, &template.demand) {
             Ok(instance) => launched.tasks.push(template.start_on(tx, instance)),
             Err(failure) if failure.reason == Reason::NoInstances => {
                 return Err(Error::invalid(failure.detail));
@@ -86,12 +87,24 @@ pub fn start(
     let template = template(tx, &cluster, definition, launch)?;
     let mut launched = Launched::default();
     for &instance in instances {
-        match tx.fleets.check(tx.state, cluster.id, instance, &template.demand) {
+        match placement::check(tx, cluster.id, instance, &template.demand) {
             Ok(()) => launched.tasks.push(template.start_on(tx, instance)),
             Err(failure) => launched.failures.push(failure),
         }
     }
     Ok(launched)
+}
+
+/// What `run` would find.
+pub fn explain(
+    tx: &mut Tx<'_>,
+    cluster: &str,
+    definition: &Selector,
+    launch: Launch,
+) -> Result<Explanation> {
+    let cluster = tx.active_cluster(cluster)?.clone();
+    let template = template(tx, &cluster, definition, launch)?;
+    Ok(placement::explain(tx, cluster.id, &template.demand, None))
 }
 
 fn template(

@@ -40,7 +40,7 @@ pub fn unsupported_settings(task: &TaskDefinition) -> Option<String> {
         ipc_mode: _,
         proxy_configuration: _,
         container_definitions,
-        placement_constraints,
+        placement_constraints: _,
         task_role_arn,
         ephemeral_storage,
         enable_fault_injection,
@@ -48,7 +48,6 @@ pub fn unsupported_settings(task: &TaskDefinition) -> Option<String> {
         trusted_execution_configuration,
     } = task;
     let of_task = used([
-        ("placementConstraints", !placement_constraints.is_empty()),
         ("taskRoleArn", is_set(task_role_arn)),
         ("ephemeralStorage", ephemeral_storage.is_some()),
         ("enableFaultInjection", *enable_fault_injection == Some(true)),

@@ -1,6 +1,7 @@
 //! The control plane on a controlled clock, with the tests playing its agents.
 #![cfg(test)]
 
+mod placement;
 mod properties;
 mod services;
 mod sessions;

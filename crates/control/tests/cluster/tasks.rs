@@ -84,12 +84,10 @@ fn a_deleted_definition_lasts_as_long_as_its_tasks() {
 fn each_gpu_goes_to_one_task_at_a_time() {
     let mut world = World::new();
     let gpus = ["a", "b", "c"].map(str::to_owned).into();
-    world.add_host_with(model::Resources {
-        cpu: 1024,
-        memory_mib: 1000,
-        gpus,
-        ..Default::default()
-    });
+    world.add_host_with(
+        model::Resources { cpu: 1024, memory_mib: 1000, gpus, ..Default::default() },
+        &[],
+    );
     let [one, two] = ["1", "2"]
         .map(|n| world.define(json!({"resourceRequirements": [{"type": "GPU", "value": n}]})));
     let first = world.run(&two, 2).unwrap();

@@ -86,16 +86,18 @@ impl World {
     }
 
     pub fn add_host(&mut self, memory_mib: u32) -> InstanceId {
-        self.add_host_with(Resources { cpu: 1024, memory_mib, ..Default::default() })
+        self.add_host_with(Resources { cpu: 1024, memory_mib, ..Default::default() }, &[])
     }
 
-    pub fn add_host_with(&mut self, resources: Resources) -> InstanceId {
+    pub fn add_host_with(&mut self, resources: Resources, own: &[(&str, &str)]) -> InstanceId {
         let attributes = [
             model::AGENT_ATTRIBUTE,
             "ecs.capability.container-health-check",
             "com.amazonaws.ecs.capability.docker-remote-api.1.24",
         ];
-        let attributes = attributes.map(|name| (name.to_owned(), None)).into();
+        let own = own.iter().map(|(name, value)| (name.to_string(), Some(value.to_string())));
+        let attributes =
+            attributes.map(|name| (name.to_owned(), None)).into_iter().chain(own).collect();
         let registration =
             Registration { cluster: CLUSTER.into(), resources, attributes, ..Default::default() };
         let id = self.execute(|tx| instances::register(tx, registration)).unwrap().id;

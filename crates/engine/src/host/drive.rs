@@ -111,8 +111,11 @@ impl Worker {
         let moment =
             Moment { resources: &resources, start_timeout: shared.settings.start_timeout, now };
         // After a restart of ours, a dependency may have ended well, or a dependent be running.
-        let mut each = self.slots.iter().zip(&self.task.containers);
-        let is_sure = each.all(|(slot, c)| c.phase >= Phase::Stopped || slot.driver.is_settled(c));
+        let is_sure = self.slots.iter().zip(self.task.each()).all(|(slot, (spec, container))| {
+            let is_probed = spec.probe.is_some() && container.phase == Phase::Running;
+            container.phase >= Phase::Stopped
+                || (slot.driver.is_settled(container) && (!is_probed || slot.prober.has_answered()))
+        });
         for (position, slot) in self.slots.iter_mut().enumerate() {
             let gate = match self.task.containers[position].phase {
                 _ if self.task.is_stopping() || self.shortage.is_some() => Gate::Waiting(None),
@@ -147,7 +150,11 @@ impl Worker {
                 (&self.task.spec.containers[position], &mut self.task.containers[position]);
             let is_in_turn = slot.is_released || !shared.settings.pulls_in_order;
             slot.awaited_image = None;
-            if !(may_pull && is_in_turn && container.phase == Phase::Pending) {
+            if !(may_pull
+                && is_in_turn
+                && slot.driver.has_looked
+                && container.phase == Phase::Pending)
+            {
                 continue;
             }
             let Some(image) = ImageReference::parse(&spec.image) else {

@@ -187,7 +187,7 @@ fn meets(
     let own = spec.start_timeout_seconds.filter(|seconds| *seconds > 0);
     let limit =
         own.map(|s| Duration::from_secs(s.into())).or(is_failing.then_some(moment.start_timeout));
-    match other.started_at.zip(limit) {
+    match other.first_started_at.zip(limit) {
         Some((since, limit)) if alarm.has_come(since + limit, moment.now) => {
             shut(&format!("did not get there in {} s", limit.as_secs()))
         }

@@ -37,7 +37,8 @@ fn letter(gate: &Gate) -> char {
 fn running(checked: HealthStatus) -> Container {
     Container {
         phase: Phase::Running,
-        started_at: Some(Timestamp(0)),
+        first_started_at: Some(Timestamp(0)),
+        started_at: Some(Timestamp(500)),
         checked,
         ..Default::default()
     }

@@ -130,6 +130,8 @@ fn a_task_whose_file_was_lost_finds_its_container_to_run_or_to_stop() {
         let mut machine = Machine::new();
         machine.run(one(1));
         machine.disk.clear();
+        // The image is gone too, which is no reason to give up what runs.
+        machine.runtime.images.clear();
         machine.restart();
         if runs {
             machine.send(one(1))

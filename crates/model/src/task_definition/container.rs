@@ -74,7 +74,12 @@ impl ContainerDefinition {
     }
 
     pub fn has_health_check(&self) -> bool {
-        self.health_check.is_some() || self.has_probe()
+        self.command_check().is_some() || self.has_probe()
+    }
+
+    /// `NONE` is how Docker spells "no check".
+    pub fn command_check(&self) -> Option<&HealthCheck> {
+        self.health_check.as_ref().filter(|check| check.command != ["NONE"])
     }
 
     pub fn gpu_count(&self) -> usize {

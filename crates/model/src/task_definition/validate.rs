@@ -10,7 +10,6 @@ use crate::{Arn, Invalid, is_valid_name, require};
 
 const MOST_BYTES: usize = 64 * 1024;
 const MOST_CONTAINERS: usize = 10;
-const MOST_CONSTRAINTS: usize = 10;
 
 impl TaskDefinition {
     /// Checks a definition as RegisterTaskDefinition does, and fills in ECS's defaults.
@@ -205,13 +204,10 @@ impl TaskDefinition {
             );
         }
         require!(
-            self.placement_constraints.len() <= MOST_CONSTRAINTS,
-            "A task definition can have at most {MOST_CONSTRAINTS} placementConstraints."
-        );
-        require!(
             self.placement_constraints.iter().all(|constraint| is_set(&constraint.expression)),
             "A memberOf placement constraint requires an expression."
         );
+        crate::placement::Placement::default().constraints_with(self)?;
         require!(
             self.ephemeral_storage.as_ref().is_none_or(|s| (21..=200).contains(&s.size_in_gib)),
             "ephemeralStorage.sizeInGiB must be between 21 and 200."

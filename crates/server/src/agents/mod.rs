@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 use control::clusters::Cluster;
 use control::instances::{self, AgentVersions, Connection, Instance};
 use http::request::Parts;
-use model::InstanceId;
+use model::{HealthStatus, InstanceId};
 use tokio::sync::watch;
 
 pub use wakers::Wakers;
@@ -138,4 +138,19 @@ impl Drop for Seat {
         self.shared.wakers.unsubscribe(connection.instance, &mut self.news);
         self.shared.writer.clean_up(move |tx| instances::disconnect(tx, &connection));
     }
+}
+
+/// Agents repeat it, so one that is lost does no lasting harm. The outer future queues it.
+async fn report_runtime(
+    shared: &Shared,
+    instance: InstanceId,
+    status: HealthStatus,
+    reason: Option<String>,
+) -> impl Future<Output = ()> + use<> {
+    let reason = reason.map(|text| text.chars().take(1024).collect());
+    let queued = shared.writer.queue_for_agent(move |tx| {
+        instances::report_runtime(tx, instance, status, reason);
+        Ok(())
+    });
+    futures_util::FutureExt::map(queued.await, drop)
 }

@@ -107,7 +107,7 @@ fn container(
         restart_policy: convert(
             &definition.restart_policy.as_ref().filter(|policy| policy.enabled),
         )?,
-        health_check_type: definition.health_check.as_ref().map(|_| "docker".to_owned()),
+        health_check_type: definition.command_check().map(|_| "docker".to_owned()),
         docker_config: acs::DockerConfig {
             config: serde_json::to_string(&Config::of(definition)).ok(),
             host_config: serde_json::to_string(&host_config).ok(),

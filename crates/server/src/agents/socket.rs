@@ -10,7 +10,7 @@ use control::{State, tasks};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, SinkExt, StreamExt};
-use model::{Arn, DesiredStatus, Invalid, TaskId, TaskReport, Timestamp};
+use model::{Arn, DesiredStatus, HealthStatus, Invalid, TaskId, TaskReport, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use super::{Seat, payload, report};
@@ -137,6 +137,12 @@ impl Channel {
             }
             Ok(ToServer::HomeportReport { message_id, change, started_at, health }) => {
                 self.report(message_id, report::decode(*change, started_at, &health)).await;
+            }
+            Ok(ToServer::HomeportRuntimeHealth { fault }) => {
+                let Seat { shared, connection, .. } = &self.seat;
+                let status =
+                    if fault.is_some() { HealthStatus::Unhealthy } else { HealthStatus::Healthy };
+                drop(super::report_runtime(shared, connection.instance, status, fault).await);
             }
             Err(error) => tracing::debug!("ignored a frame from an agent: {error}"),
         }

@@ -44,7 +44,19 @@ async fn receive(shared: &Shared, instance: InstanceId, frame: Message) -> Optio
     let frame = ToServer::decode(frame.to_text().ok()?);
     Some(match frame.inspect_err(|error| tracing::debug!("ignored telemetry: {error}")).ok()? {
         ToServer::PublishMetricsRequest {} => ToAgent::AckPublishMetric {},
-        ToServer::PublishInstanceStatusRequest {} => ToAgent::AckPublishInstanceStatus {},
+        ToServer::PublishInstanceStatusRequest { statuses } => {
+            for check in statuses.iter().filter(|check| check.r#type == "ContainerRuntime") {
+                let (status, reason) = match check.status.as_str() {
+                    "OK" => (HealthStatus::Healthy, None),
+                    "IMPAIRED" => {
+                        (HealthStatus::Unhealthy, Some("Docker did not answer a ping".to_owned()))
+                    }
+                    _ => (HealthStatus::Unknown, None),
+                };
+                super::report_runtime(shared, instance, status, reason).await.await;
+            }
+            ToAgent::AckPublishInstanceStatus {}
+        }
         ToServer::PublishHealthRequest { tasks } => {
             let tasks: Vec<_> = tasks.into_iter().filter_map(decode).collect();
             let queued = shared.writer.queue_for_agent(move |tx| {

@@ -51,6 +51,8 @@ impl From<control::Error> for ApiError {
             ClusterContainsServices => "ClusterContainsServicesException",
             ServiceNotFound => "ServiceNotFoundException",
             ServiceNotActive => "ServiceNotActiveException",
+            TargetNotFound(_) => "TargetNotFoundException",
+            AttributeLimitExceeded => "AttributeLimitExceededException",
             Conflict(_) => "ConflictException",
             Server(message) => return Self(Error::server(message)),
         };

@@ -5,6 +5,7 @@ mod body;
 pub mod ecs;
 pub mod errors;
 mod handler;
+mod homeport;
 mod paging;
 mod sts;
 
@@ -49,7 +50,7 @@ impl Api {
 }
 
 fn routes() -> Vec<Route> {
-    ecs::routes().into_iter().chain(sts::routes()).collect()
+    ecs::routes().into_iter().chain(homeport::routes()).chain(sts::routes()).collect()
 }
 
 pub async fn answer(

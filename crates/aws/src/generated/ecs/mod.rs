@@ -16,6 +16,7 @@ pub static SERVICE: crate::Service = crate::Service {
 operation!(CreateCluster, CreateClusterRequest, shapes::CREATE_CLUSTER_REQUEST, CreateClusterResponse, shapes::CREATE_CLUSTER_RESPONSE);
 operation!(CreateService, CreateServiceRequest, shapes::CREATE_SERVICE_REQUEST, CreateServiceResponse, shapes::CREATE_SERVICE_RESPONSE);
 operation!(DeleteAccountSetting, DeleteAccountSettingRequest, shapes::DELETE_ACCOUNT_SETTING_REQUEST, DeleteAccountSettingResponse, shapes::DELETE_ACCOUNT_SETTING_RESPONSE);
+operation!(DeleteAttributes, DeleteAttributesRequest, shapes::DELETE_ATTRIBUTES_REQUEST, DeleteAttributesResponse, shapes::DELETE_ATTRIBUTES_RESPONSE);
 operation!(DeleteCluster, DeleteClusterRequest, shapes::DELETE_CLUSTER_REQUEST, DeleteClusterResponse, shapes::DELETE_CLUSTER_RESPONSE);
 operation!(DeleteService, DeleteServiceRequest, shapes::DELETE_SERVICE_REQUEST, DeleteServiceResponse, shapes::DELETE_SERVICE_RESPONSE);
 operation!(DeleteTaskDefinitions, DeleteTaskDefinitionsRequest, shapes::DELETE_TASK_DEFINITIONS_REQUEST, DeleteTaskDefinitionsResponse, shapes::DELETE_TASK_DEFINITIONS_RESPONSE);
@@ -28,6 +29,7 @@ operation!(DescribeTaskDefinition, DescribeTaskDefinitionRequest, shapes::DESCRI
 operation!(DescribeTasks, DescribeTasksRequest, shapes::DESCRIBE_TASKS_REQUEST, DescribeTasksResponse, shapes::DESCRIBE_TASKS_RESPONSE);
 operation!(DiscoverPollEndpoint, DiscoverPollEndpointRequest, shapes::DISCOVER_POLL_ENDPOINT_REQUEST, DiscoverPollEndpointResponse, shapes::DISCOVER_POLL_ENDPOINT_RESPONSE);
 operation!(ListAccountSettings, ListAccountSettingsRequest, shapes::LIST_ACCOUNT_SETTINGS_REQUEST, ListAccountSettingsResponse, shapes::LIST_ACCOUNT_SETTINGS_RESPONSE);
+operation!(ListAttributes, ListAttributesRequest, shapes::LIST_ATTRIBUTES_REQUEST, ListAttributesResponse, shapes::LIST_ATTRIBUTES_RESPONSE);
 operation!(ListClusters, ListClustersRequest, shapes::LIST_CLUSTERS_REQUEST, ListClustersResponse, shapes::LIST_CLUSTERS_RESPONSE);
 operation!(ListContainerInstances, ListContainerInstancesRequest, shapes::LIST_CONTAINER_INSTANCES_REQUEST, ListContainerInstancesResponse, shapes::LIST_CONTAINER_INSTANCES_RESPONSE);
 operation!(ListServices, ListServicesRequest, shapes::LIST_SERVICES_REQUEST, ListServicesResponse, shapes::LIST_SERVICES_RESPONSE);
@@ -37,6 +39,7 @@ operation!(ListTaskDefinitions, ListTaskDefinitionsRequest, shapes::LIST_TASK_DE
 operation!(ListTasks, ListTasksRequest, shapes::LIST_TASKS_REQUEST, ListTasksResponse, shapes::LIST_TASKS_RESPONSE);
 operation!(PutAccountSetting, PutAccountSettingRequest, shapes::PUT_ACCOUNT_SETTING_REQUEST, PutAccountSettingResponse, shapes::PUT_ACCOUNT_SETTING_RESPONSE);
 operation!(PutAccountSettingDefault, PutAccountSettingDefaultRequest, shapes::PUT_ACCOUNT_SETTING_DEFAULT_REQUEST, PutAccountSettingDefaultResponse, shapes::PUT_ACCOUNT_SETTING_DEFAULT_RESPONSE);
+operation!(PutAttributes, PutAttributesRequest, shapes::PUT_ATTRIBUTES_REQUEST, PutAttributesResponse, shapes::PUT_ATTRIBUTES_RESPONSE);
 operation!(RegisterContainerInstance, RegisterContainerInstanceRequest, shapes::REGISTER_CONTAINER_INSTANCE_REQUEST, RegisterContainerInstanceResponse, shapes::REGISTER_CONTAINER_INSTANCE_RESPONSE);
 operation!(RegisterTaskDefinition, RegisterTaskDefinitionRequest, shapes::REGISTER_TASK_DEFINITION_REQUEST, RegisterTaskDefinitionResponse, shapes::REGISTER_TASK_DEFINITION_RESPONSE);
 operation!(RunTask, RunTaskRequest, shapes::RUN_TASK_REQUEST, RunTaskResponse, shapes::RUN_TASK_RESPONSE);

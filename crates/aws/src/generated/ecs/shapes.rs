@@ -160,6 +160,7 @@ pub static CONTAINER_INSTANCE: Shape = Shape::Structure(&[
     Member::optional("containerInstanceArn", &Shape::String),
     Member::optional("ec2InstanceId", &Shape::String),
     Member::optional("gpuDevices", &Shape::List { item: &GPU_DEVICE, location: "member" }),
+    Member::optional("health", &CONTAINER_INSTANCE_HEALTH),
     Member::optional("healthStatus", &CONTAINER_INSTANCE_HEALTH_STATUS),
     Member::optional("pendingTasksCount", &Shape::Integer),
     Member::optional("registeredAt", &Shape::Timestamp),
@@ -173,6 +174,9 @@ pub static CONTAINER_INSTANCE: Shape = Shape::Structure(&[
     Member::optional("versionInfo", &VERSION_INFO),
 ]);
 pub static CONTAINER_INSTANCE_FIELD: Shape = Shape::Enum(&["TAGS", "CONTAINER_INSTANCE_HEALTH"]);
+pub static CONTAINER_INSTANCE_HEALTH: Shape = Shape::Structure(&[
+    Member::optional("containerRuntimeStatus", &Shape::String),
+]);
 pub static CONTAINER_INSTANCE_HEALTH_STATUS: Shape = Shape::Structure(&[
     Member::optional("details", &Shape::List { item: &INSTANCE_HEALTH_CHECK_RESULT, location: "member" }),
     Member::optional("overallStatus", &INSTANCE_HEALTH_CHECK_STATE),
@@ -253,6 +257,13 @@ pub static DELETE_ACCOUNT_SETTING_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DELETE_ACCOUNT_SETTING_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("setting", &SETTING),
+]);
+pub static DELETE_ATTRIBUTES_REQUEST: Shape = Shape::Structure(&[
+    Member::required("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
+    Member::optional("cluster", &Shape::String),
+]);
+pub static DELETE_ATTRIBUTES_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
 ]);
 pub static DELETE_CLUSTER_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),
@@ -593,6 +604,18 @@ pub static LIST_ACCOUNT_SETTINGS_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("nextToken", &Shape::String),
     Member::optional("settings", &Shape::List { item: &SETTING, location: "member" }),
 ]);
+pub static LIST_ATTRIBUTES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("attributeName", &Shape::String),
+    Member::optional("attributeValue", &Shape::String),
+    Member::optional("cluster", &Shape::String),
+    Member::optional("maxResults", &Shape::Integer),
+    Member::optional("nextToken", &Shape::String),
+    Member::required("targetType", &TARGET_TYPE),
+]);
+pub static LIST_ATTRIBUTES_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
+    Member::optional("nextToken", &Shape::String),
+]);
 pub static LIST_CLUSTERS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("maxResults", &Shape::Integer),
     Member::optional("nextToken", &Shape::String),
@@ -776,6 +799,13 @@ pub static PUT_ACCOUNT_SETTING_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static PUT_ACCOUNT_SETTING_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("setting", &SETTING),
+]);
+pub static PUT_ATTRIBUTES_REQUEST: Shape = Shape::Structure(&[
+    Member::required("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
+    Member::optional("cluster", &Shape::String),
+]);
+pub static PUT_ATTRIBUTES_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
 ]);
 pub static REGISTER_CONTAINER_INSTANCE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),

@@ -266,6 +266,7 @@ pub struct ContainerInstance {
     #[serde(rename = "containerInstanceArn")] pub container_instance_arn: Option<String>,
     #[serde(rename = "ec2InstanceId")] pub ec2_instance_id: Option<String>,
     #[serde(rename = "gpuDevices")] pub gpu_devices: Option<Vec<GpuDevice>>,
+    pub health: Option<ContainerInstanceHealth>,
     #[serde(rename = "healthStatus")] pub health_status: Option<ContainerInstanceHealthStatus>,
     #[serde(rename = "pendingTasksCount")] pub pending_tasks_count: Option<i32>,
     #[serde(rename = "registeredAt")] pub registered_at: Option<crate::EpochSeconds>,
@@ -283,6 +284,12 @@ enumeration!(ContainerInstanceField {
     Tags = "TAGS",
     ContainerInstanceHealth = "CONTAINER_INSTANCE_HEALTH",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContainerInstanceHealth {
+    #[serde(rename = "containerRuntimeStatus")] pub container_runtime_status: Option<String>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -400,6 +407,19 @@ pub struct DeleteAccountSettingRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteAccountSettingResponse {
     pub setting: Option<Setting>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeleteAttributesRequest {
+    pub attributes: Vec<Attribute>,
+    pub cluster: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteAttributesResponse {
+    pub attributes: Option<Vec<Attribute>>,
 }
 
 #[skip_serializing_none]
@@ -1037,6 +1057,24 @@ pub struct ListAccountSettingsResponse {
 }
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListAttributesRequest {
+    #[serde(rename = "attributeName")] pub attribute_name: Option<String>,
+    #[serde(rename = "attributeValue")] pub attribute_value: Option<String>,
+    pub cluster: Option<String>,
+    #[serde(rename = "maxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    #[serde(rename = "targetType")] pub target_type: TargetType,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListAttributesResponse {
+    pub attributes: Option<Vec<Attribute>>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListClustersRequest {
     #[serde(rename = "maxResults")] pub max_results: Option<i32>,
@@ -1379,6 +1417,19 @@ pub struct PutAccountSettingRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PutAccountSettingResponse {
     pub setting: Option<Setting>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PutAttributesRequest {
+    pub attributes: Vec<Attribute>,
+    pub cluster: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PutAttributesResponse {
+    pub attributes: Option<Vec<Attribute>>,
 }
 
 #[skip_serializing_none]

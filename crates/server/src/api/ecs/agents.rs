@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use aws::{acs, ecs, tcs};
-use control::instances::{self, AgentVersions, Attributes, Registration};
+use control::instances::{self, AgentVersions, Registration};
 use control::tasks;
-use model::{Account, Port, Protocol, Resources};
+use model::{Account, Attributes, Port, Protocol, Resources};
 
 use super::names::{Names, cluster_resource};
 use super::{parameters, views};
@@ -27,6 +27,11 @@ impl Handler for ecs::RegisterContainerInstance {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
         let earlier = input.container_instance_arn.filter(|arn| !arn.is_empty());
         let versions = input.version_info.unwrap_or_default();
+        let mut attributes = attributes(input.attributes.unwrap_or_default())?;
+        // So that definitions which name the region's zones have somewhere to run.
+        attributes
+            .entry(model::attributes::ZONE.to_owned())
+            .or_insert(Some(format!("{}a", names.account.region)));
         let registration = Registration {
             cluster: names.cluster.clone(),
             instance: earlier.map(|arn| names.instance(&arn)).transpose()?,
@@ -35,7 +40,7 @@ impl Handler for ecs::RegisterContainerInstance {
                 gpus: gpus(input.platform_devices.unwrap_or_default())?,
                 ..resources(input.total_resources.unwrap_or_default())?
             },
-            attributes: attributes(input.attributes.unwrap_or_default())?,
+            attributes,
             agent: AgentVersions {
                 version: parameters::text("agentVersion", versions.agent_version, 255)?,
                 hash: parameters::text("agentHash", versions.agent_hash, 255)?,

@@ -5,7 +5,7 @@ use model::Account;
 use super::names::{INSTANCE, Names, cluster_resource, member_resources};
 use super::parameters::{check_batch, includes};
 use super::views::{self, Batch};
-use crate::api::errors::{Result, invalid, unsupported};
+use crate::api::errors::{Result, invalid};
 use crate::api::handler::{Call, Handler};
 use crate::api::paging::PageSize;
 
@@ -18,16 +18,18 @@ impl Handler for ecs::DescribeContainerInstances {
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         check_batch("containerInstances", &input.container_instances, 100)?;
-        if includes(&input.include, ecs::ContainerInstanceField::ContainerInstanceHealth) {
-            return Err(unsupported("include CONTAINER_INSTANCE_HEALTH"));
-        }
+        let with_health =
+            includes(&input.include, ecs::ContainerInstanceField::ContainerInstanceHealth);
         let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
         let cluster = names.cluster(&state)?.id;
         let with_tags = includes(&input.include, ecs::ContainerInstanceField::Tags);
         let mut batch = Batch::default();
         for text in &input.container_instances {
             let found = names.instance(text).ok().and_then(|id| state.instance(cluster, id));
-            let view = found.map(|instance| views::instance(&names, &state, instance, with_tags));
+            let view = found.map(|instance| ecs::ContainerInstance {
+                health_status: with_health.then(|| views::instance_health(&state, instance)),
+                ..views::instance(&names, &state, instance, with_tags)
+            });
             batch.add(names.member_arn(INSTANCE, text)?, view);
         }
         Ok(ecs::DescribeContainerInstancesResponse {
@@ -38,7 +40,7 @@ impl Handler for ecs::DescribeContainerInstances {
 }
 
 impl Handler for ecs::ListContainerInstances {
-    const TAKES: &str = "cluster maxResults nextToken status";
+    const TAKES: &str = "cluster filter maxResults nextToken status";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         cluster_resource(account, input.cluster.as_deref())
@@ -47,9 +49,14 @@ impl Handler for ecs::ListContainerInstances {
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let page = call.page(PageSize::HUNDRED, input.max_results, &input.next_token)?;
         let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
+        let filter =
+            input.filter.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose()?;
         let ids = (state.instances_in(names.cluster(&state)?.id, page.after))
             .filter(|instance| instance.is_registered())
             .filter(|instance| input.status.is_none_or(|s| s.as_str() == instance.status.as_str()))
+            .filter(|instance| {
+                filter.as_ref().is_none_or(|test| state.instance_matches(instance, test))
+            })
             .map(|instance| instance.id);
         let (container_instance_arns, next_token) = page.fill(ids, |id| names.instance_arn(*id));
         Ok(ecs::ListContainerInstancesResponse { container_instance_arns, next_token })

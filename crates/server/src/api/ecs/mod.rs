@@ -1,16 +1,18 @@
 //! Amazon ECS's operations, a file for each subject.
 
 mod agents;
+mod attributes;
 mod clusters;
 mod definitions;
 mod instances;
 pub mod names;
 pub mod parameters;
+pub mod placement;
 mod services;
 mod settings;
 mod tags;
 mod tasks;
-mod views;
+pub mod views;
 
 use aws::ecs::*;
 
@@ -47,6 +49,9 @@ pub fn routes() -> Vec<Route> {
         Route::to::<RegisterContainerInstance>(),
         Route::to::<DiscoverPollEndpoint>(),
         Route::to::<SubmitTaskStateChange>(),
+        Route::to::<PutAttributes>(),
+        Route::to::<DeleteAttributes>(),
+        Route::to::<ListAttributes>(),
         Route::to::<TagResource>(),
         Route::to::<UntagResource>(),
         Route::to::<ListTagsForResource>(),

@@ -4,6 +4,7 @@ use model::Account;
 
 use super::names::{self, Names, SERVICE, member_resources};
 use super::parameters::{self, check_batch, convert, count, includes};
+use super::placement;
 use super::views::{self, Batch};
 use crate::api::errors::{Result, invalid, unsupported};
 use crate::api::handler::{Call, Handler, any_resource};
@@ -18,6 +19,8 @@ macro_rules! settings {
             desired_count: count("desiredCount", $input.desired_count)?,
             health_check_grace_seconds: count("healthCheckGracePeriodSeconds", grace)?,
             propagate_tags: parameters::propagate_tags($input.propagate_tags),
+            constraints: placement::constraints($input.placement_constraints)?,
+            strategies: placement::strategies($input.placement_strategy)?,
             managed_tags: $input.enable_ecs_managed_tags,
             ..deployment_settings($input.deployment_configuration.unwrap_or_default())?
         }
@@ -81,7 +84,8 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
 impl Handler for ecs::CreateService {
     const TAKES: &str = "availabilityZoneRebalancing clientToken cluster deploymentConfiguration \
         deploymentController desiredCount enableECSManagedTags healthCheckGracePeriodSeconds \
-        launchType propagateTags schedulingStrategy serviceName tags taskDefinition";
+        launchType placementConstraints placementStrategy propagateTags schedulingStrategy \
+        serviceName tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         member_resources(account, &input.cluster, SERVICE, [&input.service_name])
@@ -119,7 +123,8 @@ impl Handler for ecs::CreateService {
 impl Handler for ecs::UpdateService {
     const TAKES: &str = "availabilityZoneRebalancing cluster deploymentConfiguration \
         deploymentController desiredCount enableECSManagedTags forceNewDeployment \
-        healthCheckGracePeriodSeconds propagateTags service taskDefinition";
+        healthCheckGracePeriodSeconds placementConstraints placementStrategy propagateTags \
+        service taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         member_resources(account, &input.cluster, SERVICE, [&input.service])

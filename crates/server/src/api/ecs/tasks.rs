@@ -7,6 +7,7 @@ use model::{Account, DesiredStatus, Name, TaskId};
 
 use super::names::{self, Names, SERVICE, TASK, definition_resource, member_resources};
 use super::parameters::{self, check_batch, convert, includes};
+use super::placement;
 use super::views::{self, Batch};
 use crate::api::errors::{ApiError, Result, invalid};
 use crate::api::handler::{Call, Handler};
@@ -35,7 +36,8 @@ fn tagging(propagate: Option<ecs::PropagateTags>, managed: Option<bool>) -> Resu
 
 impl Handler for ecs::RunTask {
     const TAKES: &str = "clientToken cluster count enableECSManagedTags group launchType \
-        overrides propagateTags referenceId startedBy tags taskDefinition";
+        overrides placementConstraints placementStrategy propagateTags referenceId startedBy \
+        tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         definition_resource(account, &input.task_definition)
@@ -49,7 +51,8 @@ impl Handler for ecs::RunTask {
         let count = u8::try_from(input.count.unwrap_or(1)).ok().filter(|n| (1..=10).contains(n));
         let count = count.ok_or_else(|| invalid("count must be between 1 and 10."))?;
         let launch_type = parameters::launch_type(input.launch_type)?;
-        let launch = Launch { launch_type, ..launch!(input) };
+        let placement = placement::read(input.placement_constraints, input.placement_strategy)?;
+        let launch = Launch { launch_type, placement, ..launch!(input) };
 
         let cluster = names.cluster.clone();
         let run = move |tx: &mut control::Tx<'_>| match tasks::run(
@@ -98,11 +101,7 @@ impl Handler for ecs::StartTask {
 }
 
 fn launched_view(names: &Names<'_>, state: &State, launched: Launched) -> Result<Batch<ecs::Task>> {
-    let failures = launched.failures.into_iter().map(|failure| ecs::Failure {
-        arn: failure.instance.map(|id| names.instance_arn(id)),
-        reason: Some(failure.reason.to_string()),
-        detail: Some(failure.detail),
-    });
+    let failures = launched.failures.into_iter().map(|failure| placement::failure(names, failure));
     let mut batch = Batch { found: Vec::new(), failures: failures.collect() };
     for id in launched.tasks {
         batch.add(names.task_arn(id), describe(names, state, id, true)?);

@@ -1,7 +1,7 @@
 use aws::ecs;
 use control::State;
 use control::instances::Instance;
-use model::{Protocol, Resources, Status};
+use model::{HealthStatus, Protocol, Resources, Status};
 
 use super::{number, tags, text, time};
 use crate::api::ecs::names::Names;
@@ -15,13 +15,18 @@ pub fn instance(
     // Scripts wait for zero before they switch a host off, so a task that is stopping counts.
     let (pending, running): (Vec<_>, Vec<_>) =
         state.live_tasks_on(instance.id).partition(|task| task.status == Status::Pending);
+    let is_connected = state.connection(instance.id).is_some();
     let has_gpus = !instance.registered.gpus.is_empty();
     let attributes = instance.attributes.iter();
     let attributes = attributes.map(|(name, value)| ecs::Attribute::new(name, value.as_deref()));
     ecs::ContainerInstance {
         container_instance_arn: Some(names.instance_arn(instance.id)),
         status: text(instance.status),
-        agent_connected: Some(state.connection(instance.id).is_some()),
+        ec2_instance_id: Some(instance.id.machine_id()),
+        agent_connected: Some(is_connected),
+        health: Some(ecs::ContainerInstanceHealth {
+            container_runtime_status: text(instance.runtime_status(is_connected)),
+        }),
         running_tasks_count: number(running.len()),
         pending_tasks_count: number(pending.len()),
         registered_resources: Some(resources(&instance.registered, has_gpus)),
@@ -38,6 +43,28 @@ pub fn instance(
         }),
         ..Default::default()
     }
+}
+
+/// The same as `health`, in the form that the SDKs know.
+pub fn instance_health(state: &State, instance: &Instance) -> ecs::ContainerInstanceHealthStatus {
+    use ecs::InstanceHealthCheckState::{Impaired, Initializing, InsufficientData, Ok};
+    let runtime = &instance.runtime;
+    let (status, reason) = match runtime.status {
+        _ if state.connection(instance.id).is_none() => {
+            (InsufficientData, text("The agent is not connected."))
+        }
+        HealthStatus::Healthy => (Ok, None),
+        HealthStatus::Unknown => (Initializing, None),
+        HealthStatus::Unhealthy => (Impaired, runtime.reason.clone()),
+    };
+    let detail = ecs::InstanceHealthCheckResult {
+        r#type: Some(ecs::InstanceHealthCheckType::ContainerRuntime),
+        status: Some(status),
+        status_reason: reason,
+        last_status_change: time(runtime.since),
+        last_updated: time(runtime.since),
+    };
+    ecs::ContainerInstanceHealthStatus { overall_status: Some(status), details: Some(vec![detail]) }
 }
 
 fn resources(resources: &Resources, has_gpus: bool) -> Vec<ecs::Resource> {

@@ -11,7 +11,7 @@ use model::{Tags, Timestamp};
 
 pub use cluster::cluster;
 pub use definition::{definition, definition_status};
-pub use instance::instance;
+pub use instance::{instance, instance_health};
 pub use service::service;
 pub use task::task;
 
@@ -45,7 +45,7 @@ fn text(value: impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 
-fn number(count: impl TryInto<i32>) -> Option<i32> {
+pub fn number(count: impl TryInto<i32>) -> Option<i32> {
     Some(count.try_into().unwrap_or(i32::MAX))
 }
 

@@ -6,6 +6,7 @@ use model::DesiredStatus;
 use super::{number, tags, text, time};
 use crate::api::ecs::names::Names;
 use crate::api::ecs::parameters::convert;
+use crate::api::ecs::placement::{show_constraint, show_strategy};
 use crate::api::errors::Result;
 
 pub fn service(
@@ -46,8 +47,10 @@ pub fn service(
         enable_execute_command: Some(false),
         load_balancers: Some(Vec::new()),
         service_registries: Some(Vec::new()),
-        placement_constraints: Some(Vec::new()),
-        placement_strategy: Some(Vec::new()),
+        placement_constraints: Some(
+            service.placement.constraints.iter().map(show_constraint).collect(),
+        ),
+        placement_strategy: Some(service.placement.strategies.iter().map(show_strategy).collect()),
         tags: tags(&service.tags, with_tags),
         created_at: time(service.created_at),
         created_by: text(&service.created_by),

@@ -47,6 +47,8 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
         started_by: task.started_by.as_ref().and_then(text),
         launch_type: ecs::LaunchType::parse(task.launch_type.as_str()),
         enable_execute_command: Some(false),
+        availability_zone: host
+            .and_then(|host| host.attributes.get(model::attributes::ZONE).cloned()?),
         attachments: Some(Vec::new()),
         attributes: Some(architecture.into_iter().collect()),
         stop_code: stop.and_then(|stop| ecs::TaskStopCode::parse(stop.code.as_str())),

@@ -1,10 +1,18 @@
 //! Container instances: the hosts of a cluster, and their agents' connections.
 
-use std::collections::BTreeMap;
+mod attributes;
+mod health;
+mod query;
+
 use std::ops::Bound;
 use std::sync::Arc;
 
-use model::{InstanceId, Resources, StopCode, Tags, Timestamp, named_enum};
+pub use attributes::edit_attributes;
+pub use health::{RuntimeHealth, report_runtime};
+use model::{
+    Attributes, HealthStatus, InstanceId, Resources, StopCode, Tags, Timestamp, named_enum,
+};
+pub(crate) use query::Tenants;
 
 use crate::clusters::{self, ClusterId, ClusterSpec};
 use crate::{Error, Result, State, Tx, tasks};
@@ -18,14 +26,15 @@ pub struct Instance {
     pub client_token: Option<String>,
     pub registered: Resources,
     pub attributes: Attributes,
+    /// Those that its agent last registered with.
+    pub declared: Attributes,
+    pub runtime: RuntimeHealth,
     pub agent: AgentVersions,
     pub tags: Tags,
     pub registered_at: Timestamp,
     pub deregistered_at: Option<Timestamp>,
     pub version: i64,
 }
-
-pub type Attributes = BTreeMap<String, Option<String>>;
 
 named_enum! {
     InstanceStatus {
@@ -90,6 +99,8 @@ pub fn register(tx: &mut Tx<'_>, request: Registration) -> Result<Arc<Instance>>
             client_token: request.client_token,
             registered: Resources::default(),
             attributes: Attributes::new(),
+            declared: Attributes::new(),
+            runtime: RuntimeHealth { status: HealthStatus::Unknown, reason: None, since: tx.now },
             agent: AgentVersions::default(),
             tags: Tags::default(),
             registered_at: tx.now,
@@ -97,17 +108,11 @@ pub fn register(tx: &mut Tx<'_>, request: Registration) -> Result<Arc<Instance>>
             version: 0,
         },
     };
-    // Amazon's agent sends custom attributes only the first time, and all of its own every time.
-    instance.attributes.retain(|name, _| !is_agents_own(name));
-    instance.attributes.extend(request.attributes);
+    instance.declare(request.attributes);
     instance.registered = request.resources;
     instance.agent = request.agent;
     instance.tags = instance.tags.with(&request.tags)?;
     Ok(save(tx, instance))
-}
-
-fn is_agents_own(attribute: &str) -> bool {
-    ["ecs.", "com.amazonaws.ecs.", "homeport."].iter().any(|prefix| attribute.starts_with(prefix))
 }
 
 /// With `force`, its tasks count as stopped, although their containers may run on.

@@ -1,0 +1,77 @@
+//! What Docker's answers say about Docker itself.
+
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bollard::query_parameters::ListContainersOptions;
+use engine::runtime::CallError;
+use engine::{CallKind, Sign};
+use futures_util::FutureExt;
+
+use super::{Docker, within};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+/// A create or a start has minutes to finish, but one this slow already counts against the host.
+const WORRYING: Duration = Duration::from_secs(30);
+/// Docker answers 500 to many a bad definition too, and one of those must not close every host.
+const HOST_FAULTS: [&str; 5] = [
+    "no space left",
+    "input/output error",
+    "too many open files",
+    "cannot allocate memory",
+    "deadline exceeded",
+];
+
+impl Docker {
+    pub(super) async fn list(&self) {
+        let options = ListContainersOptions { limit: Some(1), ..Default::default() };
+        let _ = self
+            .watched(CallKind::List, PROBE_DEADLINE, self.client.list_containers(Some(options)))
+            .await;
+    }
+
+    /// As `within`, and tells how it went. Time spent in our own queues is not in it.
+    pub(super) async fn watched<T>(
+        &self,
+        kind: CallKind,
+        deadline: Duration,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, CallError> {
+        let tell = |result| drop(self.signs.send(Sign { kind, result }));
+        let mut fault = Some(format!("no answer in {} s", deadline.as_secs()));
+        let result = {
+            let call = call
+                .inspect(|result| fault = result.as_ref().err().and_then(|e| fault_of(kind, e)));
+            let mut call = std::pin::pin!(within(deadline, call));
+            loop {
+                match tokio::time::timeout(WORRYING, &mut call).await {
+                    Ok(result) => break result,
+                    Err(_) => tell(Err(format!("no answer in {} s", WORRYING.as_secs()))),
+                }
+            }
+        };
+        tell(fault.map_or(Ok(()), Err));
+        result
+    }
+}
+
+fn fault_of(kind: CallKind, error: &Error) -> Option<String> {
+    let Error::DockerResponseServerError { status_code, message } = error else {
+        return Some(aws::client::root_cause(error));
+    };
+    let is_the_hosts = matches!(kind, CallKind::List | CallKind::Inspect)
+        || HOST_FAULTS.iter().any(|words| message.to_lowercase().contains(words));
+    (*status_code >= 500 && is_the_hosts).then(|| message.clone())
+}
+
+#[test]
+fn a_bad_definition_is_not_the_hosts_fault() {
+    let fault = |kind, status_code, message: &str| {
+        fault_of(kind, &Error::DockerResponseServerError { status_code, message: message.into() })
+            .is_some()
+    };
+    assert!(fault(CallKind::Create, 500, "mkdir /var/lib/docker/x: no space left on device"));
+    assert!(fault(CallKind::Inspect, 500, "anything"));
+    assert!(!fault(CallKind::Start, 500, "port is already allocated"));
+    assert!(!fault(CallKind::Create, 400, "invalid name 'no space left'"));
+}

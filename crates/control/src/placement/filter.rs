@@ -1,0 +1,168 @@
+//! Each reason to refuse a host: how it is tested, and how it is told.
+
+use std::collections::BTreeSet;
+
+use fixedbitset::{Block, FixedBitSet};
+use model::query::Expression;
+use model::{HealthStatus, Name, Port};
+
+use super::fleet::{Fleet, Host};
+use super::requirement::Requirement;
+use super::{Failure, Reason};
+use crate::instances::InstanceStatus;
+
+pub enum Filter {
+    Lasting(Lasting),
+    /// A `memberOf` that asks about other tasks.
+    Neighbours(Expression),
+    Distinct(Name),
+    Cpu(u32),
+    Memory(u32),
+    Gpus(usize),
+    Ports(BTreeSet<Port>),
+}
+
+/// No task changes its answer, so the hosts that pass are cached.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lasting {
+    Active,
+    Connected,
+    RuntimeWorks,
+    Requirement(Requirement),
+    MemberOf(Expression),
+}
+
+impl Lasting {
+    pub fn passes(&self, host: &Host) -> bool {
+        match self {
+            Self::Active => host.instance.status == InstanceStatus::Active,
+            Self::Connected => host.is_connected,
+            Self::RuntimeWorks => host.instance.runtime.status != HealthStatus::Unhealthy,
+            Self::Requirement(requirement) => requirement.is_met(&host.instance.attributes),
+            Self::MemberOf(expression) => host.matches(expression),
+        }
+    }
+}
+
+impl Filter {
+    pub fn passes(&self, fleet: &Fleet, slot: usize) -> bool {
+        let host = &fleet.hosts[slot];
+        match self {
+            Self::Lasting(lasting) => lasting.passes(host),
+            Self::Neighbours(expression) => host.matches(expression),
+            Self::Distinct(group) => !host.tenants.groups.contains_key(group),
+            Self::Cpu(_) | Self::Memory(_) | Self::Gpus(_) | Self::Ports(_) => {
+                self.shortfall(fleet, slot) == 0
+            }
+        }
+    }
+
+    /// As `passes` on each of `slots`, with short cuts.
+    pub fn narrow(&self, fleet: &mut Fleet, slots: &mut FixedBitSet) {
+        match self {
+            Self::Lasting(lasting) => slots.intersect_with(fleet.passing(lasting)),
+            Self::Cpu(units) => keep_at_least(slots, &fleet.free_cpu, *units),
+            Self::Memory(mib) => keep_at_least(slots, &fleet.free_memory, *mib),
+            Self::Distinct(group) => fleet
+                .groups
+                .get(group)
+                .into_iter()
+                .flatten()
+                .for_each(|(slot, _)| slots.remove(*slot)),
+            _ => slots
+                .clone()
+                .ones()
+                .filter(|&slot| !self.passes(fleet, slot))
+                .for_each(|slot| slots.remove(slot)),
+        }
+    }
+
+    /// By how much a host misses. Zero if that is not a matter of amount.
+    pub fn shortfall(&self, fleet: &Fleet, slot: usize) -> usize {
+        match self {
+            Self::Cpu(units) => units.saturating_sub(fleet.free_cpu[slot]) as usize,
+            Self::Memory(mib) => mib.saturating_sub(fleet.free_memory[slot]) as usize,
+            Self::Gpus(count) => count.saturating_sub(fleet.hosts[slot].free_gpus().count()),
+            Self::Ports(ports) => {
+                ports.iter().filter(|port| fleet.hosts[slot].is_taken(port)).count()
+            }
+            Self::Lasting(_) | Self::Neighbours(_) | Self::Distinct(_) => 0,
+        }
+    }
+
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Lasting(Lasting::Active) => Reason::Inactive,
+            Self::Lasting(Lasting::Connected | Lasting::RuntimeWorks) => Reason::Agent,
+            Self::Lasting(Lasting::Requirement(_)) => Reason::Attribute,
+            Self::Lasting(Lasting::MemberOf(_)) | Self::Neighbours(_) => Reason::MemberOf,
+            Self::Distinct(_) => Reason::DistinctInstance,
+            Self::Cpu(_) => Reason::Cpu,
+            Self::Memory(_) => Reason::Memory,
+            Self::Gpus(_) => Reason::Gpu,
+            Self::Ports(_) => Reason::Ports,
+        }
+    }
+
+    /// What the task needs.
+    pub fn need(&self) -> String {
+        match self {
+            Self::Lasting(Lasting::Active) => "an ACTIVE host".to_owned(),
+            Self::Lasting(Lasting::Connected) => "a connected agent".to_owned(),
+            Self::Lasting(Lasting::RuntimeWorks) => "a container runtime that works".to_owned(),
+            Self::Lasting(Lasting::Requirement(requirement)) => requirement.need(),
+            Self::Lasting(Lasting::MemberOf(test)) | Self::Neighbours(test) => {
+                format!("a host where {test}")
+            }
+            Self::Distinct(group) => format!("a host with no other task of {group}"),
+            Self::Cpu(units) => format!("{units} CPU units"),
+            Self::Memory(mib) => format!("{mib} MiB"),
+            Self::Gpus(count) => format!("{count} GPUs"),
+            Self::Ports(_) => "its host ports".to_owned(),
+        }
+    }
+
+    /// Of a host that does not pass.
+    pub fn failure(&self, fleet: &Fleet, slot: usize) -> Failure {
+        let host = &fleet.hosts[slot];
+        let id = host.instance.id;
+        let has = |free: &dyn ToString| format!("has {} free", free.to_string());
+        let fact = match self {
+            Self::Lasting(Lasting::Active) => format!("is {}", host.instance.status),
+            Self::Lasting(Lasting::Connected) => "is not connected".to_owned(),
+            Self::Lasting(Lasting::RuntimeWorks) => {
+                format!(
+                    "is UNHEALTHY: {}",
+                    host.instance.runtime.reason.as_deref().unwrap_or("its agent says so")
+                )
+            }
+            Self::Lasting(_) | Self::Neighbours(_) | Self::Distinct(_) => {
+                "does not qualify".to_owned()
+            }
+            Self::Cpu(_) => has(&fleet.free_cpu[slot]),
+            Self::Memory(_) => has(&fleet.free_memory[slot]),
+            Self::Gpus(_) => has(&host.free_gpus().count()),
+            Self::Ports(ports) => {
+                let taken = ports.iter().find(|port| host.is_taken(port));
+                format!("has {} in use or reserved", taken.map(Port::to_string).unwrap_or_default())
+            }
+        };
+        let detail = match self {
+            Self::Lasting(Lasting::Requirement(Requirement::Unsupported(settings))) => {
+                format!("Homeport does not support {settings}.")
+            }
+            _ => format!("The task needs {}, and host {id} {fact}.", self.need()),
+        };
+        Failure { instance: Some(id), reason: self.reason(), detail }
+    }
+}
+
+/// A word at a time and with no branch, so that the compiler can use vectors.
+fn keep_at_least(slots: &mut FixedBitSet, free: &[u32], least: u32) {
+    for (word, amounts) in slots.as_mut_slice().iter_mut().zip(free.chunks(Block::BITS as usize)) {
+        *word &= amounts
+            .iter()
+            .enumerate()
+            .fold(0, |bits, (at, free)| bits | Block::from(*free >= least) << at);
+    }
+}

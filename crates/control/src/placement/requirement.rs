@@ -1,0 +1,70 @@
+//! What a definition needs a host to be, whatever runs on it.
+
+use model::task_definition::{ContainerDefinition, NetworkMode, is_set};
+use model::{AGENT_ATTRIBUTE, Attributes, Tags, TaskDefinition};
+
+use crate::tasks::unsupported_settings;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Requirement {
+    /// A setting that no host offers.
+    Unsupported(String),
+    /// A setting that only our agent has.
+    OurAgent(&'static str),
+    Capability(String),
+    OperatingSystem(&'static str),
+    Architecture(String),
+    Bridge,
+}
+
+pub fn of(task: &TaskDefinition, tags: &Tags) -> impl Iterator<Item = Requirement> {
+    let architecture = task.runtime_platform.as_ref().and_then(|p| p.cpu_architecture.as_ref());
+    let requirements = [
+        Some(Requirement::OperatingSystem(if task.is_windows() { "windows" } else { "linux" })),
+        architecture.map(|name| Requirement::Architecture(name.to_lowercase())),
+        unsupported_settings(task).map(Requirement::Unsupported),
+        addition(task, tags).map(Requirement::OurAgent),
+        (task.network_mode() == NetworkMode::Bridge).then_some(Requirement::Bridge),
+    ];
+    let capabilities = task.requires_attributes().into_iter().map(Requirement::Capability);
+    requirements.into_iter().flatten().chain(capabilities)
+}
+
+/// Amazon's agent would ignore the first two, and go to AWS for the others.
+fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
+    let any = |uses: fn(&ContainerDefinition) -> bool| task.container_definitions.iter().any(uses);
+    let additions = [
+        ("homeport:timeout", tags.time_limit().is_some()),
+        ("probes", any(ContainerDefinition::has_probe)),
+        ("environmentFiles", any(|each| is_set(&each.environment_files))),
+        ("images in ECR", any(|each| each.image.contains(".dkr.ecr."))),
+        ("EFS volumes", task.volumes.iter().any(|each| each.efs_volume_configuration.is_some())),
+    ];
+    additions.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
+}
+
+impl Requirement {
+    pub fn is_met(&self, attributes: &Attributes) -> bool {
+        let value = |name: &str| attributes.get(name).and_then(Option::as_deref);
+        match self {
+            Self::Unsupported(_) => false,
+            Self::OurAgent(_) => attributes.contains_key(AGENT_ATTRIBUTE),
+            Self::Capability(name) => attributes.contains_key(name),
+            Self::OperatingSystem(name) => value("ecs.os-type").unwrap_or("linux") == *name,
+            Self::Architecture(name) => value("ecs.cpu-architecture") == Some(name),
+            // Amazon's agent always has the bridge and does not say so.
+            Self::Bridge => value("homeport.bridge-network") != Some("false"),
+        }
+    }
+
+    pub fn need(&self) -> String {
+        match self {
+            Self::Unsupported(setting) => format!("support for {setting}"),
+            Self::OurAgent(setting) => format!("Homeport's own agent, for {setting}"),
+            Self::Capability(name) => format!("the attribute {name}"),
+            Self::OperatingSystem(name) => format!("a {name} host"),
+            Self::Architecture(name) => format!("an {name} processor"),
+            Self::Bridge => "Docker's bridge network".into(),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What describes a container instance, for constraints and strategies to go by.
+
+use std::collections::BTreeMap;
+
+use crate::{Invalid, require};
+
+pub type Attributes = BTreeMap<String, Option<String>>;
+
+pub const ZONE: &str = "ecs.availability-zone";
+pub const INSTANCE_TYPE: &str = "ecs.instance-type";
+pub const LIFECYCLE: &str = "homeport.lifecycle";
+pub const LIFECYCLES: [&str; 2] = ["on-demand", "spot"];
+/// On one instance, as in ECS.
+pub const MOST_CUSTOM: usize = 10;
+/// On AWS these come from EC2. Here only the operator can know them.
+const DESCRIPTIVE: [&str; 6] =
+    [ZONE, INSTANCE_TYPE, LIFECYCLE, "ecs.ami-id", "ecs.subnet-id", "ecs.vpc-id"];
+
+pub fn is_custom(name: &str) -> bool {
+    !["ecs.", "com.amazonaws.ecs.", "homeport."].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Checks one that an operator sets or deletes.
+pub fn check(name: &str, value: Option<&str>) -> Result<(), Invalid> {
+    require!(
+        is_valid_name(name),
+        "An attribute's name has 1 to 128 letters, digits and -_/\\. unlike '{name:.140}'."
+    );
+    require!(
+        is_custom(name) || DESCRIPTIVE.contains(&name),
+        "Only the agent can set the attribute {name}."
+    );
+    let Some(value) = value else { return Ok(()) };
+    let is_plain = value.chars().all(|c| is_name_character(c) || "@: ".contains(c));
+    require!(
+        (1..=128).contains(&value.len()) && is_plain && value.trim() == value,
+        "The value of {name} must have 1 to 128 letters, digits, -_/\\.@: and inner spaces."
+    );
+    require!(name != LIFECYCLE || LIFECYCLES.contains(&value), "{name} must be on-demand or spot.");
+    Ok(())
+}
+
+pub fn is_valid_name(name: &str) -> bool {
+    (1..=128).contains(&name.len()) && name.chars().all(is_name_character)
+}
+
+pub(crate) fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_/\\.".contains(c)
+}

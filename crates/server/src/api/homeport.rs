@@ -1,0 +1,77 @@
+//! Our own operations. `models/homeport.json` describes them, for the generator and for clients.
+
+use aws::homeport;
+use control::tasks::{self, Launch};
+use control::{Tx, services};
+use model::{Account, Name};
+
+use super::ecs::names::{self, Names, cluster_resource};
+use super::ecs::parameters::{self, convert};
+use super::ecs::{placement, views};
+use super::errors::{Result, invalid};
+use super::handler::{Call, Handler, Route};
+
+const MOST_LISTED: usize = 100;
+
+pub fn routes() -> Vec<Route> {
+    vec![Route::to::<homeport::ExplainPlacement>()]
+}
+
+impl Handler for homeport::ExplainPlacement {
+    const TAKES: &str =
+        "cluster group placementConstraints placementStrategy service taskDefinition";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        cluster_resource(account, input.cluster.as_deref())
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        let launch = Launch {
+            group: parameters::text("group", input.group, 255)?.map(Name::from),
+            placement: placement::read(
+                convert(&input.placement_constraints)?,
+                convert(&input.placement_strategy)?,
+            )?,
+            ..Launch::default()
+        };
+        // It changes nothing, but only the writer has the hosts laid out for placement.
+        let (cluster, is_plain) = (
+            names.cluster.clone(),
+            launch.group.is_none() && launch.placement == Default::default(),
+        );
+        let (explanation, _) = match (input.task_definition, input.service) {
+            (Some(text), None) => {
+                let definition = names::definition(call.account(), &text)?;
+                call.write(move |tx: &mut Tx<'_>| tasks::explain(tx, &cluster, &definition, launch))
+                    .await?
+            }
+            (None, Some(text)) if is_plain => {
+                let service = names.member(names::SERVICE, &text)?.to_owned();
+                call.write(move |tx: &mut Tx<'_>| services::explain(tx, &cluster, &service)).await?
+            }
+            _ => {
+                return Err(invalid(
+                    "Give either a taskDefinition, or a service and nothing more.",
+                ));
+            }
+        };
+
+        let filters = explanation.stages.into_iter().map(|stage| homeport::Filter {
+            needs: Some(stage.need),
+            reason: Some(stage.reason.to_string()),
+            removed_count: views::number(stage.removed),
+        });
+        let fitting = explanation.fitting.iter().take(MOST_LISTED);
+        Ok(homeport::ExplainPlacementResponse {
+            registered_count: views::number(explanation.hosts),
+            filters: Some(filters.collect()),
+            fitting_count: views::number(explanation.fitting.len()),
+            fitting_arns: Some(fitting.map(|id| names.instance_arn(*id)).collect()),
+            preferred_arn: explanation.choice.map(|id| names.instance_arn(id)),
+            nearest_miss: convert(
+                &explanation.nearest_miss.map(|miss| placement::failure(&names, miss)),
+            )?,
+        })
+    }
+}
