@@ -43,7 +43,6 @@ pub fn request(
         ("ecs.os-family", "LINUX"),
         ("ecs.cpu-architecture", &facts.architecture),
         ("homeport.bridge-network", if facts.bridge.is_some() { "true" } else { "false" }),
-        (model::attributes::LIFECYCLE, "on-demand"),
         (AGENT_ATTRIBUTE, env!("CARGO_PKG_VERSION")),
     ];
     let given = config.attributes.iter().map(|(name, value)| (name.as_str(), value.as_str()));

@@ -20,16 +20,18 @@ pub fn is_custom(name: &str) -> bool {
     !["ecs.", "com.amazonaws.ecs.", "homeport."].iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// Whether it is for the operator to give, and not for the agent to find out.
+pub fn is_settable(name: &str) -> bool {
+    is_custom(name) || DESCRIPTIVE.contains(&name)
+}
+
 /// Checks one that an operator sets or deletes.
 pub fn check(name: &str, value: Option<&str>) -> Result<(), Invalid> {
     require!(
         is_valid_name(name),
         "An attribute's name has 1 to 128 letters, digits and -_/\\. unlike '{name:.140}'."
     );
-    require!(
-        is_custom(name) || DESCRIPTIVE.contains(&name),
-        "Only the agent can set the attribute {name}."
-    );
+    require!(is_settable(name), "Only the agent can set the attribute {name}.");
     let Some(value) = value else { return Ok(()) };
     let is_plain = value.chars().all(|c| is_name_character(c) || "@: ".contains(c));
     require!(

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use super::{Docker, within};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
-/// A create or a start has minutes to finish, but one this slow already counts against the host.
+/// A create has minutes to finish, but one this slow already counts against the host, once.
 const WORRYING: Duration = Duration::from_secs(30);
 /// Docker answers 500 to many a bad definition too, and one of those must not close every host.
 const HOST_FAULTS: [&str; 5] = [
@@ -38,20 +38,35 @@ impl Docker {
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, CallError> {
         let tell = |result| drop(self.signs.send(Sign { kind, result }));
-        let mut fault = Some(format!("no answer in {} s", deadline.as_secs()));
+        let silence = |time: Duration| Some(Err(format!("no answer in {} s", time.as_secs())));
+        let (mut sign, mut is_counted) = (silence(deadline), false);
         let result = {
-            let call = call
-                .inspect(|result| fault = result.as_ref().err().and_then(|e| fault_of(kind, e)));
+            let call = call.inspect(|result| sign = sign_of(kind, result.as_ref().err()));
             let mut call = std::pin::pin!(within(deadline, call));
-            loop {
-                match tokio::time::timeout(WORRYING, &mut call).await {
-                    Ok(result) => break result,
-                    Err(_) => tell(Err(format!("no answer in {} s", WORRYING.as_secs()))),
+            match tokio::time::timeout(WORRYING, &mut call).await {
+                Ok(result) => result,
+                Err(_) => {
+                    // A start mounts volumes, and may hang on another machine's file server.
+                    silence(WORRYING)
+                        .into_iter()
+                        .filter(|_| kind != CallKind::Start)
+                        .for_each(tell);
+                    is_counted = true;
+                    call.await
                 }
             }
         };
-        tell(fault.map_or(Ok(()), Err));
+        sign.into_iter().filter(|sign| sign.is_ok() || !is_counted).for_each(tell);
         result
+    }
+}
+
+/// A create or a start that a definition spoiled shows nothing either way.
+fn sign_of(kind: CallKind, error: Option<&Error>) -> Option<Result<(), String>> {
+    match error.map(|error| fault_of(kind, error)) {
+        Some(Some(fault)) => Some(Err(fault)),
+        Some(None) if matches!(kind, CallKind::Create | CallKind::Start) => None,
+        Some(None) | None => Some(Ok(())),
     }
 }
 

@@ -108,7 +108,7 @@ pub fn register(tx: &mut Tx<'_>, request: Registration) -> Result<Arc<Instance>>
             version: 0,
         },
     };
-    instance.declare(request.attributes);
+    instance.declare(request.attributes, tx.account());
     instance.registered = request.resources;
     instance.agent = request.agent;
     instance.tags = instance.tags.with(&request.tags)?;

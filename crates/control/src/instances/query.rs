@@ -14,15 +14,14 @@ use crate::tasks::Task;
 pub(crate) struct Tenants {
     /// Of those that are meant to run.
     pub groups: BTreeMap<Name, u32>,
+    /// In placement, one that is pending counts, or a batch would all go to one empty host.
     running: u32,
 }
 
 impl Tenants {
     pub fn count(&mut self, task: &Task, comes: bool) {
         let step = |count: &mut u32| *count = if comes { *count + 1 } else { *count - 1 };
-        if task.status != Status::Pending {
-            step(&mut self.running);
-        }
+        step(&mut self.running);
         if task.stop.is_none() {
             let count = self.groups.entry(task.group.clone()).or_default();
             step(count);
@@ -57,7 +56,9 @@ impl State {
     pub fn instance_matches(&self, instance: &Instance, expression: &Expression) -> bool {
         let mut tenants = Tenants::default();
         if expression.follows_tasks() {
-            self.live_tasks_on(instance.id).for_each(|task| tenants.count(task, true));
+            let tasks = || self.live_tasks_on(instance.id);
+            tasks().for_each(|task| tenants.count(task, true));
+            tenants.running -= tasks().map(|t| u32::from(t.status == Status::Pending)).sum::<u32>();
         }
         instance.matches(expression, &tenants, self.connection(instance.id).is_some())
     }

@@ -40,6 +40,11 @@ impl Explanation {
                 removed: removed.count_ones(..),
             });
         }
+        let is_mismatch =
+            |miss: &&mut Failure| matches!(miss.reason, Reason::Attribute | Reason::MemberOf);
+        if let Some(miss) = nearest_miss.as_mut().filter(is_mismatch).filter(|_| left.is_clear()) {
+            miss.detail.extend(unavailable_match(fleet, demand));
+        }
         let mut fitting: Vec<_> = left.ones().map(|slot| fleet.hosts[slot].instance.id).collect();
         fitting.sort();
         Self { hosts: fleet.registered.count_ones(..), stages, fitting, choice: None, nearest_miss }
@@ -53,4 +58,15 @@ impl Explanation {
             detail: "No Container Instances were found in your cluster.".to_owned(),
         })
     }
+}
+
+/// A host that would do but for being drained or away, lest the user hunt for a typo.
+fn unavailable_match(fleet: &mut Fleet, demand: &Demand) -> Option<String> {
+    let (availability, rest): (Vec<_>, Vec<_>) =
+        demand.filters.iter().partition(|filter| filter.reason() <= Reason::Agent);
+    let mut matching = fleet.registered.clone();
+    rest.iter().for_each(|filter| filter.narrow(fleet, &mut matching));
+    let slot = matching.ones().min_by_key(|&slot| fleet.load[slot].1)?;
+    let fact = availability.iter().find(|filter| !filter.passes(fleet, slot))?.fact(fleet, slot);
+    Some(format!(" Host {} does, but {fact}.", fleet.hosts[slot].instance.id))
 }

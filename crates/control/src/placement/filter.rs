@@ -15,6 +15,7 @@ pub enum Filter {
     Lasting(Lasting),
     /// A `memberOf` that asks about other tasks.
     Neighbours(Expression),
+    /// A task that is stopping still counts.
     Distinct(Name),
     Cpu(u32),
     Memory(u32),
@@ -50,7 +51,9 @@ impl Filter {
         match self {
             Self::Lasting(lasting) => lasting.passes(host),
             Self::Neighbours(expression) => host.matches(expression),
-            Self::Distinct(group) => !host.tenants.groups.contains_key(group),
+            Self::Distinct(group) => {
+                fleet.groups.get(group).is_none_or(|members| !members.contains_key(&slot))
+            }
             Self::Cpu(_) | Self::Memory(_) | Self::Gpus(_) | Self::Ports(_) => {
                 self.shortfall(fleet, slot) == 0
             }
@@ -124,10 +127,23 @@ impl Filter {
 
     /// Of a host that does not pass.
     pub fn failure(&self, fleet: &Fleet, slot: usize) -> Failure {
+        let id = fleet.hosts[slot].instance.id;
+        let detail = match self {
+            Self::Lasting(Lasting::Requirement(Requirement::Unsupported(settings))) => {
+                format!("Homeport does not support {settings}.")
+            }
+            _ => {
+                format!("The task needs {}, and host {id} {}.", self.need(), self.fact(fleet, slot))
+            }
+        };
+        Failure { instance: Some(id), reason: self.reason(), detail }
+    }
+
+    /// What is so of a host that does not pass.
+    pub fn fact(&self, fleet: &Fleet, slot: usize) -> String {
         let host = &fleet.hosts[slot];
-        let id = host.instance.id;
         let has = |free: &dyn ToString| format!("has {} free", free.to_string());
-        let fact = match self {
+        match self {
             Self::Lasting(Lasting::Active) => format!("is {}", host.instance.status),
             Self::Lasting(Lasting::Connected) => "is not connected".to_owned(),
             Self::Lasting(Lasting::RuntimeWorks) => {
@@ -136,9 +152,18 @@ impl Filter {
                     host.instance.runtime.reason.as_deref().unwrap_or("its agent says so")
                 )
             }
-            Self::Lasting(_) | Self::Neighbours(_) | Self::Distinct(_) => {
-                "does not qualify".to_owned()
+            Self::Lasting(Lasting::MemberOf(test)) | Self::Neighbours(test) => {
+                let facts =
+                    test.attributes().map(|name| match host.instance.attributes.get(name) {
+                        Some(value) => {
+                            format!(" ({name} is '{}')", value.as_deref().unwrap_or_default())
+                        }
+                        None => format!(" (it has no attribute {name})"),
+                    });
+                format!("does not qualify{}", facts.take(3).collect::<String>())
             }
+            Self::Lasting(Lasting::Requirement(_)) => "does not qualify".to_owned(),
+            Self::Distinct(_) => "has one".to_owned(),
             Self::Cpu(_) => has(&fleet.free_cpu[slot]),
             Self::Memory(_) => has(&fleet.free_memory[slot]),
             Self::Gpus(_) => has(&host.free_gpus().count()),
@@ -146,14 +171,7 @@ impl Filter {
                 let taken = ports.iter().find(|port| host.is_taken(port));
                 format!("has {} in use or reserved", taken.map(Port::to_string).unwrap_or_default())
             }
-        };
-        let detail = match self {
-            Self::Lasting(Lasting::Requirement(Requirement::Unsupported(settings))) => {
-                format!("Homeport does not support {settings}.")
-            }
-            _ => format!("The task needs {}, and host {id} {fact}.", self.need()),
-        };
-        Failure { instance: Some(id), reason: self.reason(), detail }
+        }
     }
 }
 

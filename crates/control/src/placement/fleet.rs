@@ -26,7 +26,7 @@ pub struct Fleet {
     pub free_memory: Vec<u32>,
     /// How many live tasks it has, and the start of its id: what breaks a tie.
     pub load: Vec<(u32, u32)>,
-    /// For each group, how many of its tasks are meant to run in each slot.
+    /// For each group, how many of its tasks are live in each slot.
     pub groups: BTreeMap<Name, BTreeMap<usize, u32>>,
     passing: BTreeMap<Lasting, FixedBitSet>,
     columns: BTreeMap<String, Column>,
@@ -115,9 +115,9 @@ impl Fleet {
             self.load[slot].0 = step(self.load[slot].0, 1);
 
             let members = self.groups.entry(task.group.clone()).or_default();
-            match host.tenants.groups.get(&task.group) {
-                Some(count) => members.insert(slot, *count),
-                None => members.remove(&slot),
+            match step(members.get(&slot).copied().unwrap_or(0), 1) {
+                0 => members.remove(&slot),
+                count => members.insert(slot, count),
             };
             if members.is_empty() {
                 self.groups.remove(&task.group);

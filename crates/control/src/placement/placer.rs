@@ -111,18 +111,17 @@ impl Placer {
 
 fn peers_by_slot(fleet: &Fleet, demand: &Demand, given: Option<&Peers>) -> Vec<u32> {
     let mut peers = vec![0; fleet.hosts.len()];
-    let mut set = |(slot, count): (usize, &u32)| peers[slot] = *count;
+    let set = |(slot, count): (usize, &u32)| peers[slot] = *count;
     match given {
         Some(given) => {
             given.iter().filter_map(|(id, count)| Some((fleet.slot(*id)?, count))).for_each(set)
         }
         None if demand.criteria().next().is_none() => {}
-        None => fleet
-            .groups
-            .get(&demand.group)
-            .into_iter()
-            .flatten()
-            .for_each(|(slot, count)| set((*slot, count))),
+        None => {
+            let slots = fleet.groups.get(&demand.group).into_iter().flat_map(BTreeMap::keys);
+            let wanted = |slot: usize| fleet.hosts[slot].tenants.groups.get(&demand.group);
+            slots.filter_map(|&slot| Some((slot, wanted(slot)?))).for_each(set);
+        }
     }
     peers
 }

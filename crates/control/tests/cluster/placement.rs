@@ -165,6 +165,32 @@ fn a_changed_attribute_takes_effect_and_undoes_no_callers_edit() {
     assert_eq!(custom, ["added=api", "changed=2", "edited=api"]);
 }
 
+#[test]
+fn amazons_agent_keeps_its_zone_and_lifecycle_across_a_restart() {
+    let mut world = World::new();
+    let mut register = |declared: &[(&str, &str)]| {
+        let attributes =
+            declared.iter().map(|(k, v)| (k.to_string(), Some(v.to_string()))).collect();
+        let (cluster, client_token) = (CLUSTER.into(), Some("a".into()));
+        let registration = Registration { cluster, client_token, attributes, ..Default::default() };
+        world.execute(|tx| instances::register(tx, registration)).unwrap().attributes.clone()
+    };
+    assert_eq!(register(&[(ZONE, "b"), ("homeport.lifecycle", "spot")]), register(&[]));
+}
+
+#[test]
+fn a_failure_tells_what_the_host_has_and_which_would_match_but_is_draining() {
+    let mut world = World::new();
+    let ([wanted, _], cluster) =
+        (["a", "b"].map(|z| host_in(&mut world, z, 1000)), world.cluster());
+    world.execute(|tx| instances::set_draining(tx, cluster, wanted, true)).unwrap();
+    let (definition, mut launch) = (world.define(json!({})), Launch::default());
+    launch.placement.constraints.push(member_of("attribute:ecs.availability-zone == a"));
+    let launched = world.execute(|tx| tasks::run(tx, CLUSTER, &definition, launch, 1, None));
+    let expected = format!("(ecs.availability-zone is 'b'). Host {wanted} does, but is DRAINING.");
+    assert!(launched.unwrap().failures[0].detail.ends_with(&expected));
+}
+
 type Meaning = fn(&Instance, &[&Task]) -> bool;
 
 /// Each constraint that the properties use, with what it means in plain code.
@@ -175,9 +201,7 @@ const CONSTRAINTS: [(&str, Meaning); 5] = [
     ("task:group == g1 or attribute:rack !exists", |host, tasks| {
         in_group(tasks, "g1") > 0 || value(host, "rack").is_none()
     }),
-    ("runningTasksCount < 2", |_, tasks| {
-        tasks.iter().filter(|t| t.status != Status::Pending).count() < 2
-    }),
+    ("runningTasksCount < 2", |_, tasks| tasks.len() < 2),
 ];
 
 fn value<'a>(host: &'a Instance, name: &str) -> Option<&'a str> {
@@ -214,7 +238,7 @@ fn reference(
             && free_memory(host) >= like.memory_mib
             && on(host).iter().all(|task| task.resources.ports.is_disjoint(&like.ports))
             && placement.constraints.iter().all(|constraint| match constraint {
-                Constraint::DistinctInstance => in_group(&on(host), group) == 0,
+                Constraint::DistinctInstance => on(host).iter().all(|task| *task.group != *group),
                 Constraint::MemberOf(test) => CONSTRAINTS
                     .iter()
                     .find(|(text, _)| *text == test.to_string())

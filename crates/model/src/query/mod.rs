@@ -3,7 +3,7 @@
 mod parser;
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -70,7 +70,19 @@ impl Expression {
 
     /// Whether starting or stopping a task can change its answer.
     pub fn follows_tasks(&self) -> bool {
-        self.root.follows_tasks()
+        self.root.has(&mut |each| matches!(each, Subject::TaskGroup | Subject::RunningTasksCount))
+    }
+
+    /// The names of those that it asks about.
+    pub fn attributes(&self) -> impl Iterator<Item = &str> {
+        let mut names = BTreeSet::new();
+        self.root.has(&mut |subject| {
+            if let Subject::Attribute(name) = subject {
+                names.insert(name.as_str());
+            }
+            false
+        });
+        names.into_iter()
     }
 }
 
@@ -84,13 +96,11 @@ impl Node {
         }
     }
 
-    fn follows_tasks(&self) -> bool {
+    fn has<'a>(&'a self, is_it: &mut impl FnMut(&'a Subject) -> bool) -> bool {
         match self {
-            Self::Any(nodes) | Self::All(nodes) => nodes.iter().any(Self::follows_tasks),
-            Self::Not(node) => node.follows_tasks(),
-            Self::Test(subject, _) => {
-                matches!(subject, Subject::TaskGroup | Subject::RunningTasksCount)
-            }
+            Self::Any(nodes) | Self::All(nodes) => nodes.iter().any(|node| node.has(is_it)),
+            Self::Not(node) => node.has(is_it),
+            Self::Test(subject, _) => is_it(subject),
         }
     }
 }

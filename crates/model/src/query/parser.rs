@@ -15,7 +15,8 @@ use crate::{HealthStatus, Invalid, require};
 const MOST_CHARACTERS: usize = 2000;
 const DEEPEST: usize = 32;
 /// Matching takes time in proportion to a pattern's compiled size, which repetition multiplies.
-const LARGEST_PATTERN_BYTES: usize = 16 << 10;
+/// An expression's patterns share this equally.
+const PATTERN_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 enum Operator {
@@ -103,6 +104,9 @@ impl<'a> Parser<'a> {
         );
         let is_free = matches!(subject, Subject::Attribute(_) | Subject::TaskGroup);
         let test = match operator {
+            Operator::Equals if subject == Subject::AgentVersion => {
+                Test::Compares(Ordering::is_eq, self.value(&subject, "")?)
+            }
             Operator::Equals => Test::OneOf(vec![self.value(&subject, "")?]),
             Operator::Compares(accepts) if is_ordered || is_free => {
                 Test::Compares(accepts, self.value(&subject, "")?)
@@ -185,9 +189,19 @@ impl<'a> Parser<'a> {
     /// It must match the whole value.
     fn pattern(&mut self) -> Result<Regex> {
         let before = *self;
+        let needs_quotes = || before.expected("quotes around a pattern that has parentheses");
+        if self.rest.starts_with('(') {
+            return Err(needs_quotes());
+        }
         let pattern = self.word("")?;
-        let compile =
-            |text: &str| RegexBuilder::new(text).size_limit(LARGEST_PATTERN_BYTES).build();
+        if self.rest.starts_with('(') {
+            return Err(needs_quotes());
+        }
+        let patterns =
+            self.text.matches('~').count() + self.text.to_lowercase().matches("matches").count();
+        let compile = |text: &str| {
+            RegexBuilder::new(text).size_limit(PATTERN_BYTES / patterns.max(2)).build()
+        };
         // Alone first, so that it cannot close the group that anchors it.
         let compiled = compile(pattern).and_then(|_| compile(&format!("^(?:{pattern})$")));
         compiled.map_err(|error| before.expected(&format!("a regular expression ({error})")))

@@ -27,11 +27,6 @@ impl Handler for ecs::RegisterContainerInstance {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
         let earlier = input.container_instance_arn.filter(|arn| !arn.is_empty());
         let versions = input.version_info.unwrap_or_default();
-        let mut attributes = attributes(input.attributes.unwrap_or_default())?;
-        // So that definitions which name the region's zones have somewhere to run.
-        attributes
-            .entry(model::attributes::ZONE.to_owned())
-            .or_insert(Some(format!("{}a", names.account.region)));
         let registration = Registration {
             cluster: names.cluster.clone(),
             instance: earlier.map(|arn| names.instance(&arn)).transpose()?,
@@ -40,7 +35,7 @@ impl Handler for ecs::RegisterContainerInstance {
                 gpus: gpus(input.platform_devices.unwrap_or_default())?,
                 ..resources(input.total_resources.unwrap_or_default())?
             },
-            attributes,
+            attributes: attributes(input.attributes.unwrap_or_default())?,
             agent: AgentVersions {
                 version: parameters::text("agentVersion", versions.agent_version, 255)?,
                 hash: parameters::text("agentHash", versions.agent_hash, 255)?,
