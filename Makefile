@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin
 # The scripts and tests look for the binary here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: demo test lint test-rust test-e2e test-interop bench release tools test-image compiler
+.PHONY: demo test lint test-rust test-e2e test-interop sim bench release tools test-image compiler
 .NOTPARALLEL:
 
 demo: release $(PYTHON_TOOLS) .tools/busybox
@@ -32,9 +32,13 @@ test-interop: test-image
 	cargo build --locked --workspace
 	pytest -rs e2e/interop_*.py
 
+sim: compiler
+	cargo run --locked --profile sim --package sim
+
 bench: release test-image
 	PYTHONPATH=e2e python bench/one_host.py
 	PYTHONPATH=e2e python bench/agent.py
+	PYTHONPATH=e2e python bench/replacement.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler

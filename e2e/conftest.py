@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 
@@ -5,7 +6,7 @@ import pytest
 
 from harness import Daemon
 from steps import reaches
-from testhost import Host
+from testhost import Host, namespace
 
 
 @pytest.fixture
@@ -69,5 +70,7 @@ def root():
 
 @pytest.fixture(scope="module")
 def host(root):
-    with Host() as made:
+    """The test is inside it, and its Docker is the one that `docker` and agents use."""
+    with namespace(), contextlib.closing(Host()) as made, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOCKER_HOST", made.address)
         yield made

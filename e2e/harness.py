@@ -1,5 +1,6 @@
 """Runs the real binary for the tests and the benchmarks."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -7,12 +8,13 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import boto3
+import botocore.session
 from botocore.config import Config
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -165,4 +167,24 @@ class Daemon:
             "region_name": variables["AWS_REGION"],
             "config": Config(retries={"total_max_attempts": 1}, parameter_validation=False),
         }
-        return boto3.client(service, **settings | changes)
+        if service != "homeport":
+            return boto3.client(service, **settings | changes)
+        model = self.log.parent / "models" / "homeport" / "1" / "service-2.json"
+        model.parent.mkdir(parents=True, exist_ok=True)
+        model.write_bytes((ROOT / "models" / "homeport.json").read_bytes())
+        session = botocore.session.Session()
+        session.set_config_variable("data_path", str(model.parents[2]))
+        return session.create_client(service, **settings | changes)
+
+    @contextlib.contextmanager
+    def fleet(self, *flags: str) -> Iterator[None]:
+        """Simulated hosts, which have all joined."""
+        command = [str(self.binary.with_name("fleet")), *flags]
+        env = os.environ | self.variables()
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
+            try:
+                assert process.stdout
+                assert process.stdout.readline().endswith(b"hosts have joined\n")
+                yield
+            finally:
+                process.kill()

@@ -52,6 +52,10 @@ def service(ecs, name):
     return ecs.describe_services(services=[name], include=["TAGS"])["services"][0]
 
 
+def events(ecs, name):
+    return " ".join(event["message"] for event in service(ecs, name)["events"])
+
+
 def serving(ecs, name, count, where=lambda tasks: True):
     """Waits until a service wants exactly `count` tasks, and all of them run."""
 

@@ -1,10 +1,11 @@
 """What a release has stored must open in every later one."""
 
 import contextlib
+import json
 import sqlite3
 
 from harness import ROOT
-from steps import service, serving
+from steps import describe, service, serving
 
 LAYOUT_1 = """
 CREATE TABLE records (
@@ -14,6 +15,22 @@ CREATE TABLE head (revision INTEGER NOT NULL) STRICT;
 INSERT INTO head VALUES (20);
 PRAGMA user_version = 1;
 """
+HISTORY_1 = """
+CREATE TABLE entries (
+    kind TEXT NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL, body TEXT NOT NULL,
+    PRIMARY KEY (kind, key)
+) STRICT;
+CREATE INDEX entries_by_age ON entries (kind, at);
+PRAGMA user_version = 1;
+"""
+OLD_TASK = "1" * 32
+SUMMARY_1 = {
+    "service": None,
+    "instance": "2" * 32,
+    "family": "job",
+    "started_by": "old",
+    "launch_type": "EC2",
+}
 
 
 def test_format_1_opens(daemon):
@@ -25,6 +42,15 @@ def test_format_1_opens(daemon):
     with contextlib.closing(sqlite3.connect(directory / "homeport.db")) as store, store:
         store.executescript(LAYOUT_1)
         store.executemany("INSERT INTO records VALUES (?, ?, ?)", [x.split("\t") for x in lines])
+    job = next(x.split("\t") for x in lines if x.startswith("task\t") and '"cron"' in x)
+    bodies = {
+        "stopped-task": job[2].replace(job[1], OLD_TASK),
+        "stopped-task-summary": json.dumps(SUMMARY_1),
+    }
+    with contextlib.closing(sqlite3.connect(directory / "history.db")) as history, history:
+        history.executescript(HISTORY_1)
+        rows = [(kind, f"default/{OLD_TASK}", 2**62, body) for kind, body in bodies.items()]
+        history.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
     ecs = server.start().client(aws_access_key_id="OLD", aws_secret_access_key="old")
     assert service(ecs, "web")["tags"] == [{"key": "team", "value": "blue"}]
@@ -33,3 +59,5 @@ def test_format_1_opens(daemon):
     rich = ecs.describe_task_definition(taskDefinition="rich")["taskDefinition"]
     assert rich["volumes"] == [{"name": "v", "host": {"sourcePath": "/srv"}}]
     assert len(ecs.list_clusters()["clusterArns"]) == 2
+    (old,) = ecs.list_tasks(desiredStatus="STOPPED", startedBy="old")["taskArns"]
+    assert describe(ecs, old)["containers"][0]["exitCode"] == 3

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from harness import docker, wait_for
+from harness import docker, inspect, wait_for
 from registry import PASSWORD, USER, Registry
-from steps import container, describe, reaches, register, run
+from steps import container, describe, reaches, register, run, runtime_ids, serving
 
 ECR = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
 
@@ -142,3 +142,23 @@ def test_only_images_that_the_agent_pulled_are_removed(agent, registry):
     assert exit_code(outcome(ecs, registry.repository)) == 2
     wait_for(lambda: ours not in docker("images", "--quiet", "--no-trunc"))
     assert docker("images", "--quiet", "--no-trunc", f"{registry.repository}:theirs") == theirs
+
+
+@pytest.mark.parametrize(("consistency", "is_pinned"), [("enabled", True), ("disabled", False)])
+def test_a_service_keeps_its_image_when_the_tag_moves(registry, agent, consistency, is_pinned):
+    first = registry.publish(0)
+    ecs = agent()
+    register(ecs, "web", container(image=registry.repository, versionConsistency=consistency))
+    ecs.create_service(serviceName="web", taskDefinition="web", desiredCount=1)
+    serving(ecs, "web", 1)
+    second = registry.publish(1)
+
+    def images(count, where=lambda tasks: True):
+        return {inspect(each)["Image"] for each in runtime_ids(serving(ecs, "web", count, where))}
+
+    ecs.update_service(service="web", desiredCount=2)
+    assert images(2) == ({first} if is_pinned else {first, second})
+    newer = ecs.update_service(service="web", forceNewDeployment=True)["service"]["deployments"][0]
+    assert images(2, lambda tasks: {task["startedBy"] for task in tasks} == {newer["id"]}) == {
+        second
+    }

@@ -38,13 +38,8 @@ def server(daemon):
 @pytest.fixture
 def fleet(server):
     """Twelve hosts in three zones, of which three are spot."""
-    command = [ROOT / "target" / "debug" / "fleet", "--hosts=12", "--spot-percent=3"]
-    with subprocess.Popen(
-        command, env=os.environ | server.variables(), stdout=subprocess.PIPE
-    ) as p:
-        assert p.stdout.readline() == b"12 hosts have joined\n"
+    with server.fleet("--hosts=12", "--spot-percent=3"):
         yield server.client()
-        p.kill()
 
 
 def test_attributes_from_the_config_and_from_the_api_decide(server, daemon, tmp_path):

@@ -2,6 +2,7 @@ from harness import docker, http_get, wait_for
 from steps import (
     WEB,
     container,
+    events,
     host_port,
     invalid,
     refused,
@@ -10,10 +11,6 @@ from steps import (
     service,
     serving,
 )
-
-
-def events(ecs, name):
-    return " ".join(event["message"] for event in service(ecs, name)["events"])
 
 
 def test_a_service_of_three_survives_docker_kill(up, ecs, name):
@@ -98,20 +95,34 @@ def test_settings_are_echoed_and_merged(ecs, name):
     assert found["schedulingStrategy"] == "REPLICA"
 
 
-def test_what_is_not_supported_is_refused_by_name(ecs, name):
+def test_what_is_not_supported_or_out_of_range_is_refused_by_name(ecs, name):
     request = {"serviceName": name, "taskDefinition": register(ecs, name), "desiredCount": 1}
-    breaker = {"deploymentCircuitBreaker": {"enable": True, "rollback": True}}
+    daemon = {"schedulingStrategy": "DAEMON", "desiredCount": None}
+    at_most = {"deploymentConfiguration": {"maximumPercent": 100}}
+    breaker = {
+        "enable": True,
+        "rollback": True,
+        "thresholdConfiguration": {"type": "COUNT", "value": 0},
+    }
     for settings, word in [
-        ({"schedulingStrategy": "DAEMON"}, "DAEMON"),
+        ({"schedulingStrategy": "DAEMON"}, "desired count"),
+        (
+            daemon | {"deploymentConfiguration": {"maximumPercent": 200}},
+            "maximumPercent must be 100",
+        ),
+        (daemon | {"deploymentController": {"type": "EXTERNAL"}}, "DAEMON"),
+        (at_most | {"availabilityZoneRebalancing": "ENABLED"}, "maximumPercent <= 100"),
+        ({"deploymentConfiguration": {"minimumHealthyPercent": 101}}, "minimumHealthyPercent"),
+        ({"tags": [{"key": "homeport:replace-lost", "value": "yes"}]}, "true or false"),
         ({"loadBalancers": [{"containerName": "app"}]}, "loadBalancers"),
-        ({"deploymentConfiguration": breaker}, "deploymentCircuitBreaker"),
+        ({"deploymentConfiguration": {"deploymentCircuitBreaker": breaker}}, "threshold"),
         ({"deploymentController": {"type": "CODE_DEPLOY"}}, "CODE_DEPLOY"),
         ({"serviceConnectConfiguration": {"enabled": True}}, "serviceConnectConfiguration"),
         ({"desiredCount": -1}, "desiredCount"),
         ({"serviceName": "a/b"}, "serviceName"),
     ]:
         with invalid(word):
-            ecs.create_service(**request | settings)
+            ecs.create_service(**{k: v for k, v in (request | settings).items() if v is not None})
     assert ecs.describe_services(services=[name])["failures"][0]["reason"] == "MISSING"
     with refused("ServiceNotFoundException"):
         ecs.update_service(service=name, desiredCount=1)

@@ -1,5 +1,6 @@
-"""A network namespace with no route out and a Docker of its own, which tests may break."""
+"""Network namespaces with no route out, each with a Docker of its own, which tests may break."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -15,18 +16,33 @@ CLONE_NEWNET = 0x40000000
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 
-class Host:
-    """While it is open, the test's thread and all that it starts are inside."""
+@contextlib.contextmanager
+def namespace():
+    """The test's thread, and all that it starts, is inside a new one."""
+    outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+    assert LIBC.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+    try:
+        ip("link set lo up")
+        yield
+    finally:
+        assert LIBC.setns(outside, CLONE_NEWNET) == 0
+        os.close(outside)
 
-    def __enter__(self):
+
+def ip(command, wrapper=()):
+    subprocess.run([*wrapper, "ip", *command.split()], check=True)
+
+
+class Host:
+    """A Docker daemon, in the namespace that `wrapper` enters or else in the thread's."""
+
+    def __init__(self, wrapper=()):
+        self.wrapper = list(wrapper)
         self.storage_driver = docker("info", "--format", "{{.Driver}}")
-        self.outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-        assert LIBC.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
         # A socket's path must be short.
         self.directory = Path(tempfile.mkdtemp(prefix="host"))
         self.earlier_docker = os.environ.get("DOCKER_HOST")
-        os.environ["DOCKER_HOST"] = f"unix://{self.directory}/docker.sock"
+        self.address = f"unix://{self.directory}/docker.sock"
         self.log = (self.directory / "log").open("ab")
 
         # Host networking is that of containerd, so the machine's own will not do.
@@ -36,12 +52,16 @@ class Host:
         self.containerd = self.spawn("containerd", flags)
         wait_for((self.directory / "containerd.sock").exists)
         self.start_docker()
-        subprocess.run([ROOT / "scripts" / "make-image", IMAGE], check=True)
-        return self
+        env = os.environ | {"DOCKER_HOST": self.address}
+        subprocess.run([ROOT / "scripts" / "make-image", IMAGE], env=env, check=True)
 
     def spawn(self, program, paths, *more):
         flags = [f"--{name}={self.directory / path}" for name, path in paths.items()]
-        return subprocess.Popen([program, *flags, *more], stdout=self.log, stderr=self.log)
+        command = [*self.wrapper, program, *flags, *more]
+        return subprocess.Popen(command, stdout=self.log, stderr=self.log)
+
+    def docker(self, *arguments):
+        return docker("--host", self.address, *arguments)
 
     def start_docker(self, **settings):
         (self.directory / "daemon.json").write_text(json.dumps(settings))
@@ -52,14 +72,15 @@ class Host:
             "exec-root": "run",
             "pidfile": "pid",
         }
-        more = [f"--host={os.environ['DOCKER_HOST']}"]
+        more = [f"--host={self.address}"]
         if self.storage_driver == "fuse-overlayfs":
             more.append("--storage-driver=fuse-overlayfs")
         self.dockerd = self.spawn("dockerd", paths, *more)
 
         def answers():
             assert self.dockerd.poll() is None, (self.directory / "log").read_text()
-            return not subprocess.run(["docker", "ps"], check=False, capture_output=True).returncode
+            command = ["docker", "--host", self.address, "ps"]
+            return not subprocess.run(command, check=False, capture_output=True).returncode
 
         wait_for(answers)
 
@@ -67,21 +88,49 @@ class Host:
         self.dockerd.send_signal(how)
         self.dockerd.wait(60)
 
-    def __exit__(self, *_):
+    def remove_containers(self):
+        if containers := self.docker("ps", "--all", "--quiet").split():
+            self.docker("rm", "--force", *containers)
+
+    def close(self):
         try:
             self.dockerd.send_signal(signal.SIGCONT)
-            if containers := docker("ps", "--all", "--quiet").split():
-                docker("rm", "--force", *containers)
+            self.remove_containers()
         finally:
             self.stop_docker()
             self.containerd.terminate()
             self.containerd.wait()
             self.log.close()
-            del os.environ["DOCKER_HOST"]
-            os.environ.update({"DOCKER_HOST": self.earlier_docker} if self.earlier_docker else {})
-            assert LIBC.setns(self.outside, CLONE_NEWNET) == 0
-            os.close(self.outside)
             mounts = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
             for mount in reversed([m for m in mounts if m.startswith(f"{self.directory}/")]):
                 subprocess.run(["umount", "--lazy", mount], check=False)
             shutil.rmtree(self.directory, ignore_errors=True)
+
+
+class Site:
+    """Hosts in namespaces of their own, joined by a bridge in the thread's."""
+
+    ADDRESS = "10.77.0.1"
+
+    def __init__(self, cleanup):
+        self.cleanup, self.hosts = cleanup, []
+        ip("link add switch up type bridge")
+        ip(f"address add {self.ADDRESS}/24 dev switch")
+
+    def add_host(self):
+        command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
+        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.cleanup.enter_context(holder).stdout.readline()
+        wrapper, number = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"], len(self.hosts)
+        ip(f"link add port{number} up master switch type veth peer name eth0 netns {holder.pid}")
+        for each in [
+            "link set lo up",
+            "link set eth0 up",
+            f"address add 10.77.0.{number + 2}/24 dev eth0",
+        ]:
+            ip(each, wrapper)
+        self.hosts.append(self.cleanup.enter_context(contextlib.closing(Host(wrapper))))
+
+    def plug(self, host, is_plugged):
+        """Packets just vanish, with no error at either end."""
+        ip(f"link set port{self.hosts.index(host)} {'master switch' if is_plugged else 'nomaster'}")

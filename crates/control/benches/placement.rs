@@ -8,12 +8,12 @@ use std::time::Instant;
 
 use control::definitions::{self, Selector};
 use control::instances::{self, Connection, Registration};
-use control::services::{self, NewService, ServiceUpdate};
+use control::services::{self, Kind, NewService, ServiceUpdate};
 use control::tasks::{self, Launch};
-use control::{Control, State};
+use control::{Control, Policy, State};
 use model::attributes::{LIFECYCLE, LIFECYCLES, ZONE};
 use model::placement::{Constraint, Placement, Strategy};
-use model::{LaunchType, Resources, Status, Tags, TaskDefinition, Timestamp};
+use model::{Resources, Status, Tags, TaskDefinition, Timestamp};
 use serde_json::json;
 
 const HOSTS: u32 = 10_000;
@@ -45,14 +45,12 @@ fn main() -> Outcome<ExitCode> {
         for number in 0..PLACEMENTS / 500 {
             let settings = ServiceUpdate {
                 desired_count: Some(500),
+                definition: Some(small.clone()),
                 constraints: Some(placement.constraints.clone()),
                 strategies: Some(placement.strategies.clone()),
                 ..Default::default()
             };
-            let (tags, idempotency, created_by) = Default::default();
-            let (definition, launch_type) = (small.clone(), LaunchType::Ec2);
-            let new =
-                NewService { definition, launch_type, tags, idempotency, created_by, settings };
+            let new = NewService::new(Kind::Replica, settings);
             control.execute(NOW, |tx| services::create(tx, CLUSTER, &format!("s{number}"), new))?;
         }
         settle(control);
@@ -73,7 +71,7 @@ fn rate(state: &State, place: impl Fn(&mut Control) -> Outcome<()>) -> Outcome<f
     };
     let mut rates = Vec::new();
     for seed in 0..5 {
-        let mut control = Control::new(state.clone(), 100 + seed);
+        let mut control = Control::new(state.clone(), Policy::default(), 100 + seed);
         settle(&mut control);
         let began = Instant::now();
         place(&mut control)?;
@@ -92,7 +90,7 @@ fn settle(control: &mut Control) {
 
 /// Three zones, a quarter of the hosts spot, and on each nine tasks of a tenth of it.
 fn nearly_full() -> Outcome<(State, Selector)> {
-    let mut control = Control::new(State::default(), 1);
+    let mut control = Control::new(State::default(), Policy::default(), 1);
     let mut define = |family: &str, size: u32| -> Outcome<Selector> {
         let app = json!({"name": "app", "image": "app", "cpu": size, "memory": 2 * size});
         let document: TaskDefinition =

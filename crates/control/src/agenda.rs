@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use model::{DefinitionId, InstanceId, Timestamp};
 
 use crate::clusters::ClusterId;
-use crate::services::ServiceId;
+use crate::instances::Instance;
+use crate::services::{BackoffKey, Kind, ServiceId};
 use crate::tasks::{Task, TokenKey};
 use crate::{Change, Delta, State};
 
 /// What one run of a controller looks at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
+    Backoff(BackoffKey),
     ClientToken(TokenKey),
     Cluster(ClusterId),
+    /// A service that goes ahead of the queue, and so has the first claim on a host.
+    Daemon(ServiceId),
     Definition(DefinitionId),
     Instance(InstanceId),
     Service(ServiceId),
-    StoppedTasks,
 }
 
 /// When a controller wants to run again, apart from when its subject changes.
@@ -27,10 +30,15 @@ pub struct Next {
     pub parked: Option<(ClusterId, Until)>,
 }
 
-/// What a controller that could not place a task waits for.
+/// What a controller waits for in its cluster. From `Zones` on, each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Until {
-    /// A host changes, or a task ends.
+    OutageEnds,
+    /// A zone gets its first host.
+    Zones,
+    /// A host changes.
+    Hosts,
+    /// That, or a task ends.
     Capacity,
     /// That, or any task starts or is stopped.
     AnyTask,
@@ -39,6 +47,14 @@ pub enum Until {
 impl Next {
     pub fn at(time: Timestamp) -> Self {
         Self { at: Some(time), parked: None }
+    }
+
+    pub fn parked(cluster: ClusterId, until: Until) -> Self {
+        Self { at: None, parked: Some((cluster, until)) }
+    }
+
+    pub fn park(&mut self, cluster: ClusterId, until: Until) {
+        self.parked = self.parked.max(Some((cluster, until)));
     }
 
     pub fn no_later_than(&mut self, time: Timestamp) {
@@ -50,6 +66,7 @@ impl Next {
 pub struct Agenda {
     /// First in, first out, so that a large scale-up takes turns with the rest.
     queue: VecDeque<Subject>,
+    daemons: VecDeque<Subject>,
     queued: BTreeSet<Subject>,
     timers: BTreeSet<(Timestamp, Subject)>,
     timer_of: BTreeMap<Subject, Timestamp>,
@@ -65,74 +82,97 @@ impl Agenda {
     /// Gives `None` as soon as there is nothing more to wake.
     fn wake_for(&mut self, state: &State, change: &Change) -> Option<()> {
         match change {
-            Change::Account(_) | Change::Setting(_) | Change::Family(_) => {}
+            Change::Account(_)
+            | Change::Setting(_)
+            | Change::Family(_)
+            | Change::ServiceDeployment(_) => {}
             Change::Cluster(delta) => self.wake(Subject::Cluster(delta.either()?.id)),
             Change::Definition(delta) => self.wake(Subject::Definition(delta.either()?.id.clone())),
             Change::ClientToken(delta) => {
                 self.wake(Subject::ClientToken(delta.either()?.key.clone()));
             }
             Change::Connection(delta) => {
-                self.unpark(state.instances.get(&delta.after.as_ref()?.instance)?.cluster);
+                let instance = state.instances.get(&delta.after.as_ref()?.instance)?;
+                self.unpark(instance.cluster, Until::Hosts);
+            }
+            Change::Absence(delta) => {
+                self.wake_for_host(state, state.instances.get(&delta.either()?.instance)?);
             }
             Change::Instance(delta) => {
                 let instance = delta.either()?;
-                self.wake(Subject::Instance(instance.id));
-                self.unpark(instance.cluster);
-                for owner in state.live_tasks_on(instance.id).filter_map(|task| task.owner) {
-                    self.wake(Subject::Service(owner.service));
-                }
+                self.wake_for_host(state, instance);
+                let (before, after) = delta.map(Instance::active_zone);
+                let is_first = before != after
+                    && after.is_some_and(|z| state.indexes.zones.get(&z) == Some(&1));
+                self.unpark(instance.cluster, if is_first { Until::Zones } else { Until::Hosts });
             }
             Change::Service(delta) => {
-                self.wake(Subject::Service(delta.either()?.id));
+                self.wake_service(state, delta.either()?.id);
                 for deployment in &delta.before.as_ref()?.deployments {
                     self.wake(Subject::Definition(deployment.definition.clone()));
                 }
             }
-            Change::Task(delta) => self.wake_for_task(delta)?,
+            Change::Backoff(delta) => {
+                let key = delta.either()?.key;
+                self.wake(Subject::Backoff(key));
+                self.wake_service(state, key.0);
+            }
+            Change::Task(delta) => self.wake_for_task(state, delta)?,
         }
         Some(())
     }
 
-    fn wake_for_task(&mut self, delta: &Delta<Task>) -> Option<()> {
+    fn wake_for_host(&mut self, state: &State, instance: &Instance) {
+        self.wake(Subject::Instance(instance.id));
+        for owner in state.live_tasks_on(instance.id).filter_map(|task| task.owner) {
+            self.wake_service(state, owner.service);
+        }
+        if !state.has_outage(instance.cluster) {
+            self.unpark_those(instance.cluster, Until::OutageEnds);
+        }
+    }
+
+    fn wake_for_task(&mut self, state: &State, delta: &Delta<Task>) -> Option<()> {
         let task = delta.either()?;
+        if delta.after.is_none() {
+            self.wake(Subject::ClientToken((task.cluster, task.client_token.clone()?)));
+            return None;
+        }
         if let Some(owner) = task.owner {
-            self.wake(Subject::Service(owner.service));
+            self.wake_service(state, owner.service);
         }
         let (before, after) = delta.map(|task| Some(task.status));
         if before != after {
-            self.unpark_those(task.cluster, Until::AnyTask);
-        }
-        if !task.is_live() {
-            self.wake(Subject::StoppedTasks);
+            self.unpark(task.cluster, Until::AnyTask);
         }
         if !task.is_live() && delta.before.as_ref().is_some_and(|before| before.is_live()) {
-            self.unpark(task.cluster);
+            self.unpark(task.cluster, Until::Capacity);
             self.wake(Subject::Definition(task.definition.clone()));
         }
-        if delta.after.is_none() {
-            self.wake(Subject::ClientToken((task.cluster, task.client_token.clone()?)));
-        }
         Some(())
+    }
+
+    fn wake_service(&mut self, state: &State, id: ServiceId) {
+        let is_daemon = state.services.get(&id).is_some_and(|each| each.kind == Kind::Daemon);
+        self.wake(if is_daemon { Subject::Daemon(id) } else { Subject::Service(id) });
     }
 
     fn wake(&mut self, subject: Subject) {
         if !self.set_aside.contains(&subject) && self.queued.insert(subject.clone()) {
-            self.queue.push_back(subject);
+            let is_daemon = matches!(subject, Subject::Daemon(_));
+            if is_daemon { &mut self.daemons } else { &mut self.queue }.push_back(subject);
         }
     }
 
-    fn unpark(&mut self, cluster: ClusterId) {
-        [Until::Capacity, Until::AnyTask]
-            .into_iter()
-            .for_each(|until| self.unpark_those(cluster, until));
+    /// Wakes those that wait for `what`, or for something that includes it.
+    fn unpark(&mut self, cluster: ClusterId, what: Until) {
+        let all = [Until::Zones, Until::Hosts, Until::Capacity, Until::AnyTask].into_iter();
+        all.filter(|until| *until >= what).for_each(|until| self.unpark_those(cluster, until));
     }
 
     fn unpark_those(&mut self, cluster: ClusterId, until: Until) {
-        self.parked
-            .remove(&(cluster, until))
-            .into_iter()
-            .flatten()
-            .for_each(|subject| self.wake(subject));
+        let parked = self.parked.remove(&(cluster, until));
+        parked.into_iter().flatten().for_each(|subject| self.wake(subject));
     }
 
     pub fn take_due(&mut self, now: Timestamp) -> Option<Subject> {
@@ -140,7 +180,7 @@ impl Agenda {
             self.cancel_timer(&subject);
             self.wake(subject);
         }
-        let subject = self.queue.pop_front()?;
+        let subject = self.daemons.pop_front().or_else(|| self.queue.pop_front())?;
         self.queued.remove(&subject);
         self.cancel_timer(&subject);
         Some(subject)
@@ -167,7 +207,7 @@ impl Agenda {
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        match self.queue.is_empty() {
+        match self.queued.is_empty() {
             true => self.timers.first().map(|(at, _)| *at),
             false => Some(Timestamp(0)),
         }

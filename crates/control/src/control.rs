@@ -4,7 +4,9 @@ use model::Timestamp;
 
 use crate::agenda::{Agenda, Next, Subject};
 use crate::placement::Fleets;
-use crate::{Change, Error, Result, State, Tx, definitions, retention, services, tasks};
+use crate::{
+    Change, Error, Policy, Result, State, Tx, definitions, instances, retention, services, tasks,
+};
 
 /// How much one call of `reconcile` does. It is counted, not timed, so that runs repeat exactly.
 const SLICE: usize = 50;
@@ -14,6 +16,7 @@ pub struct Control {
     state: State,
     fleets: Fleets,
     agenda: Agenda,
+    policy: Policy,
     rng: fastrand::Rng,
 }
 
@@ -26,10 +29,16 @@ pub struct Reconciled {
 
 impl Control {
     /// Derives everything else from `state`, and puts every record on the agenda.
-    pub fn new(state: State, seed: u64) -> Self {
+    pub fn new(state: State, policy: Policy, seed: u64) -> Self {
         let mut agenda = Agenda::default();
         state.replay().for_each(|change| agenda.notice(&state, &change));
-        Self { fleets: Fleets::of(&state), state, agenda, rng: fastrand::Rng::with_seed(seed) }
+        Self {
+            fleets: Fleets::of(&state),
+            state,
+            agenda,
+            policy,
+            rng: fastrand::Rng::with_seed(seed),
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -44,8 +53,8 @@ impl Control {
     ) -> Result<(T, Vec<Change>)> {
         let root = self.state.clone();
         let mut changes = Vec::new();
-        let Self { state, fleets, rng, .. } = self;
-        let mut tx = Tx { state, fleets, rng, changes: &mut changes, now };
+        let Self { state, fleets, rng, policy, .. } = self;
+        let mut tx = Tx { state, fleets, rng, policy, changes: &mut changes, now };
         let outcome = catch_unwind(AssertUnwindSafe(|| command(&mut tx)));
         let panicked = outcome.is_err();
         match outcome.unwrap_or_else(|_| Err(Error::Server("Homeport hit a bug.".to_owned()))) {
@@ -103,12 +112,12 @@ impl Control {
 /// A controller does at most a slice of work. Its own changes wake it for the rest.
 fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Next {
     match subject {
-        Subject::Service(id) => services::reconcile(tx, *id, SLICE),
+        Subject::Service(id) | Subject::Daemon(id) => services::reconcile(tx, *id, SLICE),
+        Subject::Backoff(key) => services::expire_backoff(tx, key),
         Subject::Definition(id) => definitions::reconcile(tx, id),
         Subject::ClientToken(key) => tasks::expire_token(tx, key),
         Subject::Cluster(id) => retention::expire_cluster(tx, *id),
-        Subject::Instance(id) => retention::expire_instance(tx, *id),
-        Subject::StoppedTasks => retention::expire_tasks(tx, SLICE),
+        Subject::Instance(id) => instances::reconcile(tx, *id),
     }
 }
 
@@ -123,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_command_that_fails_or_panics_leaves_no_trace() {
-        let mut control = Control::new(State::default(), 1);
+        let mut control = Control::new(State::default(), Policy::default(), 1);
         let failed = control.execute(Timestamp(0), |tx| create(tx, "a").and(create(tx, "b c")));
         let panicked = control.execute::<()>(Timestamp(0), |tx| create(tx, "a").map(|()| panic!()));
         assert!(matches!(failed, Err(Error::InvalidParameter(_))));
@@ -133,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_record_that_panics_its_controller_is_set_aside() {
-        let mut control = Control::new(State::default(), 1);
+        let mut control = Control::new(State::default(), Policy::default(), 1);
         control.execute(Timestamp(0), |tx| create(tx, "poison")).unwrap();
         assert_eq!(control.reconcile_with(Timestamp(0), |_, _| panic!()).set_aside.len(), 1);
 

@@ -19,6 +19,12 @@ pub enum Error {
     ServiceNotFound,
     #[error("Service was not ACTIVE.")]
     ServiceNotActive,
+    #[error("The specified service deployment was not found.")]
+    ServiceDeploymentNotFound,
+    #[error("{0}")]
+    DeploymentConflict(String),
+    #[error("The specified task set was not found.")]
+    TaskSetNotFound,
     #[error("The target {0} was not found.")]
     TargetNotFound(model::InstanceId),
     #[error("A container instance can have at most 10 custom attributes.")]

@@ -12,7 +12,8 @@ mod error;
 pub mod instances;
 pub mod pipeline;
 pub mod placement;
-mod retention;
+mod policy;
+pub mod retention;
 pub mod services;
 pub mod session;
 pub mod settings;
@@ -24,5 +25,6 @@ mod tx;
 
 pub use control::{Control, Reconciled};
 pub use error::{Error, Result};
+pub use policy::Policy;
 pub use state::{Change, Counts, Delta, State};
 pub use tx::Tx;

@@ -91,7 +91,8 @@ mod tests {
     }
 
     fn with_one_in_flight() -> (Control, Pipeline<&'static str>) {
-        let (mut control, mut pipeline) = (Control::new(State::default(), 1), Pipeline::default());
+        let mut control = Control::new(State::default(), crate::Policy::default(), 1);
+        let mut pipeline = Pipeline::default();
         create(&mut control, &mut pipeline, "first");
         assert!(matches!(pipeline.advance(control.state()), Some(Step::Commit(_))));
         (control, pipeline)

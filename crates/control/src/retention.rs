@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use model::{DesiredStatus, InstanceId, Timestamp};
+use model::{DesiredStatus, TaskId, Timestamp};
 
-use crate::Tx;
 use crate::agenda::Next;
 use crate::clusters::{Cluster, ClusterId};
-use crate::instances::Instance;
 use crate::state::Record;
-use crate::tasks::Task;
+use crate::tasks::{self, Task};
+use crate::{State, Tx};
 
 pub const VISIBLE_FOR: Duration = Duration::from_secs(3600);
-const MOST_STOPPED_TASKS: usize = 100_000;
 
 /// Removes a record once it has been visible for long enough since it `ended`.
-pub fn expire<R: Record>(tx: &mut Tx<'_>, key: &R::Key, ended: Option<Timestamp>) -> Next {
+pub(crate) fn expire<R: Record>(tx: &mut Tx<'_>, key: &R::Key, ended: Option<Timestamp>) -> Next {
     match ended.map(|ended| ended + VISIBLE_FOR) {
         Some(due) if due > tx.now => return Next::at(due),
         Some(_) => tx.remove::<R>(key),
@@ -24,25 +22,32 @@ pub fn expire<R: Record>(tx: &mut Tx<'_>, key: &R::Key, ended: Option<Timestamp>
     Next::default()
 }
 
-pub fn expire_tasks(tx: &mut Tx<'_>, most: usize) -> Next {
-    for _ in 0..most {
-        let stopped = &tx.indexes.stopped_tasks;
-        let Some(&(stopped_at, id)) = stopped.get_min() else { break };
-        if stopped.len() <= MOST_STOPPED_TASKS && stopped_at + VISIBLE_FOR > tx.now {
-            return Next::at(stopped_at + VISIBLE_FOR);
-        }
-        tx.remove::<Task>(&id);
-    }
-    Next::default()
+/// The stopped tasks that should leave the state for the history, oldest first. The shell stores
+/// them there, and then calls `forget_tasks`.
+pub fn tasks_to_archive(
+    state: &State,
+    most_held: usize,
+    now: Timestamp,
+) -> impl Iterator<Item = (&Cluster, &Task)> {
+    let stopped = &state.indexes.stopped_tasks;
+    let excess = stopped.len().saturating_sub(most_held);
+    let due = stopped.iter().enumerate();
+    due.take_while(move |(position, (at, _))| *position < excess || *at + VISIBLE_FOR <= now)
+        .filter_map(|(_, (_, id))| state.tasks.get(id))
+        .filter_map(|task| Some((&**state.clusters.get(&task.cluster)?, &**task)))
 }
 
-pub fn expire_instance(tx: &mut Tx<'_>, id: InstanceId) -> Next {
-    let ended = tx.instances.get(&id).and_then(|instance| instance.deregistered_at);
-    expire::<Instance>(tx, &id, ended)
+pub fn forget_tasks(tx: &mut Tx<'_>, ids: &[TaskId]) {
+    for id in ids {
+        if let Some(task) = tx.tasks.get(id).filter(|task| !task.is_live()).cloned() {
+            tasks::release_token(tx, &task);
+            tx.remove::<Task>(id);
+        }
+    }
 }
 
 /// A cluster goes last, since its records need its name.
-pub fn expire_cluster(tx: &mut Tx<'_>, id: ClusterId) -> Next {
+pub(crate) fn expire_cluster(tx: &mut Tx<'_>, id: ClusterId) -> Next {
     let Some(ended) = tx.clusters.get(&id).and_then(|cluster| cluster.deleted_at) else {
         return Next::default();
     };

@@ -6,14 +6,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use model::{DesiredStatus, Status, TaskId, Timestamp};
+use model::{DesiredStatus, InstanceId, Status, TaskId, Timestamp};
 
-use crate::State;
 use crate::clusters::ClusterId;
 use crate::instances::{Connection, Instance};
 use crate::tasks::Task;
+use crate::{Change, Policy, State};
 
-const HEARTBEAT_EVERY: Duration = Duration::from_secs(10);
+const LONGEST_HEARTBEAT: Duration = Duration::from_secs(10);
+/// Nothing else would repeat the exchange that follows one, if a frame of it were dropped.
+const MANIFEST_EVERY: Duration = Duration::from_secs(300);
 const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// Counted, not timed, so that a pause of ours or a step of the clock drops nobody.
 const MOST_MISSED_HEARTBEATS: u32 = 3;
@@ -50,8 +52,10 @@ pub struct Session {
     connection: Connection,
     deliveries: BTreeMap<TaskId, Delivery>,
     last_message: MessageId,
-    /// `None` until the first poll.
+    heartbeat_every: Duration,
+    /// Both are `None` until the first poll.
     heartbeat_at: Option<Timestamp>,
+    manifest_at: Option<Timestamp>,
     missed_heartbeats: u32,
 }
 
@@ -63,14 +67,18 @@ struct Delivery {
 }
 
 impl Session {
-    pub fn new(cluster: ClusterId, connection: Connection) -> Self {
+    pub fn new(cluster: ClusterId, connection: Connection, policy: &Policy) -> Self {
         let deliveries = BTreeMap::new();
         Self {
             cluster,
             connection,
             deliveries,
             last_message: 0,
+            // So that silence is noticed before it has lasted for `lost_after`.
+            heartbeat_every: (policy.lost_after / (MOST_MISSED_HEARTBEATS + 1))
+                .min(LONGEST_HEARTBEAT),
             heartbeat_at: None,
+            manifest_at: None,
             missed_heartbeats: 0,
         }
     }
@@ -102,16 +110,17 @@ impl Session {
             self.deliveries.insert(task.id, delivery);
         }
 
-        if self.heartbeat_at.is_none() {
+        if self.manifest_at.is_none_or(|at| is_ours && at <= now) {
+            self.manifest_at = Some(now + MANIFEST_EVERY);
             self.send(&mut messages, Message::Manifest);
         }
         // The second test is for a clock that has stepped back.
-        if self.heartbeat_at.is_none_or(|at| at <= now || at > now + HEARTBEAT_EVERY) {
-            if self.missed_heartbeats == MOST_MISSED_HEARTBEATS {
+        if self.heartbeat_at.is_none_or(|at| at <= now || at > now + self.heartbeat_every) {
+            self.missed_heartbeats += 1;
+            if self.missed_heartbeats > MOST_MISSED_HEARTBEATS {
                 return Err(Closed::Silent);
             }
-            self.missed_heartbeats += 1;
-            self.heartbeat_at = Some(now + HEARTBEAT_EVERY);
+            self.heartbeat_at = Some(now + self.heartbeat_every);
             self.send(&mut messages, Message::Heartbeat);
         }
         Ok(messages)
@@ -126,6 +135,11 @@ impl Session {
     pub fn next_due(&self) -> Timestamp {
         let resends = self.deliveries.values().filter_map(|delivery| delivery.resend_at);
         resends.fold(self.heartbeat_at.unwrap_or_default(), Timestamp::min)
+    }
+
+    /// At least how long the agent has said nothing for.
+    pub fn silent_for(&self) -> Duration {
+        self.heartbeat_every * self.missed_heartbeats.saturating_sub(1)
     }
 
     /// Any message shows that the agent is there.
@@ -149,5 +163,17 @@ impl Session {
             }
         }
         verdict
+    }
+}
+
+/// The instance whose session has news once this change is committed.
+pub fn concerned(change: &Change) -> Option<InstanceId> {
+    match change {
+        Change::Connection(delta) => delta.either().map(|connection| connection.instance),
+        Change::Task(delta) => {
+            let (before, after) = delta.map(|task| task.is_live().then(|| task.desired()));
+            delta.either().filter(|_| after.is_some() && before != after).map(|task| task.instance)
+        }
+        _ => None,
     }
 }

@@ -5,7 +5,8 @@ use model::{DefinitionId, InstanceId, Tags, TaskId};
 use crate::clusters::Cluster;
 use crate::definitions::{Definition, DefinitionStatus};
 use crate::instances::Instance;
-use crate::services::{Service, ServiceStatus};
+use crate::services::task_sets::TaskSetStatus;
+use crate::services::{DeploymentId, Service, ServiceStatus};
 use crate::tasks::Task;
 use crate::{Error, Result, State, Tx};
 
@@ -17,6 +18,7 @@ pub enum Taggable {
     Instance(String, InstanceId),
     Service(String, String),
     Task(String, TaskId),
+    TaskSet(String, String, DeploymentId),
 }
 
 enum Tagged<'a> {
@@ -25,6 +27,7 @@ enum Tagged<'a> {
     Instance(&'a Instance),
     Service(&'a Service),
     Task(&'a Task),
+    TaskSet(&'a Service, DeploymentId, &'a Tags),
 }
 
 pub fn list<'a>(state: &'a State, resource: &Taggable) -> Result<&'a Tags> {
@@ -34,6 +37,7 @@ pub fn list<'a>(state: &'a State, resource: &Taggable) -> Result<&'a Tags> {
         Tagged::Instance(instance) => &instance.tags,
         Tagged::Service(service) => &service.tags,
         Tagged::Task(task) => &task.tags,
+        Tagged::TaskSet(.., tags) => tags,
     })
 }
 
@@ -54,6 +58,11 @@ pub fn edit(
         Tagged::Instance(instance) => drop(tx.put(Instance { tags, ..instance.clone() })),
         Tagged::Service(service) => drop(tx.put(Service { tags, ..service.clone() })),
         Tagged::Task(task) => drop(tx.put(Task { tags, ..task.clone() })),
+        Tagged::TaskSet(service, id, _) => {
+            let mut service = service.clone();
+            service.task_set_mut(id)?.tags = tags;
+            tx.put(service);
+        }
     }
     Ok(())
 }
@@ -74,6 +83,13 @@ fn find<'a>(state: &'a State, resource: &Taggable) -> Result<Tagged<'a>> {
         .map(Tagged::Service),
         Taggable::Task(cluster, id) => {
             state.task(state.active_cluster(cluster)?.id, *id).map(Tagged::Task)
+        }
+        Taggable::TaskSet(cluster, name, id) => {
+            state.service(state.active_cluster(cluster)?.id, name).and_then(|service| {
+                let set = service.deployment(*id)?.task_set.as_ref()?;
+                (set.status != TaskSetStatus::Draining)
+                    .then_some(Tagged::TaskSet(service, *id, &set.tags))
+            })
         }
     };
     found.ok_or_else(|| Error::invalid("The specified resource does not exist or is not active."))

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use model::{Account, Timestamp};
 
+use crate::Policy;
 use crate::placement::Fleets;
 use crate::state::{Change, Record, State};
 
@@ -12,6 +13,7 @@ pub struct Tx<'a> {
     pub(crate) fleets: &'a mut Fleets,
     pub(crate) rng: &'a mut fastrand::Rng,
     pub(crate) changes: &'a mut Vec<Change>,
+    pub(crate) policy: &'a Policy,
     pub(crate) now: Timestamp,
 }
 

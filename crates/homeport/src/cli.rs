@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use agent::config::Config;
 use aws::client::Endpoint;
@@ -92,6 +93,26 @@ pub struct ServerArgs {
     /// The region in ARNs, fixed at the first start [default: us-east-1]
     #[arg(long, env = "HOMEPORT_REGION")]
     pub region: Option<String>,
+
+    /// How long a host may be silent before its services' tasks are replaced elsewhere
+    #[arg(long, env = "HOMEPORT_LOST_AFTER", value_name = "TIME", default_value = "60s", value_parser = at_least(1))]
+    pub lost_after: Duration,
+
+    /// How long a task with no health check must run before a deployment relies on it
+    #[arg(long, env = "HOMEPORT_SETTLE", value_name = "TIME", default_value = "2s", value_parser = at_least(0))]
+    pub settle: Duration,
+
+    /// How many stopped tasks are kept, for up to seven days
+    #[arg(long, env = "HOMEPORT_HISTORY_LIMIT", value_name = "COUNT", default_value = "100000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(10..))]
+    pub history_limit: u32,
+}
+
+fn at_least(seconds: u64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    move |text| {
+        let duration = model::parse_duration(text).filter(|time| time.as_secs() >= seconds);
+        duration.ok_or_else(|| format!("expected a duration like 90s or 5m, of {seconds}s or more"))
+    }
 }
 
 #[derive(Args)]

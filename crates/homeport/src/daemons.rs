@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent::Agent;
@@ -9,8 +10,8 @@ use agent::config::Config;
 use anyhow::{Context, Result, anyhow, ensure};
 use aws::client::{Client, Endpoint};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use server::Server;
-use store::Sqlite;
+use server::{Policy, Server};
+use store::{Sqlite, SqliteSeries};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -140,7 +141,7 @@ struct OpenServer {
 impl OpenServer {
     async fn new(
         data: &DataDir,
-        ServerArgs { listen, account_id, region }: ServerArgs,
+        ServerArgs { listen, account_id, region, lost_after, settle, history_limit }: ServerArgs,
         daemon: &DaemonArgs,
         host_ready: Option<watch::Receiver<bool>>,
     ) -> Result<Self> {
@@ -151,10 +152,13 @@ impl OpenServer {
         let given_key = root_key::from_environment()?;
         let directory = data.create_server()?;
         let store = Box::new(Sqlite::open(&directory)?);
+        let series = Arc::new(SqliteSeries::open(&directory)?);
         let listener = bind(listen).await?;
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
-        let settings = server::Settings { account_id, region, root_key: key.clone(), host_ready };
-        let server = Server::open(store, settings).await?;
+        let (root_key, policy) = (key.clone(), Policy { lost_after, settle });
+        let settings =
+            server::Settings { account_id, region, root_key, policy, history_limit, host_ready };
+        let server = Server::open(store, series, settings).await?;
 
         let url = format!("http://{}", reachable(listener.local_addr()?));
         let region = server.account().region.clone();

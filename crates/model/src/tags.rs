@@ -7,6 +7,8 @@ use crate::{Invalid, parse_duration, require};
 
 const MOST_TAGS: usize = 50;
 const TIME_LIMIT: &str = "homeport:timeout";
+const SETTLE: &str = "homeport:settle";
+const REPLACE_LOST: &str = "homeport:replace-lost";
 
 /// A resource's tags. Those under `aws:` are ours to set, and do not count towards the limit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +60,16 @@ impl Tags {
         parse_duration(self.0.get(TIME_LIMIT)?)
     }
 
+    /// How long a task of a service with these tags must run to count, if nothing checks it.
+    pub fn settle(&self) -> Option<Duration> {
+        parse_duration(self.0.get(SETTLE)?)
+    }
+
+    /// Whether a service with these tags replaces the tasks of a lost host.
+    pub fn replaces_lost(&self) -> Option<bool> {
+        self.0.get(REPLACE_LOST)?.parse().ok()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -76,14 +88,19 @@ fn check_key(key: &str) -> Result<(), Invalid> {
 
 /// Tags under `homeport:` are settings.
 fn check_addition(key: &str, value: &str) -> Result<(), Invalid> {
-    require!(
-        key == TIME_LIMIT || !key.starts_with("homeport:"),
-        "Homeport does not support the tag '{key}'."
-    );
-    require!(
-        key != TIME_LIMIT || parse_duration(value).is_some_and(|limit| limit.as_secs() > 0),
-        "The tag '{key}' must be a duration of a second or more, like 15m, not '{value}'."
-    );
+    let (is_valid, expected) = match key {
+        TIME_LIMIT => (
+            parse_duration(value).is_some_and(|limit| limit.as_secs() > 0),
+            "a duration of a second or more, like 15m",
+        ),
+        SETTLE => (parse_duration(value).is_some(), "a duration, like 10s"),
+        REPLACE_LOST => (value.parse::<bool>().is_ok(), "true or false"),
+        _ => {
+            require!(!key.starts_with("homeport:"), "Homeport does not support the tag '{key}'.");
+            return Ok(());
+        }
+    };
+    require!(is_valid, "The tag '{key}' must be {expected}, not '{value}'.");
     Ok(())
 }
 

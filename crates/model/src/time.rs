@@ -31,6 +31,14 @@ impl Sub for Timestamp {
     }
 }
 
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
 /// The wait after `failures` failures in a row: none, then `first`, doubling up to `longest`.
 pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
     match failures.checked_sub(1) {

@@ -20,6 +20,15 @@ pub fn log(change: &Change) {
                 (Unhealthy, _) => tracing::info!(%instance, "a host is no longer UNHEALTHY"),
                 _ => {}
             }
+            match (before.lost_at, after.lost_at) {
+                (None, Some(_)) => tracing::warn!(%instance, "a host is lost"),
+                (Some(_), None) => tracing::info!(%instance, "a lost host is back"),
+                _ => {}
+            }
+        }
+        Change::Absence(Delta { after: Some(absence), .. }) if absence.is_held() => {
+            let instance = absence.instance();
+            tracing::warn!(%instance, "over half of a cluster is silent, so this host is not given up");
         }
         _ => {}
     }

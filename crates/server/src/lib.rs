@@ -2,6 +2,7 @@
 
 mod agents;
 mod api;
+mod history;
 mod journal;
 mod listener;
 mod metrics;
@@ -10,16 +11,18 @@ mod writer;
 use std::sync::Arc;
 
 use aws::sigv4::AccessKey;
+pub use control::Policy;
 use control::clusters::{self, ClusterSpec};
 use model::Account;
 use ring::rand::{SystemRandom, generate};
-use store::Store;
+use store::{Series, Store};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::agents::Wakers;
 use crate::api::Api;
+use crate::history::History;
 use crate::metrics::Metrics;
 use crate::writer::{Committer, Writer, WriterThread};
 
@@ -36,6 +39,9 @@ pub struct Settings {
     pub account_id: Option<String>,
     pub region: Option<String>,
     pub root_key: AccessKey,
+    pub policy: Policy,
+    /// How many stopped tasks are kept.
+    pub history_limit: u32,
     /// Whether the host inside this process can take tasks, if there is one.
     pub host_ready: Option<watch::Receiver<bool>>,
 }
@@ -50,6 +56,8 @@ struct Shared {
     account: Account,
     api: Api,
     writer: Writer,
+    policy: Policy,
+    history: History,
     wakers: Arc<Wakers>,
     metrics: Arc<Metrics>,
     host_ready: Option<watch::Receiver<bool>>,
@@ -58,12 +66,16 @@ struct Shared {
 
 impl Server {
     /// Loads the store, and starts the controllers.
-    pub async fn open(store: Box<dyn Store>, settings: Settings) -> Result<Self, Fatal> {
+    pub async fn open(
+        store: Box<dyn Store>,
+        series: Arc<dyn Series>,
+        settings: Settings,
+    ) -> Result<Self, Fatal> {
         let (metrics, wakers) = (Arc::new(Metrics::new()), Arc::new(Wakers::default()));
         let (committer, state) = Committer::load(store, metrics.clone())?;
         let account = account(state.account(), &settings)?;
         let is_founded = state.account().is_some();
-        let (writer, thread) = Writer::start(state, committer, wakers.clone())?;
+        let (writer, thread) = Writer::start(state, settings.policy, committer, wakers.clone())?;
         // Even a command that changes nothing fails with its batch, and a full disk must not keep
         // the server from starting.
         if !is_founded {
@@ -77,7 +89,9 @@ impl Server {
 
         let (api, host_ready) = (Api::new(settings.root_key), settings.host_ready);
         let shutdown = CancellationToken::new();
-        let shared = Shared { account, api, writer, wakers, metrics, host_ready, shutdown };
+        let (policy, history) = (settings.policy, History::new(series, settings.history_limit));
+        let shared =
+            Shared { account, api, writer, policy, history, wakers, metrics, host_ready, shutdown };
         Ok(Self { shared: Arc::new(shared), thread })
     }
 
@@ -106,7 +120,13 @@ impl Server {
             shutdown.run_until_cancelled(self.thread.ended()).await;
             self.shared.shutdown.cancel();
         };
-        tokio::join!(stop, listener::serve(listener, most_connections, self.shared.clone()));
+        let Shared { history, writer, shutdown: stopped, .. } = &*self.shared;
+        let archive = stopped.run_until_cancelled(history.tend(writer));
+        tokio::join!(
+            stop,
+            archive,
+            listener::serve(listener, most_connections, self.shared.clone())
+        );
         self.thread.stop().await
     }
 }

@@ -1,9 +1,12 @@
-//! Durable records. A store knows nothing of what they mean.
+//! Durable records, and series of bulk data. A store knows nothing of what they mean.
 
+mod series;
 mod sqlite;
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+pub use series::SqliteSeries;
 pub use sqlite::Sqlite;
 
 pub trait Store: Send {
@@ -13,6 +16,32 @@ pub trait Store: Send {
     /// Applies all of `writes` or none, and returns only once they would survive a power cut.
     /// After an error the outcome is unknown: load again.
     fn commit(&mut self, expected: Revision, writes: &[Write]) -> Result<Revision, Error>;
+}
+
+/// What is written once, looked up now and then, and dropped when it is old.
+pub trait Series: Send + Sync {
+    /// All or none, and durably. An entry takes the place of one with its kind and key.
+    fn append(&self, entries: &[Entry]) -> Result<(), Error>;
+
+    /// Gives `visit` each key and body from the first of `keys` to the last, in order.
+    fn scan(
+        &self,
+        kind: &str,
+        keys: (&str, &str),
+        visit: &mut dyn FnMut(&str, &str) -> ControlFlow<()>,
+    ) -> Result<(), Error>;
+
+    /// Drops what is from `until` or earlier, and then the oldest until at most `most` are left.
+    fn trim(&self, kind: &str, until: i64, most: u32) -> Result<(), Error>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub kind: &'static str,
+    pub key: String,
+    /// Its age, for trimming.
+    pub at: i64,
+    pub body: String,
 }
 
 /// Counts commits, so that a writer with a stale view is refused.

@@ -33,31 +33,37 @@ impl Sqlite {
     /// Opens or creates `homeport.db` in a directory that exists.
     pub fn open(directory: &Path) -> Result<Self, Error> {
         let path = directory.join("homeport.db");
-        let failed =
-            |cause: &dyn ToString| Error::Open { path: path.clone(), cause: cause.to_string() };
-        // Definitions hold environment variables, and those often hold secrets.
-        let create = |path: &Path| File::options().append(true).create(true).mode(0o600).open(path);
-
-        let lock = create(&directory.join("lock")).map_err(|error| failed(&error))?;
+        let lock = create(&directory.join("lock")).map_err(|error| failed(&path, &error))?;
         match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(Error::Locked(directory.to_owned())),
-            Err(TryLockError::Error(error)) => return Err(failed(&error)),
+            Ok(()) => Ok(Self { connection: connect(&path, SCHEMA)?, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked(directory.to_owned())),
+            Err(TryLockError::Error(error)) => Err(failed(&path, &error)),
         }
-        create(&path).map_err(|error| failed(&error))?;
-
-        let connection = Connection::open(&path).map_err(|error| failed(&error))?;
-        let found = (connection.pragma_query_value(None, "user_version", |row| row.get(0)))
-            .map_err(|error| failed(&error))?;
-        if found > FORMAT {
-            return Err(Error::Newer { path, found, known: FORMAT });
-        }
-        connection
-            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-            .and_then(|()| if found == 0 { connection.execute_batch(SCHEMA) } else { Ok(()) })
-            .map_err(|error| failed(&error))?;
-        Ok(Self { connection, _lock: lock })
     }
+}
+
+pub(crate) fn connect(path: &Path, schema: &str) -> Result<Connection, Error> {
+    create(path).map_err(|error| failed(path, &error))?;
+    let connection = Connection::open(path).map_err(|error| failed(path, &error))?;
+    let found = (connection.pragma_query_value(None, "user_version", |row| row.get(0)))
+        .map_err(|error| failed(path, &error))?;
+    if found > FORMAT {
+        return Err(Error::Newer { path: path.to_owned(), found, known: FORMAT });
+    }
+    connection
+        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        .and_then(|()| if found == 0 { connection.execute_batch(schema) } else { Ok(()) })
+        .map_err(|error| failed(path, &error))?;
+    Ok(connection)
+}
+
+/// Definitions and overrides hold environment variables, and those often hold secrets.
+fn create(path: &Path) -> std::io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+fn failed(path: &Path, cause: &dyn ToString) -> Error {
+    Error::Open { path: path.to_owned(), cause: cause.to_string() }
 }
 
 impl Store for Sqlite {

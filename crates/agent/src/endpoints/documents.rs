@@ -130,7 +130,7 @@ pub fn statistics(mut samples: Vec<Value>) -> Value {
     last
 }
 
-fn time(at: Option<Timestamp>) -> Option<String> {
+pub fn time(at: Option<Timestamp>) -> Option<String> {
     jiff::Timestamp::from_millisecond(at?.0).ok().map(|time| time.to_string())
 }
 

@@ -40,7 +40,7 @@ pub async fn answer(sources: &Sources, peer: IpAddr, path: &str) -> Reply {
 }
 
 /// The id is secret, and even so it works only from within its own task.
-async fn find(
+pub(super) async fn find(
     sources: &Sources,
     peer: IpAddr,
     id: &str,

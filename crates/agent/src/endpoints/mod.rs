@@ -4,15 +4,18 @@ mod documents;
 mod introspection;
 pub mod link_local;
 mod metadata;
+mod protection;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use engine::{Network, Task};
-use http::{Method, Request, Response, StatusCode, Uri};
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
@@ -30,6 +33,7 @@ const USUAL_METADATA_PORT: u16 = 51679;
 /// These bound what containers can make the agent and the runtime do.
 const MOST_CONNECTIONS: usize = 512;
 const MOST_CONNECTIONS_OF_A_PEER: usize = 16;
+const LARGEST_BODY_BYTES: usize = 1024;
 const HEADER_DEADLINE: Duration = Duration::from_secs(2);
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -167,8 +171,7 @@ async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>)
         tokio::spawn(async move {
             let sources = &*sources;
             let service = hyper::service::service_fn(|request: Request<_>| async move {
-                let (method, uri) = (request.method(), request.uri());
-                Ok::<_, Infallible>(respond(sources, is_metadata, peer, method, uri).await)
+                Ok::<_, Infallible>(respond(sources, is_metadata, peer.ip(), request).await)
             });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -184,25 +187,45 @@ async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>)
 async fn respond(
     sources: &Sources,
     is_metadata: bool,
-    peer: SocketAddr,
-    method: &Method,
-    uri: &Uri,
+    peer: IpAddr,
+    request: Request<Incoming>,
 ) -> Response<String> {
-    let reply = match is_metadata {
-        _ if method != Method::GET => {
-            Err((StatusCode::METHOD_NOT_ALLOWED, "Only GET is served.".into()))
-        }
-        true => metadata::answer(sources, peer.ip(), uri.path()).await,
-        false => introspection::answer(sources, uri).await,
-    };
-    let (status, body) =
-        reply.map_or_else(|(status, text)| (status, json!(text)), |body| (StatusCode::OK, body));
+    let answered = route(sources, is_metadata, peer, request).await;
+    let (status, body) = answered.unwrap_or_else(|(status, text)| (status, json!(text)));
     let mut response = Response::new(body.to_string());
     *response.status_mut() = status;
     response
         .headers_mut()
         .insert("content-type", http::HeaderValue::from_static("application/json"));
     response
+}
+
+async fn route(
+    sources: &Sources,
+    is_metadata: bool,
+    peer: IpAddr,
+    request: Request<Incoming>,
+) -> Result<(StatusCode, Value), (StatusCode, String)> {
+    let (request, body) = request.into_parts();
+    let path = request.uri.path();
+    let protected =
+        path.strip_prefix("/api/").and_then(|p| p.strip_suffix("/task-protection/v1/state"));
+    let document = match (&request.method, protected.filter(|_| is_metadata)) {
+        (&Method::GET | &Method::PUT, Some(id)) => {
+            let arn = metadata::find(sources, peer, id).await?.0.task.spec.arn.clone();
+            let body = Limited::new(body, LARGEST_BODY_BYTES).collect().await;
+            let body =
+                body.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?.to_bytes();
+            let update = (request.method == Method::PUT).then_some(&*body);
+            return Ok(protection::answer(sources, arn, update).await);
+        }
+        (&Method::GET, None) if is_metadata => metadata::answer(sources, peer, path).await?,
+        (&Method::GET, None) => introspection::answer(sources, &request.uri).await?,
+        _ => {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "This method is not served here.".into()));
+        }
+    };
+    Ok((StatusCode::OK, document))
 }
 
 impl Sources {

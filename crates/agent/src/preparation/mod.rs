@@ -66,14 +66,13 @@ impl Preparation {
             variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
         }
         if let Some(base) = self.metadata.for_network(request.network) {
-            for (name, version) in
-                [("ECS_CONTAINER_METADATA_URI", 3), ("ECS_CONTAINER_METADATA_URI_V4", 4)]
-            {
-                variables.insert(
-                    name.to_owned(),
-                    format!("{base}/v{version}/{}", container.metadata_id),
-                );
-            }
+            let endpoints = [
+                ("ECS_CONTAINER_METADATA_URI", "v3"),
+                ("ECS_CONTAINER_METADATA_URI_V4", "v4"),
+                ("ECS_AGENT_URI", "api"),
+            ];
+            let url = |path| format!("{base}/{path}/{}", container.metadata_id);
+            variables.extend(endpoints.map(|(name, path)| (name.to_owned(), url(path))));
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod health;
+mod presence;
 mod query;
 
 use std::ops::Bound;
@@ -12,6 +13,8 @@ pub use health::{RuntimeHealth, report_runtime};
 use model::{
     Attributes, HealthStatus, InstanceId, Resources, StopCode, Tags, Timestamp, named_enum,
 };
+pub(crate) use presence::reconcile;
+pub use presence::{Absence, Connection, Presence, connect, disconnect};
 pub(crate) use query::Tenants;
 
 use crate::clusters::{self, ClusterId, ClusterSpec};
@@ -32,6 +35,8 @@ pub struct Instance {
     pub agent: AgentVersions,
     pub tags: Tags,
     pub registered_at: Timestamp,
+    /// Stored, or after a restart its tasks would count again, beside their replacements.
+    pub lost_at: Option<Timestamp>,
     pub deregistered_at: Option<Timestamp>,
     pub version: i64,
 }
@@ -56,17 +61,18 @@ impl Instance {
         self.attributes.contains_key(model::AGENT_ATTRIBUTE)
     }
 
+    /// Empty if it has none.
+    pub fn zone(&self) -> &str {
+        self.attributes.get(model::attributes::ZONE).and_then(Option::as_deref).unwrap_or_default()
+    }
+
+    pub(crate) fn active_zone(&self) -> Option<(ClusterId, String)> {
+        (self.status == InstanceStatus::Active).then(|| (self.cluster, self.zone().to_owned()))
+    }
+
     pub fn is_registered(&self) -> bool {
         self.status != InstanceStatus::Inactive
     }
-}
-
-/// An agent's open socket. It is in snapshots but never in the store.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Connection {
-    pub instance: InstanceId,
-    /// Tells a socket from the one that it replaced.
-    pub session: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +110,7 @@ pub fn register(tx: &mut Tx<'_>, request: Registration) -> Result<Arc<Instance>>
             agent: AgentVersions::default(),
             tags: Tags::default(),
             registered_at: tx.now,
+            lost_at: None,
             deregistered_at: None,
             version: 0,
         },
@@ -138,6 +145,7 @@ pub fn deregister(
     instance.client_token = None;
     instance.tags = Tags::default();
     tx.remove::<Connection>(&id);
+    tx.remove::<Absence>(&id);
     Ok(save(tx, instance))
 }
 
@@ -152,13 +160,6 @@ pub fn set_draining(
     Ok(save(tx, instance))
 }
 
-/// The newest connection wins.
-pub fn connect(tx: &mut Tx<'_>, cluster: ClusterId, connection: Connection) -> Result<()> {
-    registered(tx, cluster, connection.instance)?;
-    tx.put(connection);
-    Ok(())
-}
-
 /// Amazon's agent gives these only when it connects.
 pub fn set_versions(
     tx: &mut Tx<'_>,
@@ -169,12 +170,6 @@ pub fn set_versions(
     let instance = Instance { agent, ..registered(tx, cluster, id)? };
     save(tx, instance);
     Ok(())
-}
-
-pub fn disconnect(tx: &mut Tx<'_>, connection: &Connection) {
-    if tx.connection(connection.instance) == Some(connection) {
-        tx.remove::<Connection>(&connection.instance);
-    }
 }
 
 fn registered(state: &State, cluster: ClusterId, id: InstanceId) -> Result<Instance> {
@@ -207,12 +202,10 @@ impl State {
             .filter_map(move |(_, id)| self.instance(cluster, *id))
     }
 
-    pub fn connection(&self, instance: InstanceId) -> Option<&Connection> {
-        self.connections.get(&instance).map(Arc::as_ref)
-    }
-
-    pub fn connected_agents(&self) -> usize {
-        self.connections.len()
+    /// Those of its ACTIVE instances.
+    pub(crate) fn zones(&self, cluster: ClusterId) -> impl Iterator<Item = &str> {
+        let zones = self.indexes.zones.range((cluster, String::new())..).map(|(key, _)| key);
+        zones.take_while(move |(of, _)| *of == cluster).map(|(_, zone)| zone.as_str())
     }
 
     /// Free CPU, memory and GPUs but, as in ECS, the ports that are taken.

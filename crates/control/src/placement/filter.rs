@@ -37,7 +37,7 @@ impl Lasting {
     pub fn passes(&self, host: &Host) -> bool {
         match self {
             Self::Active => host.instance.status == InstanceStatus::Active,
-            Self::Connected => host.is_connected,
+            Self::Connected => host.is_connected && host.instance.lost_at.is_none(),
             Self::RuntimeWorks => host.instance.runtime.status != HealthStatus::Unhealthy,
             Self::Requirement(requirement) => requirement.is_met(&host.instance.attributes),
             Self::MemberOf(expression) => host.matches(expression),
@@ -105,6 +105,19 @@ impl Filter {
             Self::Gpus(_) => Reason::Gpu,
             Self::Ports(_) => Reason::Ports,
         }
+    }
+
+    /// Whether it says which hosts a task is meant for, and not whether one can take it now.
+    pub fn is_constraint(&self) -> bool {
+        use Requirement::{Architecture, OperatingSystem};
+        matches!(
+            self,
+            Self::Neighbours(_)
+                | Self::Lasting(
+                    Lasting::MemberOf(_)
+                        | Lasting::Requirement(Architecture(_) | OperatingSystem(_))
+                )
+        )
     }
 
     /// What the task needs.

@@ -13,7 +13,9 @@ mod victims;
 
 use std::collections::BTreeMap;
 
-use model::{InstanceId, named_enum};
+use std::sync::Arc;
+
+use model::{InstanceId, TaskId, named_enum};
 
 pub(crate) use demand::Demand;
 pub use explanation::{Explanation, Stage};
@@ -22,6 +24,7 @@ pub(crate) use placer::{Peers, Placer};
 pub(crate) use victims::victims;
 
 use crate::clusters::ClusterId;
+use crate::instances::Instance;
 use crate::{Change, State, Tx};
 
 /// Why a task was not placed, told of the host that came nearest.
@@ -122,6 +125,29 @@ pub(crate) fn check(
         (None, Some(_)) => refuse(Reason::Inactive, "The container instance is deregistered."),
         (None, None) => refuse(Reason::Missing, "The cluster has no such container instance."),
     }
+}
+
+/// As `check`, if some of the host's tasks were gone.
+pub(crate) fn check_without(
+    tx: &mut Tx<'_>,
+    host: &Instance,
+    demand: &Demand,
+    gone: &[TaskId],
+) -> Result<(), Failure> {
+    let gone: Vec<_> = gone.iter().filter_map(|id| tx.tasks.get(id).cloned()).collect();
+    gone.iter().for_each(|task| tx.fleets.fleet(host.cluster).follow(Some(task), None));
+    let verdict = check(tx, host.cluster, host.id, demand);
+    gone.iter().for_each(|task| tx.fleets.fleet(host.cluster).follow(None, Some(task)));
+    verdict
+}
+
+/// The hosts that meet a task's constraints and are of its platform, whatever state they are in.
+pub(crate) fn matching(tx: &mut Tx<'_>, cluster: ClusterId, demand: &Demand) -> Vec<Arc<Instance>> {
+    let fleet = tx.fleets.fleet(cluster);
+    let mut slots = fleet.registered.clone();
+    let constraints = demand.filters.iter().filter(|filter| filter.is_constraint());
+    constraints.for_each(|filter| filter.narrow(fleet, &mut slots));
+    slots.ones().map(|slot| fleet.hosts[slot].instance.clone()).collect()
 }
 
 /// Where a task could go, and why not elsewhere. It starts nothing.

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 
 use model::placement::Criterion;
-use model::{Status, TaskId};
 
 use super::Demand;
+use super::filter::Filter;
 use crate::Tx;
 use crate::tasks::Task;
 
-/// Takes `count` out of `tasks`. What is not running yet goes first, and of equals the newest.
-pub fn victims(
+/// The positions of the first `count` to go. Each task comes with its worth, and the least goes
+/// first; then one that no longer meets the constraints; and of equals, the newest.
+pub fn victims<W: Ord>(
     tx: &mut Tx<'_>,
     demand: &Demand,
-    tasks: &mut Vec<&Task>,
+    tasks: &[(&Task, W)],
     count: usize,
-) -> Vec<TaskId> {
-    let Some(cluster) = tasks.first().map(|task| task.cluster) else { return Vec::new() };
+) -> Vec<usize> {
+    let Some(cluster) = tasks.first().map(|(task, _)| task.cluster) else { return Vec::new() };
     let fleet = tx.fleets.fleet(cluster);
     let criteria: Vec<_> = demand.criteria().collect();
     let slot = |task: &Task| fleet.slot(task.instance);
@@ -31,7 +32,7 @@ pub fn victims(
         _ => format!("{}", task.instance),
     };
     let (mut numbers, mut scores, mut bins) = (BTreeMap::new(), Vec::<u32>::new(), Vec::new());
-    for task in tasks.iter() {
+    for (task, _) in tasks {
         let own = criteria.iter().enumerate().map(|(level, criterion)| {
             let number = *numbers.entry((level, bin(criterion, task))).or_insert(scores.len());
             scores.resize(numbers.len(), 0);
@@ -47,25 +48,31 @@ pub fn victims(
         bins.push(own.collect::<Vec<_>>());
     }
 
-    let mut victims = Vec::new();
+    let is_stray = |(task, _): &(&Task, W)| {
+        let mut constraints =
+            demand.filters.iter().filter(|f| matches!(f, Filter::Lasting(_)) && f.is_constraint());
+        slot(task).is_some_and(|slot| constraints.any(|filter| !filter.passes(fleet, slot)))
+    };
+    let strays: Vec<_> = tasks.iter().map(is_stray).collect();
+    let (mut left, mut victims) = ((0..tasks.len()).collect::<Vec<_>>(), Vec::new());
     for _ in 0..count {
-        let is_pending = |at: usize| tasks[at].status == Status::Pending;
         let own_scores = |at: usize| bins[at].iter().map(|bin| scores[*bin]);
-        let worst = (0..tasks.len()).max_by(|&a, &b| {
-            (is_pending(a).cmp(&is_pending(b)))
+        let worst = left.iter().enumerate().max_by(|&(_, &a), &(_, &b)| {
+            (tasks[b].1.cmp(&tasks[a].1).then(strays[a].cmp(&strays[b])))
                 .then_with(|| own_scores(a).cmp(own_scores(b)))
-                .then_with(|| tasks[a].created_at.cmp(&tasks[b].created_at))
+                .then_with(|| tasks[a].0.created_at.cmp(&tasks[b].0.created_at))
         });
-        let Some(worst) = worst else { break };
-        let victim = tasks.swap_remove(worst);
-        for (bin, criterion) in bins.swap_remove(worst).into_iter().zip(&criteria) {
+        let Some((worst, _)) = worst else { break };
+        let victim = left.swap_remove(worst);
+        let freed = &tasks[victim].0.resources;
+        for (&bin, criterion) in bins[victim].iter().zip(&criteria) {
             scores[bin] = match criterion {
-                Criterion::FreeCpu => scores[bin].saturating_add(victim.resources.cpu),
-                Criterion::FreeMemory => scores[bin].saturating_add(victim.resources.memory_mib),
+                Criterion::FreeCpu => scores[bin].saturating_add(freed.cpu),
+                Criterion::FreeMemory => scores[bin].saturating_add(freed.memory_mib),
                 _ => scores[bin].saturating_sub(1),
             };
         }
-        victims.push(victim.id);
+        victims.push(victim);
     }
     victims
 }

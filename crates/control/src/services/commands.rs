@@ -1,41 +1,35 @@
-//! CreateService, UpdateService and DeleteService. They say what should be; the scheduler acts.
+//! What callers may do to a service. They say what should be; the scheduler acts.
 
 use std::sync::Arc;
 
-use model::placement::{Constraint, Placement, Strategy};
+use model::placement::Placement;
 use model::{DefinitionId, LaunchType, Tags, is_valid_name};
-use serde_json::{Map, Value};
 
-use super::{Deployment, DeploymentId, Rollout, Service, ServiceId, ServiceStatus};
+use super::deployment::Cause;
+use super::{
+    Configuration, Deployment, DeploymentId, DeploymentStatus, Kind, Service, ServiceId,
+    ServiceStatus, ServiceUpdate, backoff, service_deployment,
+};
 use crate::definitions::Selector;
-use crate::tasks::{self, Idempotency, PropagateTags, Tagging};
+use crate::tasks::{self, Idempotency, Tagging};
 use crate::{Error, Result, State, Tx};
 
 #[derive(Clone, Debug)]
 pub struct NewService {
-    pub definition: Selector,
+    pub kind: Kind,
     pub launch_type: LaunchType,
     pub tags: Tags,
     pub idempotency: Option<Idempotency>,
     pub created_by: String,
-    /// What differs from ECS's defaults.
+    /// Its definition, and what differs from ECS's defaults.
     pub settings: ServiceUpdate,
 }
 
-/// `None` leaves a setting as it is.
-#[derive(Clone, Debug, Default)]
-pub struct ServiceUpdate {
-    pub desired_count: Option<u32>,
-    pub definition: Option<Selector>,
-    pub force_new_deployment: bool,
-    pub minimum_healthy_percent: Option<u32>,
-    pub maximum_percent: Option<u32>,
-    pub dormant_configuration: Map<String, Value>,
-    pub health_check_grace_seconds: Option<u32>,
-    pub constraints: Option<Vec<Constraint>>,
-    pub strategies: Option<Vec<Strategy>>,
-    pub propagate_tags: Option<PropagateTags>,
-    pub managed_tags: Option<bool>,
+impl NewService {
+    pub fn new(kind: Kind, settings: ServiceUpdate) -> Self {
+        let (tags, idempotency, created_by) = Default::default();
+        Self { kind, launch_type: LaunchType::Ec2, tags, idempotency, created_by, settings }
+    }
 }
 
 pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Result<Arc<Service>> {
@@ -61,35 +55,44 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Re
         Some((ServiceStatus::Inactive, _)) | None => {}
     }
 
-    let definition = deployable(tx, &new.definition)?;
+    let definition = new.settings.definition.as_ref().map(|s| deployable(tx, s)).transpose()?;
+    if definition.is_none() && new.kind != Kind::External {
+        return Err(Error::invalid("taskDefinition is required."));
+    }
+    if new.settings.desired_count.is_none() && new.kind == Kind::Replica {
+        return Err(Error::invalid("desiredCount is required."));
+    }
     let mut service = Service {
         id: ServiceId(tx.rng.u64(..)),
         cluster,
         name: name.into(),
+        kind: new.kind,
         status: ServiceStatus::Active,
         desired_count: 0,
-        deployments: vec![deployment(tx, &definition)],
-        definition,
-        minimum_healthy_percent: 100,
-        maximum_percent: 200,
-        dormant_configuration: Map::new(),
+        definition: definition.clone(),
+        deployments: Vec::new(),
+        fallback: None,
+        ongoing: None,
+        configuration: Configuration::usual(new.kind),
         health_check_grace_seconds: 0,
         placement: Placement::default(),
+        rebalancing: None,
+        moving: None,
         launch_type: new.launch_type,
         tagging: Tagging::default(),
         tags: new.tags,
         events: Vec::new(),
-        steady: false,
+        conditions: Vec::new(),
         idempotency: new.idempotency,
         created_at: tx.now,
         created_by: new.created_by,
         inactive_at: None,
     };
-    configure(tx, &mut service, new.settings)?;
+    apply(tx, &mut service, definition.filter(|_| new.kind != Kind::External), new.settings)?;
     if let Some(earlier) = earlier {
         tx.remove::<Service>(&earlier.id);
     }
-    Ok(tx.put(service))
+    Ok(save(tx, service))
 }
 
 pub fn update(
@@ -98,85 +101,107 @@ pub fn update(
     name: &str,
     update: ServiceUpdate,
 ) -> Result<Arc<Service>> {
-    let mut service = existing(tx, cluster, name)?;
-    if service.status != ServiceStatus::Active {
-        return Err(Error::ServiceNotActive);
-    }
+    let mut service = active(tx, cluster, name)?;
     // Its own definition stays usable after it is deregistered.
-    let definition = match &update.definition {
-        Some(Selector::Revision(id)) if *id == service.definition => id.clone(),
-        Some(selector) => deployable(tx, selector)?,
+    let asked = match &update.definition {
+        Some(Selector::Revision(id)) if Some(id) == service.definition.as_ref() => Some(id.clone()),
+        Some(selector) => Some(deployable(tx, selector)?),
         None => service.definition.clone(),
     };
-    if definition != service.definition || update.force_new_deployment {
-        service.deployments.insert(0, deployment(tx, &definition));
-        service.definition = definition;
+    let deploys = asked != service.definition || update.force_new_deployment;
+    if deploys && service.kind == Kind::External {
+        return Err(Error::invalid(
+            "A service with the EXTERNAL deployment controller is deployed with CreateTaskSet, \
+             not with taskDefinition or forceNewDeployment.",
+        ));
     }
-    configure(tx, &mut service, update)?;
-    if let Some(primary) = service.deployments.first_mut() {
-        primary.failed_tasks = 0;
-        primary.updated_at = tx.now;
+    apply(tx, &mut service, asked.filter(|_| deploys), update)?;
+    backoff::reset(tx, service.id);
+    Ok(save(tx, service))
+}
+
+fn apply(
+    tx: &mut Tx<'_>,
+    service: &mut Service,
+    to_deploy: Option<DefinitionId>,
+    update: ServiceUpdate,
+) -> Result<()> {
+    let deploys = to_deploy.is_some();
+    if let Some(definition) = to_deploy {
+        let deployment = Deployment::new(tx, definition, service.launch_type);
+        service.supersede(tx, deployment);
     }
-    Ok(tx.put(service))
+    service.configure(tx, update)?;
+    if deploys {
+        service_deployment::begin(tx, service);
+    }
+    Ok(())
 }
 
 pub fn delete(tx: &mut Tx<'_>, cluster: &str, name: &str, force: bool) -> Result<Arc<Service>> {
     let mut service = existing(tx, cluster, name)?;
-    if service.desired_count > 0 && !force {
+    if service.desired_count > 0 && service.kind != Kind::Daemon && !force {
         return Err(Error::invalid("The service cannot be stopped while it is scaled above 0."));
     }
     service.desired_count = 0;
     service.status = service.status.max(ServiceStatus::Draining);
     service.tags = Tags::default();
-    Ok(tx.put(service))
+    Ok(save(tx, service))
 }
 
-pub(super) fn existing(state: &State, cluster: &str, name: &str) -> Result<Service> {
+/// StopServiceDeployment.
+pub fn stop_deployment(
+    tx: &mut Tx<'_>,
+    cluster: &str,
+    name: &str,
+    id: DeploymentId,
+    rolls_back: bool,
+) -> Result<()> {
+    let mut service = active(tx, cluster, name).map_err(|_| Error::ServiceDeploymentNotFound)?;
+    let record = tx.service_deployment(service.id, id).ok_or(Error::ServiceDeploymentNotFound)?;
+    let conflict = match record.status {
+        DeploymentStatus::RollbackInProgress if rolls_back => return Ok(()),
+        DeploymentStatus::InProgress if rolls_back && service.rollback_target().is_none() => {
+            "There is no earlier deployment to roll back to. Use the stop type ABORT.".to_owned()
+        }
+        DeploymentStatus::InProgress => {
+            service.fail(tx, Cause::User, rolls_back);
+            save(tx, service);
+            return Ok(());
+        }
+        status => format!("The service deployment is {status}, and cannot be stopped."),
+    };
+    Err(Error::DeploymentConflict(conflict))
+}
+
+/// Hands each deployment its share of the desired count first.
+pub(super) fn save(tx: &mut Tx<'_>, mut service: Service) -> Arc<Service> {
+    let whole = service.desired_count;
+    for (position, deployment) in service.deployments.iter_mut().enumerate() {
+        let count = match &deployment.task_set {
+            Some(set) => set.share_of(whole),
+            None if position == 0 => whole,
+            None => deployment.desired_count.min(whole),
+        };
+        if count != deployment.desired_count {
+            (deployment.desired_count, deployment.updated_at) = (count, tx.now);
+            deployment.task_set.iter_mut().for_each(|set| set.set_steady(false, tx.now));
+        }
+    }
+    tx.put(service)
+}
+
+fn existing(state: &State, cluster: &str, name: &str) -> Result<Service> {
     state.service(state.active_cluster(cluster)?.id, name).cloned().ok_or(Error::ServiceNotFound)
 }
 
-fn deployable(state: &State, selector: &Selector) -> Result<DefinitionId> {
+pub(super) fn active(state: &State, cluster: &str, name: &str) -> Result<Service> {
+    let service = existing(state, cluster, name)?;
+    if service.status == ServiceStatus::Active { Ok(service) } else { Err(Error::ServiceNotActive) }
+}
+
+pub(super) fn deployable(state: &State, selector: &Selector) -> Result<DefinitionId> {
     let definition = state.active_definition(selector)?;
     tasks::check_launchable(&definition.document)?;
     Ok(definition.id.clone())
-}
-
-fn deployment(tx: &mut Tx<'_>, definition: &DefinitionId) -> Deployment {
-    Deployment {
-        // Below 2^63, for clients and databases that read it as a signed number.
-        id: DeploymentId(tx.rng.u64(..1 << 63)),
-        definition: definition.clone(),
-        rollout: Rollout::InProgress,
-        failed_tasks: 0,
-        last_failure_at: None,
-        created_at: tx.now,
-        updated_at: tx.now,
-    }
-}
-
-fn configure(state: &State, service: &mut Service, update: ServiceUpdate) -> Result<()> {
-    fn set<T>(setting: &mut T, value: Option<T>) {
-        if let Some(value) = value {
-            *setting = value;
-        }
-    }
-    set(&mut service.desired_count, update.desired_count);
-    set(&mut service.minimum_healthy_percent, update.minimum_healthy_percent);
-    set(&mut service.maximum_percent, update.maximum_percent);
-    set(&mut service.health_check_grace_seconds, update.health_check_grace_seconds);
-    set(&mut service.tagging.propagate, update.propagate_tags);
-    set(&mut service.tagging.managed, update.managed_tags);
-    set(&mut service.placement.constraints, update.constraints);
-    set(&mut service.placement.strategies, update.strategies);
-    if let Some(definition) = state.definition(&service.definition) {
-        service.placement.constraints_with(&definition.document)?;
-    }
-    service.dormant_configuration.extend(update.dormant_configuration);
-    if service.minimum_healthy_percent > 100 {
-        return Err(Error::invalid("minimumHealthyPercent must be at most 100."));
-    }
-    if service.maximum_percent < 100 {
-        return Err(Error::invalid("maximumPercent must be at least 100."));
-    }
-    Ok(())
 }

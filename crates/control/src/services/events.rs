@@ -1,20 +1,27 @@
-//! What a service tells its owner, in ECS's words.
+//! What a service tells its owner, in ECS's words where it has some.
 
-use model::{Name, TaskId, Timestamp};
+use std::collections::BTreeMap;
 
-use super::Service;
+use model::{InstanceId, Name, TaskId, Timestamp};
+
+use super::{DeploymentId, Service};
 use crate::Tx;
 use crate::placement::{Failure, Reason};
 
 const MOST_EVENTS: usize = 100;
+const CLOSEST: &str = "The closest matching (container-instance ";
 
 pub const STEADY: &str = "has reached a steady state.";
 pub const BACKING_OFF: &str = "is unable to consistently start tasks successfully.";
-pub const CUT_OFF: &str = "is waiting for a task to stop on a container instance whose agent is \
-    not connected. Start the agent, or deregister the instance.";
 pub const NO_ROOM: &str = "was unable to stop or start tasks during a deployment because of the \
     service deployment configuration. Update the minimumHealthyPercent or maximumPercent value \
     and try again.";
+pub const FLOOR_HOLDS_ROOM: &str = "cannot stop an older task to make room for a new one. Lower \
+    the minimumHealthyPercent value, or add a container instance.";
+pub const PAUSED: &str = "has paused replacing the tasks of lost container instances, because over \
+    half of the cluster went silent together. Check the network, or deregister those that are gone.";
+pub const HALTED: &str = "starts no more tasks, because its deployment has failed. Update the \
+    service with another task definition, or force a new deployment.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -24,27 +31,39 @@ pub struct Event {
 }
 
 impl Service {
-    /// A lasting condition is told once, however often the scheduler meets it.
     pub(super) fn announce(&mut self, tx: &mut Tx<'_>, text: &str) {
-        let message = format!("(service {}) {text}", self.name);
-        if self.events.first().is_none_or(|latest| gist(&latest.message) != gist(&message)) {
-            self.events
-                .insert(0, Event { id: tx.rng.u128(..), at: tx.now, message: message.into() });
-            self.events.truncate(MOST_EVENTS);
+        let message = format!("(service {}) {text}", self.name).into();
+        self.events.insert(0, Event { id: tx.rng.u128(..), at: tx.now, message });
+        self.events.truncate(MOST_EVENTS);
+    }
+
+    /// A lasting condition is told once, however often the scheduler meets it.
+    pub(super) fn set_conditions(&mut self, tx: &mut Tx<'_>, conditions: &[String]) {
+        let earlier = std::mem::take(&mut self.conditions);
+        for (text, gist) in conditions.iter().map(|text| (text, gist(text))) {
+            if self.conditions.contains(&gist) {
+                continue;
+            }
+            if !earlier.contains(&gist) {
+                self.announce(tx, text);
+            }
+            self.conditions.push(gist);
         }
     }
 }
 
 /// Without the closest host, which changes with every task in the cluster.
-fn gist(message: &str) -> (&str, &str) {
-    let Some((head, rest)) = message.split_once("(container-instance ") else {
-        return (message, "");
-    };
-    (head, rest.split_once(')').map_or(rest, |(_, miss)| miss))
+fn gist(text: &str) -> String {
+    let miss = text.split_once(CLOSEST).and_then(|(_, rest)| rest.split_once(')'));
+    miss.map_or(text, |(_, miss)| miss).to_owned()
 }
 
-pub fn started(tasks: &[TaskId]) -> String {
-    format!("has started {} tasks:{}.", tasks.len(), list(tasks))
+pub fn started(tasks: &[TaskId], unhealthy: usize) -> String {
+    let text = format!("has started {} tasks:{}.", tasks.len(), list(tasks));
+    match unhealthy.min(tasks.len()) {
+        0 => text,
+        count => format!("{text} Amazon ECS replaced {count} tasks due to an unhealthy status."),
+    }
 }
 
 pub fn stopped(tasks: &[TaskId]) -> String {
@@ -53,6 +72,44 @@ pub fn stopped(tasks: &[TaskId]) -> String {
 
 fn list(tasks: &[TaskId]) -> String {
     tasks.iter().map(|id| format!(" (task {id})")).collect()
+}
+
+pub fn protected(deployment: DeploymentId, count: usize) -> String {
+    format!(
+        "was unable to reach steady state because (taskSet {deployment}) was unable to scale in \
+         due to (reason {count} tasks under protection)"
+    )
+}
+
+pub fn replacing_lost(host: InstanceId) -> String {
+    format!("is replacing its tasks on (container-instance {host}), which is lost.")
+}
+
+pub fn awaiting_lost(host: InstanceId, is_tagged: bool) -> String {
+    let why = if is_tagged { "homeport:replace-lost is false" } else { "maximumPercent is 100" };
+    format!(
+        "is not replacing its tasks on (container-instance {host}), which is lost, because they \
+         may still be running and {why}. Deregister the instance once it is off, or tag the \
+         service homeport:replace-lost=true."
+    )
+}
+
+pub fn cut_off(host: InstanceId) -> String {
+    format!(
+        "is waiting for a task to stop on (container-instance {host}), whose agent is not \
+         connected or whose container runtime is unhealthy. Mend it, or deregister it."
+    )
+}
+
+pub fn balance(zones: &BTreeMap<&str, usize>, is_moving: bool) -> String {
+    let counts: Vec<_> =
+        zones.iter().map(|(zone, count)| format!("{count} tasks in {zone}")).collect();
+    match is_moving {
+        true => {
+            format!("is not AZ balanced with {}. AZ Rebalancing in progress.", counts.join(", "))
+        }
+        false => format!("is AZ balanced with {}.", counts.join(", ")),
+    }
 }
 
 /// It leaves out the free amounts, which would make a new event of every change on the host.
@@ -72,5 +129,5 @@ pub fn unplaced(failure: &Failure) -> String {
         }
         reason => format!("encountered error \"{reason}\". {}", failure.detail),
     };
-    format!("{head} The closest matching (container-instance {instance}) {miss}")
+    format!("{head} {CLOSEST}{instance}) {miss}")
 }

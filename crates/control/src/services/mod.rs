@@ -1,24 +1,35 @@
-//! Services: a number of tasks to keep running, and the deployments that change which.
+//! Services: tasks to keep running, and the deployments that change which.
 
+mod backoff;
 mod commands;
+mod configuration;
+mod deployment;
 mod events;
+mod protection;
 mod scheduler;
+mod service_deployment;
+pub mod task_sets;
 
-use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
-use model::{DefinitionId, LaunchType, Name, Tags, Timestamp, named_enum};
-use serde_json::{Map, Value};
-
-pub use commands::{NewService, ServiceUpdate, create, delete, update};
+pub use backoff::Backoff;
+pub(crate) use backoff::{BackoffKey, expire_backoff};
+pub use commands::{NewService, create, delete, stop_deployment, update};
+pub use configuration::{Breaker, Configuration, ServiceUpdate, Threshold, ThresholdType};
+pub(crate) use deployment::note_exit;
+pub use deployment::{Deployment, DeploymentId, Digests, Rollout};
 pub use events::Event;
+use model::{DefinitionId, LaunchType, Name, Tags, TaskId, Timestamp, named_enum};
+pub use protection::{Unprotectable, protect, protectable};
 pub use scheduler::explain;
-pub(crate) use scheduler::{note_exit, reconcile};
+pub(crate) use scheduler::reconcile;
+pub use service_deployment::{DeploymentStatus, Rollback, ServiceDeployment};
 
-use crate::State;
 use crate::clusters::ClusterId;
-use crate::tasks::{Idempotency, Tagging};
+use crate::tasks::{Idempotency, Tagging, Task};
+use crate::{Counts, Policy, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServiceId(pub u64);
@@ -28,30 +39,46 @@ pub struct Service {
     pub id: ServiceId,
     pub cluster: ClusterId,
     pub name: Name,
+    pub kind: Kind,
     pub status: ServiceStatus,
+    /// A daemon's is the scheduler's to set.
     pub desired_count: u32,
-    /// The latest. It stays when the deployments have gone.
-    pub definition: DefinitionId,
-    /// Newest first: the first is PRIMARY, and the others are being replaced.
+    /// That of the PRIMARY deployment or task set. It stays when they have gone.
+    pub definition: Option<DefinitionId>,
+    /// The first is PRIMARY, and the others are being replaced. Task sets are here too, all equal.
     pub deployments: Vec<Deployment>,
-    pub minimum_healthy_percent: u32,
-    pub maximum_percent: u32,
-    /// The parts of `deploymentConfiguration` that are switched off, kept to be echoed.
-    pub dormant_configuration: Map<String, Value>,
+    /// The deployment that is kept up until another completes, and that a rollback returns to.
+    pub fallback: Option<DeploymentId>,
+    /// The service deployment that has not finished.
+    pub ongoing: Option<DeploymentId>,
+    pub configuration: Configuration,
     pub health_check_grace_seconds: u32,
     /// A change applies to the tasks that start after it.
     pub placement: model::placement::Placement,
+    /// As it was asked for. `None` is on wherever it can be.
+    pub rebalancing: Option<bool>,
+    /// The task that is being moved to another zone.
+    pub moving: Option<TaskId>,
     pub launch_type: LaunchType,
     pub tagging: Tagging,
     pub tags: Tags,
     /// Newest first.
     pub events: Vec<Event>,
-    /// Whether the steady state has been announced since the last disturbance.
-    pub steady: bool,
+    /// What has been announced and still holds, so that it is not announced again.
+    pub conditions: Vec<String>,
     pub idempotency: Option<Idempotency>,
     pub created_at: Timestamp,
     pub created_by: String,
     pub inactive_at: Option<Timestamp>,
+}
+
+named_enum! {
+    /// The scheduling strategy and the deployment controller, of which three pairs exist.
+    Kind {
+        Replica = "REPLICA",
+        Daemon = "DAEMON",
+        External = "EXTERNAL",
+    }
 }
 
 named_enum! {
@@ -62,32 +89,27 @@ named_enum! {
     }
 }
 
-/// Nineteen digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DeploymentId(pub u64);
-
-impl fmt::Display for DeploymentId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ecs-svc/{:019}", self.0)
+impl Service {
+    pub fn is_steady(&self) -> bool {
+        self.conditions.iter().any(|condition| condition == events::STEADY)
     }
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Deployment {
-    pub id: DeploymentId,
-    pub definition: DefinitionId,
-    pub rollout: Rollout,
-    /// Tasks in a row that did not start, or exited soon after.
-    pub failed_tasks: u32,
-    pub last_failure_at: Option<Timestamp>,
-    pub created_at: Timestamp,
-    pub updated_at: Timestamp,
-}
+    pub fn deployment(&self, id: DeploymentId) -> Option<&Deployment> {
+        self.deployments.iter().find(|each| each.id == id)
+    }
 
-named_enum! {
-    Rollout {
-        InProgress = "IN_PROGRESS",
-        Completed = "COMPLETED",
+    fn deployment_mut(&mut self, id: DeploymentId) -> Option<&mut Deployment> {
+        self.deployments.iter_mut().find(|each| each.id == id)
+    }
+
+    fn settle(&self, policy: &Policy) -> Duration {
+        self.tags.settle().unwrap_or(policy.settle)
+    }
+
+    /// A lost host may still run its copy, and 100% is how people ask for "never more than this".
+    fn gives_up_lost_tasks(&self) -> bool {
+        self.kind == Kind::Daemon
+            || self.tags.replaces_lost().unwrap_or(self.configuration.maximum_percent > 100)
     }
 }
 
@@ -107,5 +129,15 @@ impl State {
         (self.indexes.service_by_name.range((start, Bound::Unbounded)))
             .take_while(move |((of, _), _)| *of == cluster)
             .filter_map(|(_, id)| self.services.get(id).map(Arc::as_ref))
+    }
+
+    /// Of one deployment, or of all. Nobody knows whether a task on a lost host runs.
+    pub fn service_counts(&self, service: ServiceId, deployment: Option<DeploymentId>) -> Counts {
+        let tasks = self.live_tasks_of(service).filter(|task| self.lost_at(task).is_none());
+        tasks.filter(|task| deployment.is_none_or(|id| task.is_of(id))).collect()
+    }
+
+    pub(crate) fn kind_of_owner(&self, task: &Task) -> Option<Kind> {
+        Some(self.services.get(&task.owner?.service)?.kind)
     }
 }

@@ -5,6 +5,7 @@ use model::{DefinitionId, DesiredStatus, InstanceId, Name, Status, TaskId, Times
 
 use super::{Change, Delta};
 use crate::clusters::ClusterId;
+use crate::instances::Instance;
 use crate::services::{Service, ServiceId};
 use crate::tasks::Task;
 
@@ -15,6 +16,10 @@ pub(crate) struct Indexes {
     pub service_by_name: OrdMap<(ClusterId, Name), ServiceId>,
     pub instances_by_cluster: OrdSet<(ClusterId, InstanceId)>,
     pub instance_by_token: OrdMap<(ClusterId, String), InstanceId>,
+    pub hosts_not_lost: OrdMap<ClusterId, u32>,
+    pub silent_hosts: OrdMap<ClusterId, u32>,
+    /// How many ACTIVE instances each has.
+    pub zones: OrdMap<(ClusterId, String), u32>,
     pub tasks_by_cluster: OrdSet<(ClusterId, DesiredStatus, TaskId)>,
     pub live_tasks_by_instance: OrdSet<(InstanceId, TaskId)>,
     pub live_tasks_by_service: OrdSet<(ServiceId, TaskId)>,
@@ -34,6 +39,13 @@ impl Indexes {
                 reset(&mut self.instances_by_cluster, delta.map(|i| Some((i.cluster, i.id))));
                 let tokens = delta.map(|i| Some(((i.cluster, i.client_token.clone()?), i.id)));
                 remap(&mut self.instance_by_token, tokens);
+                let clusters =
+                    delta.map(|i| (i.is_registered() && i.lost_at.is_none()).then_some(i.cluster));
+                recount(&mut self.hosts_not_lost, clusters);
+                recount(&mut self.zones, delta.map(Instance::active_zone));
+            }
+            Change::Absence(delta) => {
+                recount(&mut self.silent_hosts, delta.map(|a| a.is_silence().then_some(a.cluster)));
             }
             Change::Service(delta) => self.apply_service(delta),
             Change::Task(delta) => self.apply_task(delta),
@@ -42,6 +54,8 @@ impl Indexes {
             | Change::Family(_)
             | Change::Definition(_)
             | Change::Connection(_)
+            | Change::ServiceDeployment(_)
+            | Change::Backoff(_)
             | Change::ClientToken(_) => {}
         }
     }

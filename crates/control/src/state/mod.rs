@@ -12,8 +12,8 @@ pub(crate) use indexes::Indexes;
 
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::{Definition, Family};
-use crate::instances::{Connection, Instance};
-use crate::services::{Service, ServiceId};
+use crate::instances::{Absence, Connection, Instance};
+use crate::services::{Backoff, BackoffKey, DeploymentId, Service, ServiceDeployment, ServiceId};
 use crate::settings::{Setting, SettingKey};
 use crate::tasks::{ClientToken, Task, TokenKey};
 
@@ -75,7 +75,7 @@ macro_rules! tables {
 
         impl State {
             /// Every record as if it had just been made, which is how derived state is rebuilt.
-            pub(crate) fn replay(&self) -> impl Iterator<Item = Change> {
+            pub fn replay(&self) -> impl Iterator<Item = Change> {
                 std::iter::empty()$(.chain(self.$table.values().map(|record| {
                     Change::$record(Delta { before: None, after: Some(record.clone()) })
                 })))+
@@ -93,7 +93,10 @@ tables! {
     definitions: DefinitionId => Definition, by |definition| definition.id.clone();
     instances: InstanceId => Instance, by |instance| instance.id;
     connections: InstanceId => Connection, by |connection| connection.instance;
+    absences: InstanceId => Absence, by |absence| absence.instance;
     services: ServiceId => Service, by |service| service.id;
+    service_deployments: (ServiceId, DeploymentId) => ServiceDeployment, by |d| (d.service, d.id);
+    backoffs: BackoffKey => Backoff, by |backoff| backoff.key;
     tasks: TaskId => Task, by |task| task.id;
     client_tokens: TokenKey => ClientToken, by |token| token.key.clone();
 }
@@ -103,9 +106,13 @@ impl State {
         self.account.get(&()).map(Arc::as_ref)
     }
 
-    /// Takes over what is true of this process's sockets, which no store holds.
-    pub fn keep_connections_of(&mut self, earlier: &Self) {
+    /// Takes over what this process has seen, which no store holds.
+    pub fn keep_volatile_of(&mut self, earlier: &Self) {
         self.connections = earlier.connections.clone();
+        self.backoffs = earlier.backoffs.clone();
+        for (id, absence) in &earlier.absences {
+            self.set(*id, Some(absence.clone()));
+        }
     }
 
     /// The one way in which a table changes, so that its indexes cannot be forgotten.

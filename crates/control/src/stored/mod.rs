@@ -16,7 +16,7 @@ use serde_with::{As, DeserializeAs, SerializeAs};
 use crate::clusters::Cluster;
 use crate::definitions::{Definition, Family};
 use crate::instances::Instance;
-use crate::services::Service;
+use crate::services::{Service, ServiceDeployment};
 use crate::settings::Setting;
 use crate::state::Record;
 use crate::tasks::{ClientToken, Task};
@@ -46,14 +46,14 @@ macro_rules! kinds {
         pub fn encode(change: &Change) -> Result<Option<Write>, Error> {
             match change {
                 $(Change::$record(delta) => write::<$record, $form>($kind, delta, $key),)+
-                Change::Connection(_) => Ok(None),
+                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) => Ok(None),
             }
         }
 
         /// Adds one stored record to a state that is being loaded, in any order.
         pub fn load(state: &mut State, kind: &str, body: &str) -> Result<(), Error> {
             match kind {
-                $($kind => read::<$record, $form>(state, body),)+
+                $($kind => read::<$record, $form>(body).map(|record| insert(state, record)),)+
                 _ => Err(Error::Newer),
             }
         }
@@ -67,6 +67,9 @@ kinds! {
     "container-instance": Instance as v1::Instance, by |instance| instance.id.to_string();
     "family": Family as v1::Family, by |family| family.name.to_string();
     "service": Service as v1::Service, by |service| service.id.0.to_string();
+    "service-deployment": ServiceDeployment as v1::ServiceDeployment, by |each| {
+        format!("{}/{}", each.service.0, each.id.0)
+    };
     "setting": Setting as v1::Setting, by |Setting { key, .. }| {
         format!("{}/{}", key.name, key.principal.as_deref().unwrap_or_default())
     };
@@ -75,7 +78,21 @@ kinds! {
 }
 
 pub(crate) fn is_durable(change: &Change) -> bool {
-    !matches!(change, Change::Connection(_))
+    !matches!(change, Change::Connection(_) | Change::Absence(_) | Change::Backoff(_))
+}
+
+/// For the history, which holds tasks in the same form.
+pub fn encode_task(task: &Task) -> Result<String, Error> {
+    body::<Task, v1::Task>(task)
+}
+
+pub fn decode_task(body: &str) -> Result<Task, Error> {
+    read::<Task, v1::Task>(body)
+}
+
+fn body<R, Form: SerializeAs<R>>(record: &R) -> Result<String, Error> {
+    let json = serde_json::to_string(&SerializeAsWrap::<R, Form>::new(record))?;
+    Ok(format!(r#"{{"format":{FORMAT},"record":{json}}}"#))
 }
 
 fn write<R, Form: SerializeAs<R>>(
@@ -83,11 +100,7 @@ fn write<R, Form: SerializeAs<R>>(
     delta: &Delta<R>,
     key: fn(&R) -> String,
 ) -> Result<Option<Write>, Error> {
-    let body = |record: &Arc<R>| {
-        let json = serde_json::to_string(&SerializeAsWrap::<R, Form>::new(record))?;
-        Ok::<_, Error>(format!(r#"{{"format":{FORMAT},"record":{json}}}"#))
-    };
-    let body = delta.after.as_ref().map(body).transpose()?;
+    let body = delta.after.as_deref().map(body::<R, Form>).transpose()?;
     Ok(delta.either().map(|record| Write { kind, key: key(record), body }))
 }
 
@@ -98,18 +111,17 @@ struct Envelope<'a> {
     record: &'a serde_json::value::RawValue,
 }
 
-fn read<R: Record, Form>(state: &mut State, body: &str) -> Result<(), Error>
-where
-    Form: for<'de> DeserializeAs<'de, R>,
-{
+fn read<R, Form: for<'de> DeserializeAs<'de, R>>(body: &str) -> Result<R, Error> {
     let Envelope { format, record } = serde_json::from_str(body)?;
-    let record: R = match format {
-        FORMAT => As::<Form>::deserialize(record)?,
-        0 => return Err(serde_json::Error::custom("there is no format 0").into()),
-        _ => return Err(Error::Newer),
-    };
+    match format {
+        FORMAT => Ok(As::<Form>::deserialize(record)?),
+        0 => Err(serde_json::Error::custom("there is no format 0").into()),
+        _ => Err(Error::Newer),
+    }
+}
+
+fn insert<R: Record>(state: &mut State, record: R) {
     state.set(record.key(), Some(Arc::new(record)));
-    Ok(())
 }
 
 #[cfg(test)]

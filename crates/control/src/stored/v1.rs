@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 use serde_with::{As, DeserializeAs, DisplayFromStr, Same, SerializeAs};
 
+use crate::services::task_sets;
 use crate::{clusters, definitions, instances, placement, services, settings, tasks};
 
 /// Declares each form for its domain type, which serde wants named again in a string. A field of
@@ -98,6 +99,7 @@ forms! {
         agent: instances::AgentVersions as "AgentVersions",
         tags: Tags,
         registered_at: Timestamp,
+        lost_at: Option<Timestamp>,
         deregistered_at: Option<Timestamp>,
         version: i64,
     }
@@ -132,8 +134,12 @@ forms! {
         pull_started_at: Option<Timestamp>,
         pull_stopped_at: Option<Timestamp>,
         started_at: Option<Timestamp>,
+        healthy_at: Option<Timestamp>,
+        unhealthy_at: Option<Timestamp>,
         execution_stopped_at: Option<Timestamp>,
         stopped_at: Option<Timestamp>,
+        has_failed: bool,
+        protected_until: Option<Timestamp>,
         version: i64,
     }
     Owner for tasks::Owner as "tasks::Owner" {
@@ -167,6 +173,7 @@ forms! {
         fingerprint: String,
         launched: tasks::Launched as "Launched",
         used_at: Timestamp,
+        last_stop_at: Option<Timestamp>,
     }
     Launched for tasks::Launched as "tasks::Launched" {
         tasks: Vec<TaskId>,
@@ -183,34 +190,91 @@ forms! {
         id: services::ServiceId as "ServiceId",
         cluster: clusters::ClusterId as "ClusterId",
         name: Name,
+        kind: services::Kind,
         status: services::ServiceStatus,
         desired_count: u32,
-        definition: DefinitionId,
+        definition: Option<DefinitionId>,
         deployments: Vec<services::Deployment> as "As::<Vec<Deployment>>",
-        minimum_healthy_percent: u32,
-        maximum_percent: u32,
-        dormant_configuration: Map<String, Value>,
+        fallback: Option<services::DeploymentId> as "As::<Option<DeploymentId>>",
+        ongoing: Option<services::DeploymentId> as "As::<Option<DeploymentId>>",
+        configuration: services::Configuration as "Configuration",
         health_check_grace_seconds: u32,
         placement: model::placement::Placement,
+        rebalancing: Option<bool>,
+        moving: Option<TaskId>,
         launch_type: LaunchType,
         tagging: tasks::Tagging as "Tagging",
         tags: Tags,
         events: Vec<services::Event> as "As::<Vec<Event>>",
-        steady: bool,
+        conditions: Vec<String>,
         idempotency: Option<tasks::Idempotency> as "As::<Option<Idempotency>>",
         created_at: Timestamp,
         created_by: String,
         inactive_at: Option<Timestamp>,
     }
+    Configuration for services::Configuration as "services::Configuration" {
+        minimum_healthy_percent: u32,
+        maximum_percent: u32,
+        breaker: services::Breaker as "Breaker",
+        dormant: Map<String, Value>,
+    }
+    Breaker for services::Breaker as "services::Breaker" {
+        enable: bool,
+        rollback: bool,
+        reset_on_healthy_task: Option<bool>,
+        threshold: Option<services::Threshold> as "As::<Option<Threshold>>",
+    }
+    Threshold for services::Threshold as "services::Threshold" {
+        kind: services::ThresholdType,
+        value: u32,
+    }
     DeploymentId for services::DeploymentId as "services::DeploymentId" (u64)
     Deployment for services::Deployment as "services::Deployment" {
         id: services::DeploymentId as "DeploymentId",
         definition: DefinitionId,
+        launch_type: LaunchType,
+        digests: BTreeMap<Name, String>,
+        desired_count: u32,
         rollout: services::Rollout,
+        rollout_reason: Option<String>,
         failed_tasks: u32,
         last_failure_at: Option<Timestamp>,
+        task_set: Option<task_sets::TaskSet> as "As::<Option<TaskSet>>",
         created_at: Timestamp,
         updated_at: Timestamp,
+    }
+    TaskSet for task_sets::TaskSet as "task_sets::TaskSet" {
+        status: task_sets::TaskSetStatus,
+        percent: f64,
+        external_id: Option<String>,
+        tags: Tags,
+        idempotency: Option<tasks::Idempotency> as "As::<Option<Idempotency>>",
+        is_steady: bool,
+        stability_at: Timestamp,
+    }
+    ServiceDeployment for services::ServiceDeployment as "services::ServiceDeployment" {
+        service: services::ServiceId as "ServiceId",
+        id: services::DeploymentId as "DeploymentId",
+        number: u64,
+        definition: DefinitionId,
+        launch_type: LaunchType,
+        digests: BTreeMap<Name, String>,
+        sources: Vec<services::DeploymentId> as "As::<Vec<DeploymentId>>",
+        configuration: services::Configuration as "Configuration",
+        desired_count: u32,
+        failed_tasks: u32,
+        has_tripped: bool,
+        status: services::DeploymentStatus,
+        reason: Option<String>,
+        rollback: Option<services::Rollback> as "As::<Option<Rollback>>",
+        created_at: Timestamp,
+        updated_at: Timestamp,
+        finished_at: Option<Timestamp>,
+    }
+    Rollback for services::Rollback as "services::Rollback" {
+        to: services::DeploymentId as "DeploymentId",
+        reason: String,
+        started_at: Timestamp,
     }
     Tagging for tasks::Tagging as "tasks::Tagging" {
         propagate: tasks::PropagateTags,

@@ -11,7 +11,7 @@ use super::{Container, Owner, Task};
 use crate::clusters::Cluster;
 use crate::definitions::Definition;
 use crate::placement::Demand;
-use crate::services::Service;
+use crate::services::{Digests, Service};
 use crate::{Result, Tx};
 
 named_enum! {
@@ -127,14 +127,21 @@ impl Template {
             pull_started_at: None,
             pull_stopped_at: None,
             started_at: None,
+            healthy_at: None,
+            unhealthy_at: None,
             execution_stopped_at: None,
             stopped_at: None,
+            has_failed: false,
+            protected_until: None,
             version: 1,
         };
         Ok(Self { task, demand })
     }
 
-    pub fn owned_by(mut self, owner: Owner) -> Self {
+    pub fn owned_by(mut self, owner: Owner, digests: &Digests) -> Self {
+        for container in &mut self.task.containers {
+            container.image_digest = digests.get(&container.name).cloned();
+        }
         self.task.owner = Some(owner);
         self
     }

@@ -4,6 +4,7 @@ mod launch;
 mod report;
 mod run;
 mod support;
+mod timeline;
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use model::{
 pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
 pub use report::{report, report_health};
-pub(crate) use run::expire_token;
 pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, run, start};
+pub(crate) use run::{expire_token, release_token};
 pub(crate) use support::{check_launchable, unsupported_settings};
+pub use timeline::{Milestone, Moment};
 
 use crate::clusters::ClusterId;
 use crate::services::{DeploymentId, ServiceId};
@@ -47,8 +49,14 @@ pub struct Task {
     pub pull_started_at: Option<Timestamp>,
     pub pull_stopped_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
+    /// The first time of each.
+    pub healthy_at: Option<Timestamp>,
+    pub unhealthy_at: Option<Timestamp>,
     pub execution_stopped_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
+    /// Whether its failed health check has been counted against its deployment.
+    pub has_failed: bool,
+    pub protected_until: Option<Timestamp>,
     pub version: i64,
 }
 
@@ -79,6 +87,7 @@ pub struct Container {
     /// `None` if nothing checks it.
     pub health: Option<HealthStatus>,
     pub runtime_id: Option<String>,
+    /// Set from the start if its deployment has pinned the image, and never changed.
     pub image_digest: Option<String>,
     pub exit_code: Option<i32>,
     pub reason: Option<String>,
@@ -92,6 +101,15 @@ impl Task {
 
     pub fn is_live(&self) -> bool {
         self.status != Status::Stopped
+    }
+
+    pub fn is_of(&self, deployment: DeploymentId) -> bool {
+        self.owner.is_some_and(|owner| owner.deployment == deployment)
+    }
+
+    /// When it ends, if it is in force.
+    pub fn protection(&self, now: Timestamp) -> Option<Timestamp> {
+        self.protected_until.filter(|until| *until > now && self.stop.is_none())
     }
 
     /// Over its essential containers. `None` if none of those has a check.
@@ -134,10 +152,15 @@ pub(crate) fn abandon(tx: &mut Tx<'_>, id: TaskId, code: StopCode, reason: &str)
     });
 }
 
-fn edit(tx: &mut Tx<'_>, id: TaskId, change: impl FnOnce(&mut Task, Timestamp)) {
+pub(crate) fn edit(tx: &mut Tx<'_>, id: TaskId, change: impl FnOnce(&mut Task, Timestamp)) {
     let Some(before) = tx.tasks.get(&id) else { return };
     let mut task = Task::clone(before);
     change(&mut task, tx.now);
+    match task.health().filter(|_| task.status == Status::Running) {
+        Some(HealthStatus::Healthy) => task.healthy_at = task.healthy_at.or(Some(tx.now)),
+        Some(HealthStatus::Unhealthy) => task.unhealthy_at = task.unhealthy_at.or(Some(tx.now)),
+        Some(HealthStatus::Unknown) | None => {}
+    }
     if task != **before {
         task.version += 1;
         tx.put(task);

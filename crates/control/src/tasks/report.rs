@@ -26,9 +26,12 @@ pub fn report(
     super::edit(tx, report.task, |task, now| apply(task, report, now));
 
     let task = super::existing(tx, cluster, report.task)?;
-    if let Some(owner) = task.owner.filter(|_| was_wanted && task.stop.is_some()) {
-        let lived = task.started_at.map(|started_at| tx.now - started_at);
-        services::note_exit(tx, owner, lived.unwrap_or_default());
+    if was_wanted && task.stop.is_some() {
+        // The report may have waited for us, so the agent's own two times are better than ours.
+        let by_agent = report.started_at.zip(report.execution_stopped_at);
+        let life = by_agent.or(task.started_at.zip(Some(tx.now)));
+        let lived = life.map(|(start, end)| end - start).unwrap_or_default();
+        services::note_exit(tx, &task.clone(), lived);
     }
     Ok(())
 }
@@ -96,11 +99,18 @@ fn apply_container(container: &mut Container, change: &ContainerReport) {
     container.status = change.status;
     container.health = container.health.map(|known| change.health.unwrap_or(known));
     container.runtime_id = change.runtime_id.clone().or(container.runtime_id.take());
-    container.image_digest = change.image_digest.clone().or(container.image_digest.take());
+    let digest = || change.image_digest.clone().filter(|digest| is_digest(digest));
+    container.image_digest = container.image_digest.take().or_else(digest);
     if change.status == Status::Stopped {
         container.exit_code = container.exit_code.or(change.exit_code);
     }
     if !change.network_bindings.is_empty() {
         container.network_bindings.clone_from(&change.network_bindings);
     }
+}
+
+/// It may become part of an image's name for other hosts.
+fn is_digest(text: &str) -> bool {
+    let is_plain = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric());
+    text.split_once(':').is_some_and(|(algorithm, hash)| is_plain(algorithm) && is_plain(hash))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use model::{InstanceId, TaskId, Timestamp};
 
-use super::{Launch, Template};
+use super::{Launch, Task, Template};
 use crate::agenda::Next;
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::Selector;
@@ -36,6 +36,8 @@ pub struct ClientToken {
     pub fingerprint: String,
     pub launched: Launched,
     pub used_at: Timestamp,
+    /// The latest stop of those of its tasks that have left the state.
+    pub last_stop_at: Option<Timestamp>,
 }
 
 pub fn run(
@@ -71,7 +73,7 @@ pub fn run(
     }
     if let Some(Idempotency { token, fingerprint }) = idempotency {
         let (key, launched) = ((cluster.id, token), launched.clone());
-        tx.put(ClientToken { key, fingerprint, launched, used_at: tx.now });
+        tx.put(ClientToken { key, fingerprint, launched, used_at: tx.now, last_stop_at: None });
     }
     Ok(launched)
 }
@@ -118,13 +120,25 @@ fn template(
     Template::new(cluster, definition, launch, None)
 }
 
-/// A token lasts a day, or while its tasks are visible if that is less.
+/// A token lasts a day, or until an hour after its last task has stopped if that is sooner.
 pub(crate) fn expire_token(tx: &mut Tx<'_>, key: &TokenKey) -> Next {
     let Some(token) = tx.client_tokens.get(key) else { return Next::default() };
-    let used_at = token.used_at;
-    let has_tasks = token.launched.tasks.iter().any(|id| tx.tasks.contains_key(id));
-    if has_tasks && used_at + TOKEN_LIFETIME > tx.now {
-        return Next::at(used_at + TOKEN_LIFETIME);
+    let mut due = token.used_at + TOKEN_LIFETIME;
+    if !token.launched.tasks.iter().any(|id| tx.tasks.contains_key(id)) {
+        due = due.min(token.last_stop_at.unwrap_or(token.used_at) + retention::VISIBLE_FOR);
     }
-    retention::expire::<ClientToken>(tx, key, Some(used_at))
+    if due > tx.now {
+        return Next::at(due);
+    }
+    tx.remove::<ClientToken>(key);
+    Next::default()
+}
+
+/// For a task that is leaving the state.
+pub(crate) fn release_token(tx: &mut Tx<'_>, task: &Task) {
+    let key = task.client_token.clone().map(|token| (task.cluster, token));
+    if let Some(token) = key.and_then(|key| tx.client_tokens.get(&key)) {
+        let last_stop_at = token.last_stop_at.max(task.stopped_at);
+        tx.put(ClientToken { last_stop_at, ..ClientToken::clone(token) });
+    }
 }

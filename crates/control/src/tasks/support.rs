@@ -96,7 +96,7 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
         system_controls: _,
         interactive: _,
         pseudo_terminal: _,
-        version_consistency,
+        version_consistency: _,
         repository_credentials,
         resource_requirements,
         secrets,
@@ -113,7 +113,6 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
     let labels =
         labels.filter(|l| l.starts_with("homeport.") && !l.starts_with(probe::LABEL_PREFIX));
     used([
-        ("versionConsistency", version_consistency.as_deref() == Some("enabled")),
         ("repositoryCredentials", repository_credentials.is_some()),
         ("resourceRequirements other than a number of GPUs", !is_whole_gpus),
         ("secrets", is_set(secrets)),

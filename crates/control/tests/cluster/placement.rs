@@ -104,7 +104,7 @@ fn distinct_instances_can_be_redeployed_one_by_one() {
         .update_service(ServiceUpdate { force_new_deployment: true, ..Default::default() })
         .unwrap();
     world.obey(20, |world| assert!(wanted_on(world, &hosts).iter().all(|count| *count <= 1)));
-    assert!(world.service().steady && world.service().deployments.len() == 1);
+    assert!(world.service().is_steady() && world.service().deployments.len() == 1);
 }
 
 #[test]
@@ -306,7 +306,11 @@ fn change(world: &mut World, host: InstanceId, how: u8) {
                 HealthStatus::ALL[usize::from(how - 3) * 2],
                 None,
             ),
-            5 => instances::disconnect(tx, &instances::Connection { instance: host, session: 0 }),
+            5 => instances::disconnect(
+                tx,
+                &instances::Connection { instance: host, session: 0 },
+                Default::default(),
+            ),
             _ => instances::edit_attributes(
                 tx,
                 CLUSTER,

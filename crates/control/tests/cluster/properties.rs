@@ -138,10 +138,11 @@ proptest! {
         if let Some(service) = world.state().service(world.cluster(), WEB) {
             let tasks: Vec<_> = world.state().live_tasks_of(service.id).collect();
             prop_assert_eq!(tasks.len(), service.desired_count as usize);
-            prop_assert!(tasks.iter().all(|task| task.definition == service.definition));
-            prop_assert!(service.steady || service.status == ServiceStatus::Inactive);
+            prop_assert!(tasks.iter().all(|task| Some(&task.definition) == service.definition.as_ref()));
+            prop_assert!(service.is_steady() || service.status == ServiceStatus::Inactive);
         }
-        world.wait(HOUR * 2);
+        world.wait(HOUR);
+        world.archive(usize::MAX);
         prop_assert_eq!(world.tasks(Status::Stopped), []);
     }
 }

@@ -5,17 +5,7 @@ use control::services::{self, Rollout, ServiceStatus, ServiceUpdate};
 use model::Status;
 use serde_json::json;
 
-use crate::world::{CLUSTER, HOUR, WEB, World, count, deploy, fixed_port};
-
-fn steady(host_memory_mib: u32, settings: ServiceUpdate) -> World {
-    let mut world = World::new();
-    world.add_host(host_memory_mib);
-    let definition = world.define(json!({}));
-    world.create_service(definition, settings).unwrap();
-    world.obey(15, |_| {});
-    assert!(world.service().steady);
-    world
-}
+use crate::world::{CLUSTER, HOUR, WEB, World, bounded, checked, count, deploy, fixed_port};
 
 fn has_completed(world: &World) -> bool {
     matches!(&world.service().deployments[..], [only] if only.rollout == Rollout::Completed)
@@ -23,8 +13,8 @@ fn has_completed(world: &World) -> bool {
 
 #[test]
 fn a_task_that_exits_is_replaced_at_once_even_from_an_inactive_definition() {
-    let mut world = steady(1000, count(3));
-    let id = world.service().definition.clone();
+    let mut world = World::steady(1000, count(3));
+    let id = world.service().definition.clone().unwrap();
     world.execute(|tx| definitions::deregister(tx, &id)).unwrap();
     world.report(world.tasks(Status::Running)[0], Status::Stopped);
     assert_eq!((world.tasks(Status::Running).len(), world.tasks(Status::Pending).len()), (2, 1));
@@ -33,7 +23,7 @@ fn a_task_that_exits_is_replaced_at_once_even_from_an_inactive_definition() {
 
 #[test]
 fn a_crash_loop_slows_down_and_an_update_ends_the_wait() {
-    let mut world = steady(1000, count(1));
+    let mut world = World::steady(1000, count(1));
     world.report(world.tasks(Status::Running)[0], Status::Stopped);
     let waits = [(); 11].map(|()| {
         world.report(world.tasks(Status::Pending)[0], Status::Stopped);
@@ -53,9 +43,7 @@ fn a_crash_loop_slows_down_and_an_update_ends_the_wait() {
 #[test]
 fn a_deployment_stays_within_both_percentages() {
     for (minimum, maximum) in [(100, 200), (100, 125), (50, 100), (0, 100), (75, 150)] {
-        let (minimum_healthy_percent, maximum_percent) = (Some(minimum), Some(maximum));
-        let mut world =
-            steady(1000, ServiceUpdate { minimum_healthy_percent, maximum_percent, ..count(4) });
+        let mut world = World::steady(1000, bounded(4, minimum, maximum));
         let newer = world.define(json!({}));
         world.update_service(deploy(newer)).unwrap();
         world.obey(30, |world| {
@@ -69,7 +57,7 @@ fn a_deployment_stays_within_both_percentages() {
 
 #[test]
 fn old_tasks_stay_while_the_new_ones_crash() {
-    let mut world = steady(1000, count(2));
+    let mut world = World::steady(1000, count(2));
     let old = world.tasks(Status::Running);
     let broken = world.define(json!({}));
     world.update_service(deploy(broken)).unwrap();
@@ -99,13 +87,13 @@ fn a_service_that_cannot_be_placed_says_so_once_and_wakes_for_a_host() {
 
 #[test]
 fn a_large_service_is_placed_in_slices_until_it_is_whole() {
-    let world = steady(100_000, count(180));
+    let world = World::steady(100_000, count(180));
     assert_eq!(world.tasks(Status::Running).len(), 180);
 }
 
 #[test]
 fn a_deleted_service_is_inactive_for_an_hour_and_then_gone() {
-    let mut world = steady(1000, count(2));
+    let mut world = World::steady(1000, count(2));
     world.execute(|tx| services::delete(tx, CLUSTER, WEB, true)).unwrap();
     assert_eq!(world.tasks(Status::Stopping).len(), 2);
     assert_eq!(world.service().status, ServiceStatus::Inactive);
@@ -115,8 +103,8 @@ fn a_deleted_service_is_inactive_for_an_hour_and_then_gone() {
 
 #[test]
 fn rolling_back_keeps_the_tasks_that_served_before() {
-    let mut world = steady(1000, count(3));
-    let (good, old) = (world.service().definition.clone(), world.tasks(Status::Running));
+    let mut world = World::steady(1000, count(3));
+    let (good, old) = (world.service().definition.clone().unwrap(), world.tasks(Status::Running));
     let broken = world.define(json!({}));
     world.update_service(deploy(broken)).unwrap();
     world.tasks(Status::Pending).into_iter().for_each(|task| world.report(task, Status::Running));
@@ -129,7 +117,7 @@ fn rolling_back_keeps_the_tasks_that_served_before() {
 #[test]
 fn a_service_that_waits_for_a_silent_host_says_so() {
     let percentages = ServiceUpdate { maximum_percent: Some(100), ..count(1) };
-    let mut world = steady(1000, percentages);
+    let mut world = World::steady(1000, percentages);
     let task = world.tasks(Status::Running)[0];
     world.disconnect(world.task(task).instance);
     world.execute(|tx| control::tasks::stop(tx, CLUSTER, task, None)).unwrap();
@@ -141,10 +129,10 @@ fn an_unhealthy_task_has_its_grace_and_is_replaced_before_it_is_stopped() {
     use model::HealthStatus::{Healthy, Unhealthy};
     let mut world = World::new();
     world.add_host(1000);
-    let definition = world.define(json!({"healthCheck": {"command": ["CMD", "true"]}}));
+    let definition = world.define(checked());
     let settings = ServiceUpdate { health_check_grace_seconds: Some(60), ..count(1) };
     world.create_service(definition, settings).unwrap();
-    world.obey(10, |world| assert!(!world.service().steady));
+    world.obey(10, |world| assert!(!world.service().is_steady()));
     let first = world.tasks(Status::Running)[0];
     world.report_health(first, Unhealthy);
     world.obey(49, |world| assert_eq!(world.tasks(Status::Pending), []));

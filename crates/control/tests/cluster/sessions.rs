@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use control::session::{Closed, Message, MessageId, Session, Verdict};
-use control::{instances, tasks};
+use control::{Policy, instances, tasks};
 use model::{Status, TaskId};
 use serde_json::json;
 
@@ -14,7 +14,8 @@ fn with_a_task() -> (World, Session, TaskId) {
     let host = world.add_host(1000);
     let definition = world.define(json!({}));
     let task = world.run(&definition, 1).unwrap().tasks[0];
-    let session = Session::new(world.cluster(), world.connect(host, 1).unwrap());
+    let session =
+        Session::new(world.cluster(), world.connect(host, 1).unwrap(), &Policy::default());
     (world, session, task)
 }
 
@@ -49,6 +50,7 @@ fn silence_is_counted_in_heartbeats_and_not_in_time() {
         world.wait(TEN_SECONDS * 100);
     }
     assert_eq!(session.poll(world.state(), world.now), Err(Closed::Silent));
+    assert_eq!(session.silent_for(), TEN_SECONDS * 3);
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_replaced_socket_ends_without_disconnecting_its_successor() {
     let newer = world.connect(host, 2).unwrap();
     assert_eq!(session.poll(world.state(), world.now), Err(Closed::Replaced));
     let disconnect = |tx: &mut control::Tx<'_>| {
-        instances::disconnect(tx, &older);
+        instances::disconnect(tx, &older, Duration::ZERO);
         Ok(())
     };
     world.execute(disconnect).unwrap();

@@ -47,7 +47,7 @@ fn late_reports_and_second_stops_change_nothing() {
 }
 
 #[test]
-fn a_stopped_task_and_its_token_last_an_hour() {
+fn a_token_lasts_an_hour_after_its_task_has_stopped_even_if_that_is_archived() {
     let mut world = World::new();
     world.add_host(1000);
     let definition = world.define(json!({}));
@@ -60,6 +60,9 @@ fn a_stopped_task_and_its_token_last_an_hour() {
     let task = run(&mut world);
     world.wait(HOUR * 2);
     world.report(task, Status::Stopped);
+    world.archive(1);
+    assert_eq!(world.tasks(Status::Stopped), [task]);
+    world.archive(0);
     world.wait(HOUR - Duration::from_secs(1));
     assert_eq!(run(&mut world), task);
     world.wait(Duration::from_secs(1));

@@ -4,18 +4,19 @@ use std::time::Duration;
 use control::clusters::{self, ClusterId, ClusterSpec};
 use control::definitions::{self, Selector};
 use control::instances::{self, Connection, Registration};
-use control::services::{self, NewService, Service, ServiceUpdate};
+use control::services::{self, Kind, NewService, Service, ServiceUpdate};
 use control::tasks::{self, Launch, Launched, Task};
-use control::{Change, Control, Result, State, Tx, stored};
+use control::{Change, Control, Policy, Result, State, Tx, retention, stored};
 use model::{
-    ContainerReport, DesiredStatus, InstanceId, LaunchType, Resources, Status, Tags,
-    TaskDefinition, TaskId, TaskReport, Timestamp,
+    ContainerReport, DesiredStatus, InstanceId, Resources, Status, Tags, TaskDefinition, TaskId,
+    TaskReport, Timestamp,
 };
 use serde_json::{Value, json};
 
 pub const CLUSTER: &str = "default";
 /// Every test's service.
 pub const WEB: &str = "web";
+pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct World {
@@ -27,11 +28,33 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        let control = Control::new(State::default(), 1);
+        let control = Control::new(State::default(), Policy::default(), 1);
         let mut world =
             Self { control, now: Timestamp(1_800_000_000_000), records: BTreeMap::new() };
         world.execute(|tx| clusters::create(tx, ClusterSpec::named(CLUSTER))).unwrap();
         world
+    }
+
+    /// With one host, and a service that has long been steady.
+    pub fn steady(host_memory_mib: u32, settings: ServiceUpdate) -> Self {
+        let mut world = Self::new();
+        world.add_host(host_memory_mib);
+        let definition = world.define(json!({}));
+        world.create_service(definition, settings).unwrap();
+        world.obey(45, |_| {});
+        assert!(world.service().is_steady());
+        world
+    }
+
+    /// As the server does, once it has put them in the history.
+    pub fn archive(&mut self, most_held: usize) {
+        let due = retention::tasks_to_archive(self.state(), most_held, self.now);
+        let ids: Vec<_> = due.map(|(_, task)| task.id).collect();
+        let forget = |tx: &mut Tx<'_>| {
+            retention::forget_tasks(tx, &ids);
+            Ok(())
+        };
+        self.execute(forget).unwrap();
     }
 
     pub fn state(&self) -> &State {
@@ -79,9 +102,9 @@ impl World {
         for ((kind, _), body) in &self.records {
             stored::load(&mut state, kind, body).unwrap();
         }
-        state.keep_connections_of(self.state());
+        state.keep_volatile_of(self.state());
         assert_eq!(&state, self.state());
-        self.control = Control::new(state, seed);
+        self.control = Control::new(state, Policy::default(), seed);
         self.wait(Duration::ZERO);
     }
 
@@ -113,7 +136,7 @@ impl World {
     pub fn disconnect(&mut self, instance: InstanceId) {
         let connection = self.state().connection(instance).unwrap().clone();
         let disconnect = |tx: &mut Tx<'_>| {
-            instances::disconnect(tx, &connection);
+            instances::disconnect(tx, &connection, Duration::ZERO);
             Ok(())
         };
         self.execute(disconnect).unwrap();
@@ -137,14 +160,8 @@ impl World {
     }
 
     pub fn create_service(&mut self, definition: Selector, settings: ServiceUpdate) -> Result<()> {
-        let new = NewService {
-            definition,
-            launch_type: LaunchType::Ec2,
-            tags: Tags::default(),
-            idempotency: None,
-            created_by: "root".to_owned(),
-            settings,
-        };
+        let settings = ServiceUpdate { definition: Some(definition), ..settings };
+        let new = NewService::new(Kind::Replica, settings);
         self.execute(|tx| services::create(tx, CLUSTER, WEB, new)).map(drop)
     }
 
@@ -154,6 +171,10 @@ impl World {
 
     pub fn service(&self) -> &Service {
         self.state().service(self.cluster(), WEB).unwrap()
+    }
+
+    pub fn has_said(&self, words: &str) -> bool {
+        self.service().events.iter().any(|event| event.message.contains(words))
     }
 
     pub fn task(&self, id: TaskId) -> &Task {
@@ -168,12 +189,16 @@ impl World {
 
     /// As an agent would, with the exit code 1 for a stop.
     pub fn report(&mut self, task: TaskId, status: Status) {
+        self.report_with(task, status, None);
+    }
+
+    pub fn report_with(&mut self, task: TaskId, status: Status, digest: Option<&str>) {
         let container = ContainerReport {
             name: "app".to_owned(),
             status,
             health: None,
             runtime_id: None,
-            image_digest: None,
+            image_digest: digest.map(str::to_owned),
             exit_code: (status == Status::Stopped).then_some(1),
             reason: None,
             network_bindings: Vec::new(),
@@ -228,4 +253,20 @@ pub fn deploy(definition: Selector) -> ServiceUpdate {
 
 pub fn fixed_port() -> Value {
     json!({"portMappings": [{"containerPort": 80, "hostPort": 80}]})
+}
+
+pub fn bounded(desired: u32, minimum: u32, maximum: u32) -> ServiceUpdate {
+    ServiceUpdate {
+        minimum_healthy_percent: Some(minimum),
+        maximum_percent: Some(maximum),
+        ..count(desired)
+    }
+}
+
+pub fn force() -> ServiceUpdate {
+    ServiceUpdate { force_new_deployment: true, ..Default::default() }
+}
+
+pub fn checked() -> Value {
+    json!({"healthCheck": {"command": ["CMD", "true"]}})
 }

@@ -150,7 +150,11 @@ impl Images {
             }
         };
         if let Some(found) = cached.as_ref().filter(|found| will_do(found)) {
-            return Progress::Ready { digest: found.digest(image) };
+            // A service would pin it, and no other host could pull it.
+            let is_local = settings.local_images_have_digests
+                && !image.is_digest()
+                && !self.ledger.holds(image, found);
+            return Progress::Ready { digest: found.digest(image).filter(|_| !is_local) };
         }
         if is_unreachable {
             return Progress::Failed(format!(

@@ -9,6 +9,7 @@ mod wakers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use aws::{Error, Protocol, acs};
 use axum::extract::ws::WebSocketUpgrade;
@@ -110,13 +111,16 @@ struct Seat {
     cluster: Arc<Cluster>,
     connection: Connection,
     news: watch::Receiver<()>,
+    /// How long the agent had been silent when its socket was given up.
+    silent_for: Duration,
 }
 
 impl Seat {
     fn new(shared: Arc<Shared>, cluster: Arc<Cluster>, instance: InstanceId) -> Self {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         let connection = Connection { instance, session: SESSIONS.fetch_add(1, Ordering::Relaxed) };
-        Self { news: shared.wakers.subscribe(instance), shared, cluster, connection }
+        let news = shared.wakers.subscribe(instance);
+        Self { news, shared, cluster, connection, silent_for: Duration::ZERO }
     }
 
     async fn connect(&self, versions: Option<AgentVersions>) -> Result<(), Refused> {
@@ -134,9 +138,9 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let connection = self.connection.clone();
+        let (connection, silent_for) = (self.connection.clone(), self.silent_for);
         self.shared.wakers.unsubscribe(connection.instance, &mut self.news);
-        self.shared.writer.clean_up(move |tx| instances::disconnect(tx, &connection));
+        self.shared.writer.clean_up(move |tx| instances::disconnect(tx, &connection, silent_for));
     }
 }
 

@@ -25,8 +25,14 @@ pub fn encode(
     let overridden = task.overrides.as_ref().map(|overrides| overrides.apply(document));
     let document = overridden.as_ref().unwrap_or(document);
 
-    let containers = document.container_definitions.iter().enumerate().map(|(position, each)| {
-        container(document, each, account.container_arn(&cluster.name, task.id, position))
+    let containers = document.container_definitions.iter().zip(&task.containers).enumerate();
+    let containers = containers.map(|(position, (each, known))| {
+        let arn = account.container_arn(&cluster.name, task.id, position);
+        let mut encoded = container(document, each, arn)?;
+        if let Some(digest) = known.image_digest.as_ref().filter(|_| !each.image.contains('@')) {
+            encoded.image = format!("{}@{digest}", each.image);
+        }
+        Ok(encoded)
     });
     let associations = task.containers.iter().flat_map(|container| {
         let containers = vec![container.name.to_string()];

@@ -23,11 +23,12 @@ pub async fn carry(socket: WebSocket, seat: Seat) {
     let (instance, shutdown) = (seat.connection.instance, seat.shared.shutdown.clone());
     let cluster = &seat.cluster.name;
     tracing::info!(%instance, %cluster, "an agent has connected");
-    let session = Session::new(seat.cluster.id, seat.connection.clone());
+    let session = Session::new(seat.cluster.id, seat.connection.clone(), &seat.shared.policy);
     let mut channel = Channel { socket, seat, session, acknowledgements: FuturesOrdered::new() };
     if let Some(Err(cause)) = shutdown.run_until_cancelled(channel.run()).await {
         tracing::info!(%instance, cause, "an agent has disconnected");
     }
+    channel.seat.silent_for = channel.session.silent_for();
 }
 
 struct Channel {
@@ -132,7 +133,7 @@ impl Channel {
                 message_id.parse().into_iter().for_each(|id| self.session.acknowledged(id));
             }
             Ok(ToServer::TaskStopVerificationMessage { message_id, stop_candidates }) => {
-                let stop_tasks = self.verify_stops(&stop_candidates);
+                let stop_tasks = self.verify_stops(&stop_candidates).await;
                 self.send([ToAgent::TaskStopVerificationAck { message_id, stop_tasks }]).await?;
             }
             Ok(ToServer::HomeportReport { message_id, change, started_at, health }) => {
@@ -149,13 +150,18 @@ impl Channel {
         Ok(())
     }
 
-    fn verify_stops(&self, candidates: &[TaskIdentifier]) -> Vec<TaskIdentifier> {
+    async fn verify_stops(&mut self, candidates: &[TaskIdentifier]) -> Vec<TaskIdentifier> {
         let ids =
             candidates.iter().filter_map(|each| Arn::parse(&each.task_arn)?.name.parse().ok());
-        let verdict = self.session.verify_stops(&self.seat.shared.writer.snapshot(), ids);
+        let mut verdict = self.session.verify_stops(&self.seat.shared.writer.snapshot(), ids);
         let instance = self.seat.connection.instance;
         for task in verdict.unknown {
-            tracing::warn!(%instance, %task, "a host runs a task that the store lacks; it runs on");
+            match self.seat.shared.history.find(&self.seat.cluster.name, task).await {
+                Ok(Some(_)) => verdict.stop.push(task),
+                _ => {
+                    tracing::warn!(%instance, %task, "a host runs a task that the store lacks; it runs on")
+                }
+            }
         }
         verdict.stop.into_iter().map(|task| self.identify(task, DesiredStatus::Stopped)).collect()
     }

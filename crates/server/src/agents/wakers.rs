@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use control::Change;
+use control::session::concerned;
 use model::InstanceId;
 use tokio::sync::watch;
 
@@ -38,16 +39,5 @@ impl Wakers {
 
     fn senders(&self) -> MutexGuard<'_, HashMap<InstanceId, watch::Sender<()>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn concerned(change: &Change) -> Option<InstanceId> {
-    match change {
-        Change::Connection(delta) => delta.either().map(|connection| connection.instance),
-        Change::Task(delta) => {
-            let (before, after) = delta.map(|task| task.is_live().then(|| task.desired()));
-            delta.either().filter(|_| after.is_some() && before != after).map(|task| task.instance)
-        }
-        _ => None,
     }
 }

@@ -30,6 +30,12 @@ impl From<model::Invalid> for ApiError {
     }
 }
 
+impl From<crate::history::Error> for ApiError {
+    fn from(error: crate::history::Error) -> Self {
+        Self(Error::server(error.to_string()))
+    }
+}
+
 impl From<Refused> for ApiError {
     fn from(refused: Refused) -> Self {
         match refused {
@@ -51,9 +57,11 @@ impl From<control::Error> for ApiError {
             ClusterContainsServices => "ClusterContainsServicesException",
             ServiceNotFound => "ServiceNotFoundException",
             ServiceNotActive => "ServiceNotActiveException",
+            ServiceDeploymentNotFound => "ServiceDeploymentNotFoundException",
+            TaskSetNotFound => "TaskSetNotFoundException",
             TargetNotFound(_) => "TargetNotFoundException",
             AttributeLimitExceeded => "AttributeLimitExceededException",
-            Conflict(_) => "ConflictException",
+            Conflict(_) | DeploymentConflict(_) => "ConflictException",
             Server(message) => return Self(Error::server(message)),
         };
         Self(Error::new(code, error.to_string()))

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::auth::Principal;
 use super::errors::{Result, unsupported};
 use crate::Shared;
+use crate::history::History;
 
 /// An operation that we serve. Its action is `SERVICE:NAME`.
 pub trait Handler: Operation {
@@ -49,6 +50,10 @@ impl Call {
 
     pub fn read(&self) -> Arc<State> {
         self.shared.writer.snapshot()
+    }
+
+    pub fn history(&self) -> &History {
+        &self.shared.history
     }
 
     /// Returns once the command is durable, with the state as it left it.

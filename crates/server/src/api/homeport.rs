@@ -14,7 +14,30 @@ use super::handler::{Call, Handler, Route};
 const MOST_LISTED: usize = 100;
 
 pub fn routes() -> Vec<Route> {
-    vec![Route::to::<homeport::ExplainPlacement>()]
+    vec![Route::to::<homeport::DescribeTaskTimeline>(), Route::to::<homeport::ExplainPlacement>()]
+}
+
+impl Handler for homeport::DescribeTaskTimeline {
+    const TAKES: &str = "cluster task";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        names::member_resources(account, &input.cluster, names::TASK, [&input.task])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
+        let task = super::ecs::tasks::find(&call, &names, &state, names.task(&input.task)?).await?;
+        let task = task.ok_or_else(|| invalid("The referenced task was not found."))?;
+        let moments = state.timeline(&task).into_iter().map(|moment| homeport::Moment {
+            at: views::time(moment.at),
+            event: Some(moment.milestone.to_string()),
+            detail: moment.detail,
+        });
+        Ok(homeport::DescribeTaskTimelineResponse {
+            task_arn: Some(names.task_arn(task.id)),
+            timeline: Some(moments.collect()),
+        })
+    }
 }
 
 impl Handler for homeport::ExplainPlacement {

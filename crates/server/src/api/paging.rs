@@ -70,6 +70,10 @@ impl Call {
 }
 
 impl<K: ToString> Page<'_, K> {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     /// `keys` starts after `self.after`. Gives the page, and a token if there is more.
     pub fn fill<T>(
         &self,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use control::pipeline::{Batch, Pipeline, Step};
-use control::{Change, Control, State};
+use control::{Change, Control, Policy, State};
 use model::Timestamp;
 
 use super::committer::{Committer, Outcome};
@@ -34,6 +34,7 @@ pub enum Message {
 
 pub struct MainLoop {
     control: Control,
+    policy: Policy,
     pipeline: Pipeline<Reply>,
     commits: Sender<Vec<Change>>,
     committer: JoinHandle<()>,
@@ -47,6 +48,7 @@ pub struct MainLoop {
 impl MainLoop {
     pub fn new(
         state: State,
+        policy: Policy,
         mut committer: Committer,
         inbox: Sender<Message>,
         snapshot: Arc<ArcSwap<State>>,
@@ -59,7 +61,8 @@ impl MainLoop {
             }
         })?;
         Ok(Self {
-            control: control(state)?,
+            control: control(state, policy)?,
+            policy,
             pipeline: Pipeline::default(),
             commits,
             committer,
@@ -148,9 +151,9 @@ impl MainLoop {
             tracing::error!("cannot write to the store: {cause}; writes fail until that is mended");
         }
         let mut state = *reloaded?;
-        state.keep_connections_of(self.control.state());
+        state.keep_volatile_of(self.control.state());
         self.snapshot.store(Arc::new(state.clone()));
-        self.control = control(state)?;
+        self.control = control(state, self.policy)?;
         self.wakers.wake_all();
         self.pipeline.failed().into_iter().for_each(|reply| reply(Err(&cause)));
         self.failure = Some((Timestamp::now(), cause));
@@ -159,7 +162,7 @@ impl MainLoop {
 }
 
 /// A new seed at each load, or ids would repeat.
-fn control(state: State) -> Result<Control, Fatal> {
+fn control(state: State, policy: Policy) -> Result<Control, Fatal> {
     let seed = crate::random().and_then(|bits| u64::try_from(bits >> 64).ok());
-    Ok(Control::new(state, seed.ok_or_else(|| Fatal("no random numbers".to_owned()))?))
+    Ok(Control::new(state, policy, seed.ok_or_else(|| Fatal("no random numbers".to_owned()))?))
 }

@@ -6,7 +6,7 @@ mod main_loop;
 use std::sync::{Arc, mpsc};
 
 use arc_swap::ArcSwap;
-use control::{Change, Control, State, Tx};
+use control::{Change, Control, Policy, State, Tx};
 use model::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
@@ -46,12 +46,14 @@ pub enum Refused {
 impl Writer {
     pub fn start(
         state: State,
+        policy: Policy,
         committer: Committer,
         wakers: Arc<Wakers>,
     ) -> Result<(Self, WriterThread), Fatal> {
         let (inbox, messages) = mpsc::channel();
         let snapshot = Arc::new(ArcSwap::from_pointee(state.clone()));
-        let main_loop = MainLoop::new(state, committer, inbox.clone(), snapshot.clone(), wakers)?;
+        let main_loop =
+            MainLoop::new(state, policy, committer, inbox.clone(), snapshot.clone(), wakers)?;
         let (tell, outcome) = watch::channel(None);
         spawn("writer", move || {
             tell.send_replace(Some(main_loop.run(&messages).map_err(|fatal| fatal.0)));

@@ -36,7 +36,8 @@ fn start(directory: &tempfile::TempDir) -> (Writer, WriterThread, mpsc::Sender<F
     let (fates, gate) = mpsc::channel();
     let store = Gated(Sqlite::open(directory.path()).unwrap(), Mutex::new(gate));
     let (committer, state) = Committer::load(Box::new(store), Arc::new(Metrics::new())).unwrap();
-    let (writer, thread) = Writer::start(state, committer, Arc::default()).unwrap();
+    let (writer, thread) =
+        Writer::start(state, Policy::default(), committer, Arc::default()).unwrap();
     (writer, thread, fates)
 }
 

@@ -15,23 +15,30 @@ pub static SERVICE: crate::Service = crate::Service {
 
 operation!(CreateCluster, CreateClusterRequest, shapes::CREATE_CLUSTER_REQUEST, CreateClusterResponse, shapes::CREATE_CLUSTER_RESPONSE);
 operation!(CreateService, CreateServiceRequest, shapes::CREATE_SERVICE_REQUEST, CreateServiceResponse, shapes::CREATE_SERVICE_RESPONSE);
+operation!(CreateTaskSet, CreateTaskSetRequest, shapes::CREATE_TASK_SET_REQUEST, CreateTaskSetResponse, shapes::CREATE_TASK_SET_RESPONSE);
 operation!(DeleteAccountSetting, DeleteAccountSettingRequest, shapes::DELETE_ACCOUNT_SETTING_REQUEST, DeleteAccountSettingResponse, shapes::DELETE_ACCOUNT_SETTING_RESPONSE);
 operation!(DeleteAttributes, DeleteAttributesRequest, shapes::DELETE_ATTRIBUTES_REQUEST, DeleteAttributesResponse, shapes::DELETE_ATTRIBUTES_RESPONSE);
 operation!(DeleteCluster, DeleteClusterRequest, shapes::DELETE_CLUSTER_REQUEST, DeleteClusterResponse, shapes::DELETE_CLUSTER_RESPONSE);
 operation!(DeleteService, DeleteServiceRequest, shapes::DELETE_SERVICE_REQUEST, DeleteServiceResponse, shapes::DELETE_SERVICE_RESPONSE);
 operation!(DeleteTaskDefinitions, DeleteTaskDefinitionsRequest, shapes::DELETE_TASK_DEFINITIONS_REQUEST, DeleteTaskDefinitionsResponse, shapes::DELETE_TASK_DEFINITIONS_RESPONSE);
+operation!(DeleteTaskSet, DeleteTaskSetRequest, shapes::DELETE_TASK_SET_REQUEST, DeleteTaskSetResponse, shapes::DELETE_TASK_SET_RESPONSE);
 operation!(DeregisterContainerInstance, DeregisterContainerInstanceRequest, shapes::DEREGISTER_CONTAINER_INSTANCE_REQUEST, DeregisterContainerInstanceResponse, shapes::DEREGISTER_CONTAINER_INSTANCE_RESPONSE);
 operation!(DeregisterTaskDefinition, DeregisterTaskDefinitionRequest, shapes::DEREGISTER_TASK_DEFINITION_REQUEST, DeregisterTaskDefinitionResponse, shapes::DEREGISTER_TASK_DEFINITION_RESPONSE);
 operation!(DescribeClusters, DescribeClustersRequest, shapes::DESCRIBE_CLUSTERS_REQUEST, DescribeClustersResponse, shapes::DESCRIBE_CLUSTERS_RESPONSE);
 operation!(DescribeContainerInstances, DescribeContainerInstancesRequest, shapes::DESCRIBE_CONTAINER_INSTANCES_REQUEST, DescribeContainerInstancesResponse, shapes::DESCRIBE_CONTAINER_INSTANCES_RESPONSE);
+operation!(DescribeServiceDeployments, DescribeServiceDeploymentsRequest, shapes::DESCRIBE_SERVICE_DEPLOYMENTS_REQUEST, DescribeServiceDeploymentsResponse, shapes::DESCRIBE_SERVICE_DEPLOYMENTS_RESPONSE);
+operation!(DescribeServiceRevisions, DescribeServiceRevisionsRequest, shapes::DESCRIBE_SERVICE_REVISIONS_REQUEST, DescribeServiceRevisionsResponse, shapes::DESCRIBE_SERVICE_REVISIONS_RESPONSE);
 operation!(DescribeServices, DescribeServicesRequest, shapes::DESCRIBE_SERVICES_REQUEST, DescribeServicesResponse, shapes::DESCRIBE_SERVICES_RESPONSE);
 operation!(DescribeTaskDefinition, DescribeTaskDefinitionRequest, shapes::DESCRIBE_TASK_DEFINITION_REQUEST, DescribeTaskDefinitionResponse, shapes::DESCRIBE_TASK_DEFINITION_RESPONSE);
+operation!(DescribeTaskSets, DescribeTaskSetsRequest, shapes::DESCRIBE_TASK_SETS_REQUEST, DescribeTaskSetsResponse, shapes::DESCRIBE_TASK_SETS_RESPONSE);
 operation!(DescribeTasks, DescribeTasksRequest, shapes::DESCRIBE_TASKS_REQUEST, DescribeTasksResponse, shapes::DESCRIBE_TASKS_RESPONSE);
 operation!(DiscoverPollEndpoint, DiscoverPollEndpointRequest, shapes::DISCOVER_POLL_ENDPOINT_REQUEST, DiscoverPollEndpointResponse, shapes::DISCOVER_POLL_ENDPOINT_RESPONSE);
+operation!(GetTaskProtection, GetTaskProtectionRequest, shapes::GET_TASK_PROTECTION_REQUEST, GetTaskProtectionResponse, shapes::GET_TASK_PROTECTION_RESPONSE);
 operation!(ListAccountSettings, ListAccountSettingsRequest, shapes::LIST_ACCOUNT_SETTINGS_REQUEST, ListAccountSettingsResponse, shapes::LIST_ACCOUNT_SETTINGS_RESPONSE);
 operation!(ListAttributes, ListAttributesRequest, shapes::LIST_ATTRIBUTES_REQUEST, ListAttributesResponse, shapes::LIST_ATTRIBUTES_RESPONSE);
 operation!(ListClusters, ListClustersRequest, shapes::LIST_CLUSTERS_REQUEST, ListClustersResponse, shapes::LIST_CLUSTERS_RESPONSE);
 operation!(ListContainerInstances, ListContainerInstancesRequest, shapes::LIST_CONTAINER_INSTANCES_REQUEST, ListContainerInstancesResponse, shapes::LIST_CONTAINER_INSTANCES_RESPONSE);
+operation!(ListServiceDeployments, ListServiceDeploymentsRequest, shapes::LIST_SERVICE_DEPLOYMENTS_REQUEST, ListServiceDeploymentsResponse, shapes::LIST_SERVICE_DEPLOYMENTS_RESPONSE);
 operation!(ListServices, ListServicesRequest, shapes::LIST_SERVICES_REQUEST, ListServicesResponse, shapes::LIST_SERVICES_RESPONSE);
 operation!(ListTagsForResource, ListTagsForResourceRequest, shapes::LIST_TAGS_FOR_RESOURCE_REQUEST, ListTagsForResourceResponse, shapes::LIST_TAGS_FOR_RESOURCE_RESPONSE);
 operation!(ListTaskDefinitionFamilies, ListTaskDefinitionFamiliesRequest, shapes::LIST_TASK_DEFINITION_FAMILIES_REQUEST, ListTaskDefinitionFamiliesResponse, shapes::LIST_TASK_DEFINITION_FAMILIES_RESPONSE);
@@ -44,6 +51,7 @@ operation!(RegisterContainerInstance, RegisterContainerInstanceRequest, shapes::
 operation!(RegisterTaskDefinition, RegisterTaskDefinitionRequest, shapes::REGISTER_TASK_DEFINITION_REQUEST, RegisterTaskDefinitionResponse, shapes::REGISTER_TASK_DEFINITION_RESPONSE);
 operation!(RunTask, RunTaskRequest, shapes::RUN_TASK_REQUEST, RunTaskResponse, shapes::RUN_TASK_RESPONSE);
 operation!(StartTask, StartTaskRequest, shapes::START_TASK_REQUEST, StartTaskResponse, shapes::START_TASK_RESPONSE);
+operation!(StopServiceDeployment, StopServiceDeploymentRequest, shapes::STOP_SERVICE_DEPLOYMENT_REQUEST, StopServiceDeploymentResponse, shapes::STOP_SERVICE_DEPLOYMENT_RESPONSE);
 operation!(StopTask, StopTaskRequest, shapes::STOP_TASK_REQUEST, StopTaskResponse, shapes::STOP_TASK_RESPONSE);
 operation!(SubmitTaskStateChange, SubmitTaskStateChangeRequest, shapes::SUBMIT_TASK_STATE_CHANGE_REQUEST, SubmitTaskStateChangeResponse, shapes::SUBMIT_TASK_STATE_CHANGE_RESPONSE);
 operation!(TagResource, TagResourceRequest, shapes::TAG_RESOURCE_REQUEST, TagResourceResponse, shapes::TAG_RESOURCE_RESPONSE);
@@ -52,3 +60,6 @@ operation!(UpdateCluster, UpdateClusterRequest, shapes::UPDATE_CLUSTER_REQUEST, 
 operation!(UpdateClusterSettings, UpdateClusterSettingsRequest, shapes::UPDATE_CLUSTER_SETTINGS_REQUEST, UpdateClusterSettingsResponse, shapes::UPDATE_CLUSTER_SETTINGS_RESPONSE);
 operation!(UpdateContainerInstancesState, UpdateContainerInstancesStateRequest, shapes::UPDATE_CONTAINER_INSTANCES_STATE_REQUEST, UpdateContainerInstancesStateResponse, shapes::UPDATE_CONTAINER_INSTANCES_STATE_RESPONSE);
 operation!(UpdateService, UpdateServiceRequest, shapes::UPDATE_SERVICE_REQUEST, UpdateServiceResponse, shapes::UPDATE_SERVICE_RESPONSE);
+operation!(UpdateServicePrimaryTaskSet, UpdateServicePrimaryTaskSetRequest, shapes::UPDATE_SERVICE_PRIMARY_TASK_SET_REQUEST, UpdateServicePrimaryTaskSetResponse, shapes::UPDATE_SERVICE_PRIMARY_TASK_SET_RESPONSE);
+operation!(UpdateTaskProtection, UpdateTaskProtectionRequest, shapes::UPDATE_TASK_PROTECTION_REQUEST, UpdateTaskProtectionResponse, shapes::UPDATE_TASK_PROTECTION_RESPONSE);
+operation!(UpdateTaskSet, UpdateTaskSetRequest, shapes::UPDATE_TASK_SET_REQUEST, UpdateTaskSetResponse, shapes::UPDATE_TASK_SET_RESPONSE);

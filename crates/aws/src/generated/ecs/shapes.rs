@@ -151,6 +151,11 @@ pub static CONTAINER_DEPENDENCY: Shape = Shape::Structure(&[
     Member::required("condition", &CONTAINER_CONDITION),
     Member::required("containerName", &Shape::String),
 ]);
+pub static CONTAINER_IMAGE: Shape = Shape::Structure(&[
+    Member::optional("containerName", &Shape::String),
+    Member::optional("image", &Shape::String),
+    Member::optional("imageDigest", &Shape::String),
+]);
 pub static CONTAINER_INSTANCE: Shape = Shape::Structure(&[
     Member::optional("agentConnected", &Shape::Boolean),
     Member::optional("agentUpdateStatus", &AGENT_UPDATE_STATUS),
@@ -251,6 +256,28 @@ pub static CREATE_SERVICE_REQUEST: Shape = Shape::Structure(&[
 pub static CREATE_SERVICE_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("service", &SERVICE),
 ]);
+pub static CREATE_TASK_SET_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("capacityProviderStrategy", &Shape::List { item: &CAPACITY_PROVIDER_STRATEGY_ITEM, location: "member" }),
+    Member::optional("clientToken", &Shape::String),
+    Member::required("cluster", &Shape::String),
+    Member::optional("externalId", &Shape::String),
+    Member::optional("launchType", &LAUNCH_TYPE),
+    Member::optional("loadBalancers", &Shape::List { item: &LOAD_BALANCER, location: "member" }),
+    Member::optional("networkConfiguration", &NETWORK_CONFIGURATION),
+    Member::optional("platformVersion", &Shape::String),
+    Member::optional("scale", &SCALE),
+    Member::required("service", &Shape::String),
+    Member::optional("serviceRegistries", &Shape::List { item: &SERVICE_REGISTRY, location: "member" }),
+    Member::optional("tags", &Shape::List { item: &TAG, location: "member" }),
+    Member::required("taskDefinition", &Shape::String),
+]);
+pub static CREATE_TASK_SET_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("taskSet", &TASK_SET),
+]);
+pub static CREATED_AT: Shape = Shape::Structure(&[
+    Member::optional("after", &Shape::Timestamp),
+    Member::optional("before", &Shape::Timestamp),
+]);
 pub static DELETE_ACCOUNT_SETTING_REQUEST: Shape = Shape::Structure(&[
     Member::required("name", &SETTING_NAME),
     Member::optional("principalArn", &Shape::String),
@@ -285,6 +312,15 @@ pub static DELETE_TASK_DEFINITIONS_REQUEST: Shape = Shape::Structure(&[
 pub static DELETE_TASK_DEFINITIONS_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
     Member::optional("taskDefinitions", &Shape::List { item: &TASK_DEFINITION, location: "member" }),
+]);
+pub static DELETE_TASK_SET_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::optional("force", &Shape::Boolean),
+    Member::required("service", &Shape::String),
+    Member::required("taskSet", &Shape::String),
+]);
+pub static DELETE_TASK_SET_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("taskSet", &TASK_SET),
 ]);
 pub static DEPLOYMENT: Shape = Shape::Structure(&[
     Member::optional("capacityProviderStrategy", &Shape::List { item: &CAPACITY_PROVIDER_STRATEGY_ITEM, location: "member" }),
@@ -353,7 +389,16 @@ pub static DEPLOYMENT_LIFECYCLE_HOOK: Shape = Shape::Structure(&[
     Member::optional("timeoutConfiguration", &DEPLOYMENT_LIFECYCLE_HOOK_TIMEOUT_CONFIGURATION),
 ]);
 pub static DEPLOYMENT_LIFECYCLE_HOOK_ACTION: Shape = Shape::Enum(&["ROLLBACK", "CONTINUE"]);
+pub static DEPLOYMENT_LIFECYCLE_HOOK_DETAIL: Shape = Shape::Structure(&[
+    Member::optional("expiresAt", &Shape::Timestamp),
+    Member::optional("hookId", &Shape::String),
+    Member::optional("status", &DEPLOYMENT_LIFECYCLE_HOOK_STATUS),
+    Member::optional("targetArn", &Shape::String),
+    Member::optional("targetType", &DEPLOYMENT_LIFECYCLE_HOOK_TARGET_TYPE),
+    Member::optional("timeoutAction", &DEPLOYMENT_LIFECYCLE_HOOK_ACTION),
+]);
 pub static DEPLOYMENT_LIFECYCLE_HOOK_STAGE: Shape = Shape::Enum(&["RECONCILE_SERVICE", "PRE_SCALE_UP", "POST_SCALE_UP", "TEST_TRAFFIC_SHIFT", "POST_TEST_TRAFFIC_SHIFT", "PRE_PRODUCTION_TRAFFIC_SHIFT", "PRODUCTION_TRAFFIC_SHIFT", "POST_PRODUCTION_TRAFFIC_SHIFT"]);
+pub static DEPLOYMENT_LIFECYCLE_HOOK_STATUS: Shape = Shape::Enum(&["AWAITING_ACTION", "IN_PROGRESS", "SUCCEEDED", "FAILED", "TIMED_OUT"]);
 pub static DEPLOYMENT_LIFECYCLE_HOOK_TARGET_TYPE: Shape = Shape::Enum(&["AWS_LAMBDA", "PAUSE"]);
 pub static DEPLOYMENT_LIFECYCLE_HOOK_TIMEOUT_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("action", &DEPLOYMENT_LIFECYCLE_HOOK_ACTION),
@@ -392,6 +437,20 @@ pub static DESCRIBE_CONTAINER_INSTANCES_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("containerInstances", &Shape::List { item: &CONTAINER_INSTANCE, location: "member" }),
     Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
 ]);
+pub static DESCRIBE_SERVICE_DEPLOYMENTS_REQUEST: Shape = Shape::Structure(&[
+    Member::required("serviceDeploymentArns", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static DESCRIBE_SERVICE_DEPLOYMENTS_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+    Member::optional("serviceDeployments", &Shape::List { item: &SERVICE_DEPLOYMENT, location: "member" }),
+]);
+pub static DESCRIBE_SERVICE_REVISIONS_REQUEST: Shape = Shape::Structure(&[
+    Member::required("serviceRevisionArns", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static DESCRIBE_SERVICE_REVISIONS_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+    Member::optional("serviceRevisions", &Shape::List { item: &SERVICE_REVISION, location: "member" }),
+]);
 pub static DESCRIBE_SERVICES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("include", &Shape::List { item: &SERVICE_FIELD, location: "member" }),
@@ -408,6 +467,16 @@ pub static DESCRIBE_TASK_DEFINITION_REQUEST: Shape = Shape::Structure(&[
 pub static DESCRIBE_TASK_DEFINITION_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("tags", &Shape::List { item: &TAG, location: "member" }),
     Member::optional("taskDefinition", &TASK_DEFINITION),
+]);
+pub static DESCRIBE_TASK_SETS_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::optional("include", &Shape::List { item: &TASK_SET_FIELD, location: "member" }),
+    Member::required("service", &Shape::String),
+    Member::optional("taskSets", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static DESCRIBE_TASK_SETS_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+    Member::optional("taskSets", &Shape::List { item: &TASK_SET, location: "member" }),
 ]);
 pub static DESCRIBE_TASKS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
@@ -447,6 +516,14 @@ pub static EBS_TAG_SPECIFICATION: Shape = Shape::Structure(&[
     Member::optional("propagateTags", &PROPAGATE_TAGS),
     Member::required("resourceType", &EBS_RESOURCE_TYPE),
     Member::optional("tags", &Shape::List { item: &TAG, location: "member" }),
+]);
+pub static ECS_MANAGED_RESOURCES: Shape = Shape::Structure(&[
+    Member::optional("autoScaling", &MANAGED_AUTO_SCALING),
+    Member::optional("gatewayConnections", &Shape::List { item: &GATEWAY_CONNECTION, location: "member" }),
+    Member::optional("ingressPaths", &Shape::List { item: &MANAGED_INGRESS_PATH, location: "member" }),
+    Member::optional("logGroups", &Shape::List { item: &MANAGED_LOG_GROUP, location: "member" }),
+    Member::optional("metricAlarms", &Shape::List { item: &MANAGED_METRIC_ALARM, location: "member" }),
+    Member::optional("serviceSecurityGroups", &Shape::List { item: &MANAGED_SECURITY_GROUP, location: "member" }),
 ]);
 pub static EFS_AUTHORIZATION_CONFIG: Shape = Shape::Structure(&[
     Member::optional("accessPointId", &Shape::String),
@@ -501,6 +578,28 @@ pub static FIRELENS_CONFIGURATION: Shape = Shape::Structure(&[
     Member::required("type", &FIRELENS_CONFIGURATION_TYPE),
 ]);
 pub static FIRELENS_CONFIGURATION_TYPE: Shape = Shape::Enum(&["fluentd", "fluentbit"]);
+pub static GATEWAY_CONNECTION: Shape = Shape::Structure(&[
+    Member::optional("accessType", &ACCESS_TYPE),
+    Member::optional("gatewayArn", &Shape::String),
+    Member::optional("gatewayRouteArn", &Shape::String),
+    Member::optional("portName", &Shape::String),
+    Member::optional("resources", &GATEWAY_CONNECTION_RESOURCES),
+    Member::optional("serviceUrl", &Shape::String),
+    Member::optional("status", &GATEWAY_ROUTE_STATUS),
+]);
+pub static GATEWAY_CONNECTION_ALB_RESOURCES: Shape = Shape::Structure(&[
+    Member::optional("acmCertificateArn", &Shape::String),
+    Member::optional("alternateTargetGroupArn", &Shape::String),
+    Member::optional("listenerArn", &Shape::String),
+    Member::optional("listenerRuleArn", &Shape::String),
+    Member::optional("loadBalancerArn", &Shape::String),
+    Member::optional("loadBalancerSecurityGroupArns", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("targetGroupArn", &Shape::String),
+    Member::optional("testListenerRuleArn", &Shape::String),
+]);
+pub static GATEWAY_CONNECTION_RESOURCES: Shape = Shape::Structure(&[
+    Member::optional("hostSharedAlb", &Shape::List { item: &GATEWAY_CONNECTION_ALB_RESOURCES, location: "member" }),
+]);
 pub static GATEWAY_CONNECTOR: Shape = Shape::Structure(&[
     Member::optional("deregistrationDelay", &GATEWAY_CONNECTOR_DEREGISTRATION_DELAY),
     Member::optional("filters", &GATEWAY_CONNECTOR_FILTERS),
@@ -528,6 +627,15 @@ pub static GATEWAY_CONNECTOR_HEALTH_CHECK_MATCHER: Shape = Shape::Structure(&[
     Member::optional("httpCode", &Shape::String),
 ]);
 pub static GATEWAY_CONNECTOR_HEALTH_CHECK_PROTOCOL: Shape = Shape::Enum(&["HTTP", "HTTPS"]);
+pub static GATEWAY_ROUTE_STATUS: Shape = Shape::Enum(&["ACTIVE", "CREATE_IN_PROGRESS", "CREATE_FAILED", "UPDATE_IN_PROGRESS", "UPDATE_FAILED", "DELETE_IN_PROGRESS", "DELETE_FAILED"]);
+pub static GET_TASK_PROTECTION_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::optional("tasks", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static GET_TASK_PROTECTION_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+    Member::optional("protectedTasks", &Shape::List { item: &PROTECTED_TASK, location: "member" }),
+]);
 pub static GPU_DEVICE: Shape = Shape::Structure(&[
     Member::optional("containerCount", &Shape::Integer),
     Member::optional("gpuId", &Shape::String),
@@ -635,6 +743,18 @@ pub static LIST_CONTAINER_INSTANCES_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("containerInstanceArns", &Shape::List { item: &Shape::String, location: "member" }),
     Member::optional("nextToken", &Shape::String),
 ]);
+pub static LIST_SERVICE_DEPLOYMENTS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("createdAt", &CREATED_AT),
+    Member::optional("maxResults", &Shape::Integer),
+    Member::optional("nextToken", &Shape::String),
+    Member::required("service", &Shape::String),
+    Member::optional("status", &Shape::List { item: &SERVICE_DEPLOYMENT_STATUS, location: "member" }),
+]);
+pub static LIST_SERVICE_DEPLOYMENTS_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("nextToken", &Shape::String),
+    Member::optional("serviceDeployments", &Shape::List { item: &SERVICE_DEPLOYMENT_BRIEF, location: "member" }),
+]);
 pub static LIST_SERVICES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("launchType", &LAUNCH_TYPE),
@@ -716,9 +836,97 @@ pub static MANAGED_AGENT_STATE_CHANGE: Shape = Shape::Structure(&[
     Member::optional("reason", &Shape::String),
     Member::required("status", &Shape::String),
 ]);
+pub static MANAGED_APPLICATION_AUTO_SCALING_POLICY: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("metric", &Shape::String),
+    Member::required("policyType", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("targetValue", &Shape::Double),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_AUTO_SCALING: Shape = Shape::Structure(&[
+    Member::optional("applicationAutoScalingPolicies", &Shape::List { item: &MANAGED_APPLICATION_AUTO_SCALING_POLICY, location: "member" }),
+    Member::optional("scalableTarget", &MANAGED_SCALABLE_TARGET),
+]);
+pub static MANAGED_CERTIFICATE: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("domainName", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_INGRESS_PATH: Shape = Shape::Structure(&[
+    Member::required("accessType", &ACCESS_TYPE),
+    Member::optional("certificate", &MANAGED_CERTIFICATE),
+    Member::required("endpoint", &Shape::String),
+    Member::optional("listener", &MANAGED_LISTENER),
+    Member::optional("loadBalancer", &MANAGED_LOAD_BALANCER),
+    Member::optional("loadBalancerSecurityGroups", &Shape::List { item: &MANAGED_SECURITY_GROUP, location: "member" }),
+    Member::optional("rule", &MANAGED_LISTENER_RULE),
+    Member::optional("targetGroups", &Shape::List { item: &MANAGED_TARGET_GROUP, location: "member" }),
+]);
+pub static MANAGED_LISTENER: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_LISTENER_RULE: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_LOAD_BALANCER: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("scheme", &Shape::String),
+    Member::optional("securityGroupIds", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::optional("subnetIds", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_LOG_GROUP: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("logGroupName", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_METRIC_ALARM: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_RESOURCE_STATUS: Shape = Shape::Enum(&["PROVISIONING", "ACTIVE", "DEPROVISIONING", "DELETED", "FAILED"]);
+pub static MANAGED_SCALABLE_TARGET: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("maxCapacity", &Shape::Integer),
+    Member::required("minCapacity", &Shape::Integer),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
+pub static MANAGED_SECURITY_GROUP: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
+]);
 pub static MANAGED_STORAGE_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("fargateEphemeralStorageKmsKeyId", &Shape::String),
     Member::optional("kmsKeyId", &Shape::String),
+]);
+pub static MANAGED_TARGET_GROUP: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::required("healthCheckPath", &Shape::String),
+    Member::required("healthCheckPort", &Shape::Integer),
+    Member::required("port", &Shape::Integer),
+    Member::required("status", &MANAGED_RESOURCE_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::required("updatedAt", &Shape::Timestamp),
 ]);
 pub static METRIC_CONFIGURATION: Shape = Shape::Structure(&[
     Member::required("metricNames", &Shape::List { item: &Shape::String, location: "member" }),
@@ -779,6 +987,11 @@ pub static PORT_MAPPING: Shape = Shape::Structure(&[
     Member::optional("protocol", &TRANSPORT_PROTOCOL),
 ]);
 pub static PROPAGATE_TAGS: Shape = Shape::Enum(&["TASK_DEFINITION", "SERVICE", "NONE"]);
+pub static PROTECTED_TASK: Shape = Shape::Structure(&[
+    Member::optional("expirationDate", &Shape::Timestamp),
+    Member::optional("protectionEnabled", &Shape::Boolean),
+    Member::optional("taskArn", &Shape::String),
+]);
 pub static PROXY_CONFIGURATION: Shape = Shape::Structure(&[
     Member::required("containerName", &Shape::String),
     Member::optional("properties", &Shape::List { item: &KEY_VALUE_PAIR, location: "member" }),
@@ -850,6 +1063,10 @@ pub static REGISTER_TASK_DEFINITION_RESPONSE: Shape = Shape::Structure(&[
 pub static REPOSITORY_CREDENTIALS: Shape = Shape::Structure(&[
     Member::required("credentialsParameter", &Shape::String),
 ]);
+pub static RESOLVED_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("loadBalancers", &Shape::List { item: &SERVICE_REVISION_LOAD_BALANCER, location: "member" }),
+    Member::optional("vpcLatticeConfigurations", &Shape::List { item: &SERVICE_REVISION_VPC_LATTICE_CONFIGURATION, location: "member" }),
+]);
 pub static RESOURCE: Shape = Shape::Structure(&[
     Member::optional("doubleValue", &Shape::Double),
     Member::optional("integerValue", &Shape::Integer),
@@ -865,6 +1082,11 @@ pub static RESOURCE_REQUIREMENT: Shape = Shape::Structure(&[
     Member::optional("value", &Shape::String),
 ]);
 pub static RESOURCE_TYPE: Shape = Shape::Enum(&["GPU", "InferenceAccelerator", "NeuronDevice"]);
+pub static ROLLBACK: Shape = Shape::Structure(&[
+    Member::optional("reason", &Shape::String),
+    Member::optional("serviceRevisionArn", &Shape::String),
+    Member::optional("startedAt", &Shape::Timestamp),
+]);
 pub static RUN_TASK_REQUEST: Shape = Shape::Structure(&[
     Member::optional("capacityProviderStrategy", &Shape::List { item: &CAPACITY_PROVIDER_STRATEGY_ITEM, location: "member" }),
     Member::optional("clientToken", &Shape::String),
@@ -893,6 +1115,9 @@ pub static RUN_TASK_RESPONSE: Shape = Shape::Structure(&[
 pub static RUNTIME_PLATFORM: Shape = Shape::Structure(&[
     Member::optional("cpuArchitecture", &CPU_ARCHITECTURE),
     Member::optional("operatingSystemFamily", &OS_FAMILY),
+]);
+pub static RUNTIME_PLATFORM_OVERRIDE: Shape = Shape::Structure(&[
+    Member::optional("cpuArchitecture", &Shape::String),
 ]);
 pub static S3_FILES_VOLUME_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("accessPointArn", &Shape::String),
@@ -1007,6 +1232,50 @@ pub static SERVICE_CURRENT_REVISION_SUMMARY: Shape = Shape::Structure(&[
     Member::optional("requestedTaskCount", &Shape::Integer),
     Member::optional("runningTaskCount", &Shape::Integer),
 ]);
+pub static SERVICE_DEPLOYMENT: Shape = Shape::Structure(&[
+    Member::optional("alarms", &SERVICE_DEPLOYMENT_ALARMS),
+    Member::optional("clusterArn", &Shape::String),
+    Member::optional("createdAt", &Shape::Timestamp),
+    Member::optional("deploymentCircuitBreaker", &SERVICE_DEPLOYMENT_CIRCUIT_BREAKER),
+    Member::optional("deploymentConfiguration", &DEPLOYMENT_CONFIGURATION),
+    Member::optional("finishedAt", &Shape::Timestamp),
+    Member::optional("lifecycleHookDetails", &Shape::List { item: &DEPLOYMENT_LIFECYCLE_HOOK_DETAIL, location: "member" }),
+    Member::optional("lifecycleStage", &SERVICE_DEPLOYMENT_LIFECYCLE_STAGE),
+    Member::optional("rollback", &ROLLBACK),
+    Member::optional("serviceArn", &Shape::String),
+    Member::optional("serviceDeploymentArn", &Shape::String),
+    Member::optional("sourceServiceRevisions", &Shape::List { item: &SERVICE_REVISION_SUMMARY, location: "member" }),
+    Member::optional("startedAt", &Shape::Timestamp),
+    Member::optional("status", &SERVICE_DEPLOYMENT_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::optional("stoppedAt", &Shape::Timestamp),
+    Member::optional("targetServiceRevision", &SERVICE_REVISION_SUMMARY),
+    Member::optional("updatedAt", &Shape::Timestamp),
+]);
+pub static SERVICE_DEPLOYMENT_ALARMS: Shape = Shape::Structure(&[
+    Member::optional("alarmNames", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("status", &SERVICE_DEPLOYMENT_ROLLBACK_MONITORS_STATUS),
+    Member::optional("triggeredAlarmNames", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static SERVICE_DEPLOYMENT_BRIEF: Shape = Shape::Structure(&[
+    Member::optional("clusterArn", &Shape::String),
+    Member::optional("createdAt", &Shape::Timestamp),
+    Member::optional("finishedAt", &Shape::Timestamp),
+    Member::optional("serviceArn", &Shape::String),
+    Member::optional("serviceDeploymentArn", &Shape::String),
+    Member::optional("startedAt", &Shape::Timestamp),
+    Member::optional("status", &SERVICE_DEPLOYMENT_STATUS),
+    Member::optional("statusReason", &Shape::String),
+    Member::optional("targetServiceRevisionArn", &Shape::String),
+]);
+pub static SERVICE_DEPLOYMENT_CIRCUIT_BREAKER: Shape = Shape::Structure(&[
+    Member::optional("failureCount", &Shape::Integer),
+    Member::optional("status", &SERVICE_DEPLOYMENT_ROLLBACK_MONITORS_STATUS),
+    Member::optional("threshold", &Shape::Integer),
+]);
+pub static SERVICE_DEPLOYMENT_LIFECYCLE_STAGE: Shape = Shape::Enum(&["RECONCILE_SERVICE", "PRE_SCALE_UP", "SCALE_UP", "POST_SCALE_UP", "TEST_TRAFFIC_SHIFT", "POST_TEST_TRAFFIC_SHIFT", "PRODUCTION_TRAFFIC_SHIFT", "POST_PRODUCTION_TRAFFIC_SHIFT", "BAKE_TIME", "CLEAN_UP"]);
+pub static SERVICE_DEPLOYMENT_ROLLBACK_MONITORS_STATUS: Shape = Shape::Enum(&["TRIGGERED", "MONITORING", "MONITORING_COMPLETE", "DISABLED"]);
+pub static SERVICE_DEPLOYMENT_STATUS: Shape = Shape::Enum(&["PENDING", "SUCCESSFUL", "STOPPED", "STOP_REQUESTED", "IN_PROGRESS", "ROLLBACK_REQUESTED", "ROLLBACK_IN_PROGRESS", "ROLLBACK_SUCCESSFUL", "ROLLBACK_FAILED"]);
 pub static SERVICE_EVENT: Shape = Shape::Structure(&[
     Member::optional("createdAt", &Shape::Timestamp),
     Member::optional("id", &Shape::String),
@@ -1032,7 +1301,51 @@ pub static SERVICE_REGISTRY: Shape = Shape::Structure(&[
     Member::optional("port", &Shape::Integer),
     Member::optional("registryArn", &Shape::String),
 ]);
+pub static SERVICE_REVISION: Shape = Shape::Structure(&[
+    Member::optional("capacityProviderStrategy", &Shape::List { item: &CAPACITY_PROVIDER_STRATEGY_ITEM, location: "member" }),
+    Member::optional("clusterArn", &Shape::String),
+    Member::optional("containerImages", &Shape::List { item: &CONTAINER_IMAGE, location: "member" }),
+    Member::optional("createdAt", &Shape::Timestamp),
+    Member::optional("ecsManagedResources", &ECS_MANAGED_RESOURCES),
+    Member::optional("fargateEphemeralStorage", &DEPLOYMENT_EPHEMERAL_STORAGE),
+    Member::optional("gatewayConnectors", &Shape::List { item: &GATEWAY_CONNECTOR, location: "member" }),
+    Member::optional("guardDutyEnabled", &Shape::Boolean),
+    Member::optional("launchType", &LAUNCH_TYPE),
+    Member::optional("loadBalancers", &Shape::List { item: &LOAD_BALANCER, location: "member" }),
+    Member::optional("monitoring", &MONITORING_CONFIGURATION),
+    Member::optional("networkConfiguration", &NETWORK_CONFIGURATION),
+    Member::optional("overrides", &SERVICE_REVISION_OVERRIDES),
+    Member::optional("platformFamily", &Shape::String),
+    Member::optional("platformVersion", &Shape::String),
+    Member::optional("resolvedConfiguration", &RESOLVED_CONFIGURATION),
+    Member::optional("serviceArn", &Shape::String),
+    Member::optional("serviceConnectConfiguration", &SERVICE_CONNECT_CONFIGURATION),
+    Member::optional("serviceRegistries", &Shape::List { item: &SERVICE_REGISTRY, location: "member" }),
+    Member::optional("serviceRevisionArn", &Shape::String),
+    Member::optional("taskDefinition", &Shape::String),
+    Member::optional("volumeConfigurations", &Shape::List { item: &SERVICE_VOLUME_CONFIGURATION, location: "member" }),
+    Member::optional("vpcLatticeConfigurations", &Shape::List { item: &VPC_LATTICE_CONFIGURATION, location: "member" }),
+]);
 pub static SERVICE_REVISION_CLEANUP: Shape = Shape::Enum(&["BLOCKING", "DEFERRED"]);
+pub static SERVICE_REVISION_LOAD_BALANCER: Shape = Shape::Structure(&[
+    Member::optional("productionListenerRule", &Shape::String),
+    Member::optional("targetGroupArn", &Shape::String),
+]);
+pub static SERVICE_REVISION_OVERRIDES: Shape = Shape::Structure(&[
+    Member::optional("runtimePlatform", &RUNTIME_PLATFORM_OVERRIDE),
+]);
+pub static SERVICE_REVISION_SUMMARY: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+    Member::optional("pendingTaskCount", &Shape::Integer),
+    Member::optional("requestedProductionTrafficWeight", &Shape::Double),
+    Member::optional("requestedTaskCount", &Shape::Integer),
+    Member::optional("requestedTestTrafficWeight", &Shape::Double),
+    Member::optional("runningTaskCount", &Shape::Integer),
+]);
+pub static SERVICE_REVISION_VPC_LATTICE_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("productionListenerRule", &Shape::String),
+    Member::optional("targetGroupArn", &Shape::String),
+]);
 pub static SERVICE_VOLUME_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("managedEBSVolume", &SERVICE_MANAGED_EBS_VOLUME_CONFIGURATION),
     Member::required("name", &Shape::String),
@@ -1069,6 +1382,14 @@ pub static START_TASK_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
     Member::optional("tasks", &Shape::List { item: &TASK, location: "member" }),
 ]);
+pub static STOP_SERVICE_DEPLOYMENT_REQUEST: Shape = Shape::Structure(&[
+    Member::required("serviceDeploymentArn", &Shape::String),
+    Member::optional("stopType", &STOP_SERVICE_DEPLOYMENT_STOP_TYPE),
+]);
+pub static STOP_SERVICE_DEPLOYMENT_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("serviceDeploymentArn", &Shape::String),
+]);
+pub static STOP_SERVICE_DEPLOYMENT_STOP_TYPE: Shape = Shape::Enum(&["ABORT", "ROLLBACK"]);
 pub static STOP_TASK_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("reason", &Shape::String),
@@ -1243,6 +1564,7 @@ pub static TASK_SET: Shape = Shape::Structure(&[
     Member::optional("taskSetArn", &Shape::String),
     Member::optional("updatedAt", &Shape::Timestamp),
 ]);
+pub static TASK_SET_FIELD: Shape = Shape::Enum(&["TAGS"]);
 pub static TASK_STOP_CODE: Shape = Shape::Enum(&["TaskFailedToStart", "EssentialContainerExited", "UserInitiated", "ServiceSchedulerInitiated", "SpotInterruption", "TerminationNotice", "InfrastructureHealth"]);
 pub static TASK_VOLUME_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("managedEBSVolume", &TASK_MANAGED_EBS_VOLUME_CONFIGURATION),
@@ -1308,6 +1630,14 @@ pub static UPDATE_CONTAINER_INSTANCES_STATE_RESPONSE: Shape = Shape::Structure(&
     Member::optional("containerInstances", &Shape::List { item: &CONTAINER_INSTANCE, location: "member" }),
     Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
 ]);
+pub static UPDATE_SERVICE_PRIMARY_TASK_SET_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::required("primaryTaskSet", &Shape::String),
+    Member::required("service", &Shape::String),
+]);
+pub static UPDATE_SERVICE_PRIMARY_TASK_SET_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("taskSet", &TASK_SET),
+]);
 pub static UPDATE_SERVICE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("availabilityZoneRebalancing", &AVAILABILITY_ZONE_REBALANCING),
     Member::optional("capacityProviderStrategy", &Shape::List { item: &CAPACITY_PROVIDER_STRATEGY_ITEM, location: "member" }),
@@ -1336,6 +1666,25 @@ pub static UPDATE_SERVICE_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static UPDATE_SERVICE_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("service", &SERVICE),
+]);
+pub static UPDATE_TASK_PROTECTION_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::optional("expiresInMinutes", &Shape::Integer),
+    Member::required("protectionEnabled", &Shape::Boolean),
+    Member::required("tasks", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static UPDATE_TASK_PROTECTION_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+    Member::optional("protectedTasks", &Shape::List { item: &PROTECTED_TASK, location: "member" }),
+]);
+pub static UPDATE_TASK_SET_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::required("scale", &SCALE),
+    Member::required("service", &Shape::String),
+    Member::required("taskSet", &Shape::String),
+]);
+pub static UPDATE_TASK_SET_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("taskSet", &TASK_SET),
 ]);
 pub static VERSION_CONSISTENCY: Shape = Shape::Enum(&["enabled", "disabled"]);
 pub static VERSION_INFO: Shape = Shape::Structure(&[

@@ -257,6 +257,14 @@ pub struct ContainerDependency {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContainerImage {
+    #[serde(rename = "containerName")] pub container_name: Option<String>,
+    pub image: Option<String>,
+    #[serde(rename = "imageDigest")] pub image_digest: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ContainerInstance {
     #[serde(rename = "agentConnected")] pub agent_connected: Option<bool>,
     #[serde(rename = "agentUpdateStatus")] pub agent_update_status: Option<AgentUpdateStatus>,
@@ -398,6 +406,37 @@ pub struct CreateServiceResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CreateTaskSetRequest {
+    #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
+    #[serde(rename = "clientToken")] pub client_token: Option<String>,
+    pub cluster: String,
+    #[serde(rename = "externalId")] pub external_id: Option<String>,
+    #[serde(rename = "launchType")] pub launch_type: Option<LaunchType>,
+    #[serde(rename = "loadBalancers")] pub load_balancers: Option<Vec<LoadBalancer>>,
+    #[serde(rename = "networkConfiguration")] pub network_configuration: Option<NetworkConfiguration>,
+    #[serde(rename = "platformVersion")] pub platform_version: Option<String>,
+    pub scale: Option<Scale>,
+    pub service: String,
+    #[serde(rename = "serviceRegistries")] pub service_registries: Option<Vec<ServiceRegistry>>,
+    pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "taskDefinition")] pub task_definition: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateTaskSetResponse {
+    #[serde(rename = "taskSet")] pub task_set: Option<TaskSet>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreatedAt {
+    pub after: Option<crate::EpochSeconds>,
+    pub before: Option<crate::EpochSeconds>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeleteAccountSettingRequest {
     pub name: SettingName,
     #[serde(rename = "principalArn")] pub principal_arn: Option<String>,
@@ -459,6 +498,21 @@ pub struct DeleteTaskDefinitionsRequest {
 pub struct DeleteTaskDefinitionsResponse {
     pub failures: Option<Vec<Failure>>,
     #[serde(rename = "taskDefinitions")] pub task_definitions: Option<Vec<TaskDefinition>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeleteTaskSetRequest {
+    pub cluster: String,
+    pub force: Option<bool>,
+    pub service: String,
+    #[serde(rename = "taskSet")] pub task_set: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteTaskSetResponse {
+    #[serde(rename = "taskSet")] pub task_set: Option<TaskSet>,
 }
 
 #[skip_serializing_none]
@@ -561,6 +615,17 @@ enumeration!(DeploymentLifecycleHookAction {
     Continue = "CONTINUE",
 });
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeploymentLifecycleHookDetail {
+    #[serde(rename = "expiresAt")] pub expires_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "hookId")] pub hook_id: Option<String>,
+    pub status: Option<DeploymentLifecycleHookStatus>,
+    #[serde(rename = "targetArn")] pub target_arn: Option<String>,
+    #[serde(rename = "targetType")] pub target_type: Option<DeploymentLifecycleHookTargetType>,
+    #[serde(rename = "timeoutAction")] pub timeout_action: Option<DeploymentLifecycleHookAction>,
+}
+
 enumeration!(DeploymentLifecycleHookStage {
     ReconcileService = "RECONCILE_SERVICE",
     PreScaleUp = "PRE_SCALE_UP",
@@ -570,6 +635,14 @@ enumeration!(DeploymentLifecycleHookStage {
     PreProductionTrafficShift = "PRE_PRODUCTION_TRAFFIC_SHIFT",
     ProductionTrafficShift = "PRODUCTION_TRAFFIC_SHIFT",
     PostProductionTrafficShift = "POST_PRODUCTION_TRAFFIC_SHIFT",
+});
+
+enumeration!(DeploymentLifecycleHookStatus {
+    AwaitingAction = "AWAITING_ACTION",
+    InProgress = "IN_PROGRESS",
+    Succeeded = "SUCCEEDED",
+    Failed = "FAILED",
+    TimedOut = "TIMED_OUT",
 });
 
 enumeration!(DeploymentLifecycleHookTargetType {
@@ -654,6 +727,32 @@ pub struct DescribeContainerInstancesResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServiceDeploymentsRequest {
+    #[serde(rename = "serviceDeploymentArns")] pub service_deployment_arns: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServiceDeploymentsResponse {
+    pub failures: Option<Vec<Failure>>,
+    #[serde(rename = "serviceDeployments")] pub service_deployments: Option<Vec<ServiceDeployment>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServiceRevisionsRequest {
+    #[serde(rename = "serviceRevisionArns")] pub service_revision_arns: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServiceRevisionsResponse {
+    pub failures: Option<Vec<Failure>>,
+    #[serde(rename = "serviceRevisions")] pub service_revisions: Option<Vec<ServiceRevision>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DescribeServicesRequest {
     pub cluster: Option<String>,
     pub include: Option<Vec<ServiceField>>,
@@ -679,6 +778,22 @@ pub struct DescribeTaskDefinitionRequest {
 pub struct DescribeTaskDefinitionResponse {
     pub tags: Option<Vec<Tag>>,
     #[serde(rename = "taskDefinition")] pub task_definition: Option<TaskDefinition>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DescribeTaskSetsRequest {
+    pub cluster: String,
+    pub include: Option<Vec<TaskSetField>>,
+    pub service: String,
+    #[serde(rename = "taskSets")] pub task_sets: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeTaskSetsResponse {
+    pub failures: Option<Vec<Failure>>,
+    #[serde(rename = "taskSets")] pub task_sets: Option<Vec<TaskSet>>,
 }
 
 #[skip_serializing_none]
@@ -752,6 +867,17 @@ pub struct EBSTagSpecification {
     #[serde(rename = "propagateTags")] pub propagate_tags: Option<PropagateTags>,
     #[serde(rename = "resourceType")] pub resource_type: EBSResourceType,
     pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ECSManagedResources {
+    #[serde(rename = "autoScaling")] pub auto_scaling: Option<ManagedAutoScaling>,
+    #[serde(rename = "gatewayConnections")] pub gateway_connections: Option<Vec<GatewayConnection>>,
+    #[serde(rename = "ingressPaths")] pub ingress_paths: Option<Vec<ManagedIngressPath>>,
+    #[serde(rename = "logGroups")] pub log_groups: Option<Vec<ManagedLogGroup>>,
+    #[serde(rename = "metricAlarms")] pub metric_alarms: Option<Vec<ManagedMetricAlarm>>,
+    #[serde(rename = "serviceSecurityGroups")] pub service_security_groups: Option<Vec<ManagedSecurityGroup>>,
 }
 
 #[skip_serializing_none]
@@ -858,6 +984,37 @@ enumeration!(FirelensConfigurationType {
 });
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GatewayConnection {
+    #[serde(rename = "accessType")] pub access_type: Option<AccessType>,
+    #[serde(rename = "gatewayArn")] pub gateway_arn: Option<String>,
+    #[serde(rename = "gatewayRouteArn")] pub gateway_route_arn: Option<String>,
+    #[serde(rename = "portName")] pub port_name: Option<String>,
+    pub resources: Option<GatewayConnectionResources>,
+    #[serde(rename = "serviceUrl")] pub service_url: Option<String>,
+    pub status: Option<GatewayRouteStatus>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GatewayConnectionAlbResources {
+    #[serde(rename = "acmCertificateArn")] pub acm_certificate_arn: Option<String>,
+    #[serde(rename = "alternateTargetGroupArn")] pub alternate_target_group_arn: Option<String>,
+    #[serde(rename = "listenerArn")] pub listener_arn: Option<String>,
+    #[serde(rename = "listenerRuleArn")] pub listener_rule_arn: Option<String>,
+    #[serde(rename = "loadBalancerArn")] pub load_balancer_arn: Option<String>,
+    #[serde(rename = "loadBalancerSecurityGroupArns")] pub load_balancer_security_group_arns: Option<Vec<String>>,
+    #[serde(rename = "targetGroupArn")] pub target_group_arn: Option<String>,
+    #[serde(rename = "testListenerRuleArn")] pub test_listener_rule_arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GatewayConnectionResources {
+    #[serde(rename = "hostSharedAlb")] pub host_shared_alb: Option<Vec<GatewayConnectionAlbResources>>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GatewayConnector {
     #[serde(rename = "deregistrationDelay")] pub deregistration_delay: Option<GatewayConnectorDeregistrationDelay>,
@@ -902,6 +1059,30 @@ enumeration!(GatewayConnectorHealthCheckProtocol {
     Http = "HTTP",
     Https = "HTTPS",
 });
+
+enumeration!(GatewayRouteStatus {
+    Active = "ACTIVE",
+    CreateInProgress = "CREATE_IN_PROGRESS",
+    CreateFailed = "CREATE_FAILED",
+    UpdateInProgress = "UPDATE_IN_PROGRESS",
+    UpdateFailed = "UPDATE_FAILED",
+    DeleteInProgress = "DELETE_IN_PROGRESS",
+    DeleteFailed = "DELETE_FAILED",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GetTaskProtectionRequest {
+    pub cluster: String,
+    pub tasks: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GetTaskProtectionResponse {
+    pub failures: Option<Vec<Failure>>,
+    #[serde(rename = "protectedTasks")] pub protected_tasks: Option<Vec<ProtectedTask>>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -1106,6 +1287,24 @@ pub struct ListContainerInstancesResponse {
 }
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListServiceDeploymentsRequest {
+    pub cluster: Option<String>,
+    #[serde(rename = "createdAt")] pub created_at: Option<CreatedAt>,
+    #[serde(rename = "maxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    pub service: String,
+    pub status: Option<Vec<ServiceDeploymentStatus>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListServiceDeploymentsResponse {
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    #[serde(rename = "serviceDeployments")] pub service_deployments: Option<Vec<ServiceDeploymentBrief>>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListServicesRequest {
     pub cluster: Option<String>,
@@ -1242,10 +1441,141 @@ pub struct ManagedAgentStateChange {
 }
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedApplicationAutoScalingPolicy {
+    pub arn: Option<String>,
+    pub metric: String,
+    #[serde(rename = "policyType")] pub policy_type: String,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "targetValue")] pub target_value: f64,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManagedAutoScaling {
+    #[serde(rename = "applicationAutoScalingPolicies")] pub application_auto_scaling_policies: Option<Vec<ManagedApplicationAutoScalingPolicy>>,
+    #[serde(rename = "scalableTarget")] pub scalable_target: Option<ManagedScalableTarget>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedCertificate {
+    pub arn: Option<String>,
+    #[serde(rename = "domainName")] pub domain_name: String,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedIngressPath {
+    #[serde(rename = "accessType")] pub access_type: AccessType,
+    pub certificate: Option<ManagedCertificate>,
+    pub endpoint: String,
+    pub listener: Option<ManagedListener>,
+    #[serde(rename = "loadBalancer")] pub load_balancer: Option<ManagedLoadBalancer>,
+    #[serde(rename = "loadBalancerSecurityGroups")] pub load_balancer_security_groups: Option<Vec<ManagedSecurityGroup>>,
+    pub rule: Option<ManagedListenerRule>,
+    #[serde(rename = "targetGroups")] pub target_groups: Option<Vec<ManagedTargetGroup>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedListener {
+    pub arn: Option<String>,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedListenerRule {
+    pub arn: Option<String>,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedLoadBalancer {
+    pub arn: Option<String>,
+    pub scheme: String,
+    #[serde(rename = "securityGroupIds")] pub security_group_ids: Option<Vec<String>>,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "subnetIds")] pub subnet_ids: Option<Vec<String>>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedLogGroup {
+    pub arn: Option<String>,
+    #[serde(rename = "logGroupName")] pub log_group_name: String,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedMetricAlarm {
+    pub arn: Option<String>,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+enumeration!(ManagedResourceStatus {
+    Provisioning = "PROVISIONING",
+    Active = "ACTIVE",
+    Deprovisioning = "DEPROVISIONING",
+    Deleted = "DELETED",
+    Failed = "FAILED",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedScalableTarget {
+    pub arn: Option<String>,
+    #[serde(rename = "maxCapacity")] pub max_capacity: i32,
+    #[serde(rename = "minCapacity")] pub min_capacity: i32,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedSecurityGroup {
+    pub arn: Option<String>,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ManagedStorageConfiguration {
     #[serde(rename = "fargateEphemeralStorageKmsKeyId")] pub fargate_ephemeral_storage_kms_key_id: Option<String>,
     #[serde(rename = "kmsKeyId")] pub kms_key_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManagedTargetGroup {
+    pub arn: Option<String>,
+    #[serde(rename = "healthCheckPath")] pub health_check_path: String,
+    #[serde(rename = "healthCheckPort")] pub health_check_port: i32,
+    pub port: i32,
+    pub status: ManagedResourceStatus,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
 }
 
 #[skip_serializing_none]
@@ -1381,6 +1711,14 @@ enumeration!(PropagateTags {
 });
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProtectedTask {
+    #[serde(rename = "expirationDate")] pub expiration_date: Option<crate::EpochSeconds>,
+    #[serde(rename = "protectionEnabled")] pub protection_enabled: Option<bool>,
+    #[serde(rename = "taskArn")] pub task_arn: Option<String>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProxyConfiguration {
     #[serde(rename = "containerName")] pub container_name: String,
@@ -1492,6 +1830,13 @@ pub struct RepositoryCredentials {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResolvedConfiguration {
+    #[serde(rename = "loadBalancers")] pub load_balancers: Option<Vec<ServiceRevisionLoadBalancer>>,
+    #[serde(rename = "vpcLatticeConfigurations")] pub vpc_lattice_configurations: Option<Vec<ServiceRevisionVpcLatticeConfiguration>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
     #[serde(rename = "doubleValue")] pub double_value: Option<f64>,
     #[serde(rename = "integerValue")] pub integer_value: Option<i32>,
@@ -1519,6 +1864,14 @@ enumeration!(ResourceType {
     InferenceAccelerator = "InferenceAccelerator",
     NeuronDevice = "NeuronDevice",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub reason: Option<String>,
+    #[serde(rename = "serviceRevisionArn")] pub service_revision_arn: Option<String>,
+    #[serde(rename = "startedAt")] pub started_at: Option<crate::EpochSeconds>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -1556,6 +1909,12 @@ pub struct RunTaskResponse {
 pub struct RuntimePlatform {
     #[serde(rename = "cpuArchitecture")] pub cpu_architecture: Option<CPUArchitecture>,
     #[serde(rename = "operatingSystemFamily")] pub operating_system_family: Option<OSFamily>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuntimePlatformOverride {
+    #[serde(rename = "cpuArchitecture")] pub cpu_architecture: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -1744,6 +2103,91 @@ pub struct ServiceCurrentRevisionSummary {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceDeployment {
+    pub alarms: Option<ServiceDeploymentAlarms>,
+    #[serde(rename = "clusterArn")] pub cluster_arn: Option<String>,
+    #[serde(rename = "createdAt")] pub created_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "deploymentCircuitBreaker")] pub deployment_circuit_breaker: Option<ServiceDeploymentCircuitBreaker>,
+    #[serde(rename = "deploymentConfiguration")] pub deployment_configuration: Option<DeploymentConfiguration>,
+    #[serde(rename = "finishedAt")] pub finished_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "lifecycleHookDetails")] pub lifecycle_hook_details: Option<Vec<DeploymentLifecycleHookDetail>>,
+    #[serde(rename = "lifecycleStage")] pub lifecycle_stage: Option<ServiceDeploymentLifecycleStage>,
+    pub rollback: Option<Rollback>,
+    #[serde(rename = "serviceArn")] pub service_arn: Option<String>,
+    #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: Option<String>,
+    #[serde(rename = "sourceServiceRevisions")] pub source_service_revisions: Option<Vec<ServiceRevisionSummary>>,
+    #[serde(rename = "startedAt")] pub started_at: Option<crate::EpochSeconds>,
+    pub status: Option<ServiceDeploymentStatus>,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "stoppedAt")] pub stopped_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "targetServiceRevision")] pub target_service_revision: Option<ServiceRevisionSummary>,
+    #[serde(rename = "updatedAt")] pub updated_at: Option<crate::EpochSeconds>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceDeploymentAlarms {
+    #[serde(rename = "alarmNames")] pub alarm_names: Option<Vec<String>>,
+    pub status: Option<ServiceDeploymentRollbackMonitorsStatus>,
+    #[serde(rename = "triggeredAlarmNames")] pub triggered_alarm_names: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceDeploymentBrief {
+    #[serde(rename = "clusterArn")] pub cluster_arn: Option<String>,
+    #[serde(rename = "createdAt")] pub created_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "finishedAt")] pub finished_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "serviceArn")] pub service_arn: Option<String>,
+    #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: Option<String>,
+    #[serde(rename = "startedAt")] pub started_at: Option<crate::EpochSeconds>,
+    pub status: Option<ServiceDeploymentStatus>,
+    #[serde(rename = "statusReason")] pub status_reason: Option<String>,
+    #[serde(rename = "targetServiceRevisionArn")] pub target_service_revision_arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceDeploymentCircuitBreaker {
+    #[serde(rename = "failureCount")] pub failure_count: Option<i32>,
+    pub status: Option<ServiceDeploymentRollbackMonitorsStatus>,
+    pub threshold: Option<i32>,
+}
+
+enumeration!(ServiceDeploymentLifecycleStage {
+    ReconcileService = "RECONCILE_SERVICE",
+    PreScaleUp = "PRE_SCALE_UP",
+    ScaleUp = "SCALE_UP",
+    PostScaleUp = "POST_SCALE_UP",
+    TestTrafficShift = "TEST_TRAFFIC_SHIFT",
+    PostTestTrafficShift = "POST_TEST_TRAFFIC_SHIFT",
+    ProductionTrafficShift = "PRODUCTION_TRAFFIC_SHIFT",
+    PostProductionTrafficShift = "POST_PRODUCTION_TRAFFIC_SHIFT",
+    BakeTime = "BAKE_TIME",
+    CleanUp = "CLEAN_UP",
+});
+
+enumeration!(ServiceDeploymentRollbackMonitorsStatus {
+    Triggered = "TRIGGERED",
+    Monitoring = "MONITORING",
+    MonitoringComplete = "MONITORING_COMPLETE",
+    Disabled = "DISABLED",
+});
+
+enumeration!(ServiceDeploymentStatus {
+    Pending = "PENDING",
+    Successful = "SUCCESSFUL",
+    Stopped = "STOPPED",
+    StopRequested = "STOP_REQUESTED",
+    InProgress = "IN_PROGRESS",
+    RollbackRequested = "ROLLBACK_REQUESTED",
+    RollbackInProgress = "ROLLBACK_IN_PROGRESS",
+    RollbackSuccessful = "ROLLBACK_SUCCESSFUL",
+    RollbackFailed = "ROLLBACK_FAILED",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceEvent {
     #[serde(rename = "createdAt")] pub created_at: Option<crate::EpochSeconds>,
     pub id: Option<String>,
@@ -1779,10 +2223,69 @@ pub struct ServiceRegistry {
     #[serde(rename = "registryArn")] pub registry_arn: Option<String>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceRevision {
+    #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
+    #[serde(rename = "clusterArn")] pub cluster_arn: Option<String>,
+    #[serde(rename = "containerImages")] pub container_images: Option<Vec<ContainerImage>>,
+    #[serde(rename = "createdAt")] pub created_at: Option<crate::EpochSeconds>,
+    #[serde(rename = "ecsManagedResources")] pub ecs_managed_resources: Option<ECSManagedResources>,
+    #[serde(rename = "fargateEphemeralStorage")] pub fargate_ephemeral_storage: Option<DeploymentEphemeralStorage>,
+    #[serde(rename = "gatewayConnectors")] pub gateway_connectors: Option<Vec<GatewayConnector>>,
+    #[serde(rename = "guardDutyEnabled")] pub guard_duty_enabled: Option<bool>,
+    #[serde(rename = "launchType")] pub launch_type: Option<LaunchType>,
+    #[serde(rename = "loadBalancers")] pub load_balancers: Option<Vec<LoadBalancer>>,
+    pub monitoring: Option<MonitoringConfiguration>,
+    #[serde(rename = "networkConfiguration")] pub network_configuration: Option<NetworkConfiguration>,
+    pub overrides: Option<ServiceRevisionOverrides>,
+    #[serde(rename = "platformFamily")] pub platform_family: Option<String>,
+    #[serde(rename = "platformVersion")] pub platform_version: Option<String>,
+    #[serde(rename = "resolvedConfiguration")] pub resolved_configuration: Option<ResolvedConfiguration>,
+    #[serde(rename = "serviceArn")] pub service_arn: Option<String>,
+    #[serde(rename = "serviceConnectConfiguration")] pub service_connect_configuration: Option<ServiceConnectConfiguration>,
+    #[serde(rename = "serviceRegistries")] pub service_registries: Option<Vec<ServiceRegistry>>,
+    #[serde(rename = "serviceRevisionArn")] pub service_revision_arn: Option<String>,
+    #[serde(rename = "taskDefinition")] pub task_definition: Option<String>,
+    #[serde(rename = "volumeConfigurations")] pub volume_configurations: Option<Vec<ServiceVolumeConfiguration>>,
+    #[serde(rename = "vpcLatticeConfigurations")] pub vpc_lattice_configurations: Option<Vec<VpcLatticeConfiguration>>,
+}
+
 enumeration!(ServiceRevisionCleanup {
     Blocking = "BLOCKING",
     Deferred = "DEFERRED",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceRevisionLoadBalancer {
+    #[serde(rename = "productionListenerRule")] pub production_listener_rule: Option<String>,
+    #[serde(rename = "targetGroupArn")] pub target_group_arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceRevisionOverrides {
+    #[serde(rename = "runtimePlatform")] pub runtime_platform: Option<RuntimePlatformOverride>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceRevisionSummary {
+    pub arn: Option<String>,
+    #[serde(rename = "pendingTaskCount")] pub pending_task_count: Option<i32>,
+    #[serde(rename = "requestedProductionTrafficWeight")] pub requested_production_traffic_weight: Option<f64>,
+    #[serde(rename = "requestedTaskCount")] pub requested_task_count: Option<i32>,
+    #[serde(rename = "requestedTestTrafficWeight")] pub requested_test_traffic_weight: Option<f64>,
+    #[serde(rename = "runningTaskCount")] pub running_task_count: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceRevisionVpcLatticeConfiguration {
+    #[serde(rename = "productionListenerRule")] pub production_listener_rule: Option<String>,
+    #[serde(rename = "targetGroupArn")] pub target_group_arn: Option<String>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -1859,6 +2362,24 @@ pub struct StartTaskResponse {
     pub failures: Option<Vec<Failure>>,
     pub tasks: Option<Vec<Task>>,
 }
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StopServiceDeploymentRequest {
+    #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: String,
+    #[serde(rename = "stopType")] pub stop_type: Option<StopServiceDeploymentStopType>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StopServiceDeploymentResponse {
+    #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: Option<String>,
+}
+
+enumeration!(StopServiceDeploymentStopType {
+    Abort = "ABORT",
+    Rollback = "ROLLBACK",
+});
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -2110,6 +2631,10 @@ pub struct TaskSet {
     #[serde(rename = "updatedAt")] pub updated_at: Option<crate::EpochSeconds>,
 }
 
+enumeration!(TaskSetField {
+    Tags = "TAGS",
+});
+
 enumeration!(TaskStopCode {
     TaskFailedToStart = "TaskFailedToStart",
     EssentialContainerExited = "EssentialContainerExited",
@@ -2257,6 +2782,20 @@ pub struct UpdateContainerInstancesStateResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateServicePrimaryTaskSetRequest {
+    pub cluster: String,
+    #[serde(rename = "primaryTaskSet")] pub primary_task_set: String,
+    pub service: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateServicePrimaryTaskSetResponse {
+    #[serde(rename = "taskSet")] pub task_set: Option<TaskSet>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UpdateServiceRequest {
     #[serde(rename = "availabilityZoneRebalancing")] pub availability_zone_rebalancing: Option<AvailabilityZoneRebalancing>,
     #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
@@ -2288,6 +2827,37 @@ pub struct UpdateServiceRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateServiceResponse {
     pub service: Option<Service>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateTaskProtectionRequest {
+    pub cluster: String,
+    #[serde(rename = "expiresInMinutes")] pub expires_in_minutes: Option<i32>,
+    #[serde(rename = "protectionEnabled")] pub protection_enabled: bool,
+    pub tasks: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateTaskProtectionResponse {
+    pub failures: Option<Vec<Failure>>,
+    #[serde(rename = "protectedTasks")] pub protected_tasks: Option<Vec<ProtectedTask>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateTaskSetRequest {
+    pub cluster: String,
+    pub scale: Scale,
+    pub service: String,
+    #[serde(rename = "taskSet")] pub task_set: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateTaskSetResponse {
+    #[serde(rename = "taskSet")] pub task_set: Option<TaskSet>,
 }
 
 enumeration!(VersionConsistency {

@@ -13,4 +13,5 @@ pub static SERVICE: crate::Service = crate::Service {
     protocols: &[crate::Protocol::Json],
 };
 
+operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
 operation!(ExplainPlacement, ExplainPlacementRequest, shapes::EXPLAIN_PLACEMENT_REQUEST, ExplainPlacementResponse, shapes::EXPLAIN_PLACEMENT_RESPONSE);

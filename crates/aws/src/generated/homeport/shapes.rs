@@ -2,6 +2,14 @@
 
 use crate::shape::{Member, Shape};
 
+pub static DESCRIBE_TASK_TIMELINE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::required("task", &Shape::String),
+]);
+pub static DESCRIBE_TASK_TIMELINE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("taskArn", &Shape::String),
+    Member::optional("timeline", &Shape::List { item: &MOMENT, location: "member" }),
+]);
 pub static EXPLAIN_PLACEMENT_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("group", &Shape::String),
@@ -27,6 +35,11 @@ pub static FILTER: Shape = Shape::Structure(&[
     Member::optional("needs", &Shape::String),
     Member::optional("reason", &Shape::String),
     Member::optional("removedCount", &Shape::Integer),
+]);
+pub static MOMENT: Shape = Shape::Structure(&[
+    Member::optional("at", &Shape::Timestamp),
+    Member::optional("detail", &Shape::String),
+    Member::optional("event", &Shape::String),
 ]);
 pub static PLACEMENT_CONSTRAINT: Shape = Shape::Structure(&[
     Member::optional("expression", &Shape::String),

@@ -4,6 +4,20 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DescribeTaskTimelineRequest {
+    pub cluster: Option<String>,
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeTaskTimelineResponse {
+    #[serde(rename = "taskArn")] pub task_arn: Option<String>,
+    pub timeline: Option<Vec<Moment>>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExplainPlacementRequest {
     pub cluster: Option<String>,
@@ -39,6 +53,14 @@ pub struct Filter {
     pub needs: Option<String>,
     pub reason: Option<String>,
     #[serde(rename = "removedCount")] pub removed_count: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub at: Option<crate::EpochSeconds>,
+    pub detail: Option<String>,
+    pub event: Option<String>,
 }
 
 #[skip_serializing_none]

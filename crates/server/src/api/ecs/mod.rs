@@ -8,10 +8,14 @@ mod instances;
 pub mod names;
 pub mod parameters;
 pub mod placement;
+mod protection;
+mod service_deployments;
 mod services;
 mod settings;
 mod tags;
-mod tasks;
+mod task_list;
+mod task_sets;
+pub mod tasks;
 pub mod views;
 
 use aws::ecs::*;
@@ -42,6 +46,17 @@ pub fn routes() -> Vec<Route> {
         Route::to::<ListServices>(),
         Route::to::<UpdateService>(),
         Route::to::<DeleteService>(),
+        Route::to::<ListServiceDeployments>(),
+        Route::to::<DescribeServiceDeployments>(),
+        Route::to::<DescribeServiceRevisions>(),
+        Route::to::<StopServiceDeployment>(),
+        Route::to::<CreateTaskSet>(),
+        Route::to::<DescribeTaskSets>(),
+        Route::to::<UpdateTaskSet>(),
+        Route::to::<UpdateServicePrimaryTaskSet>(),
+        Route::to::<DeleteTaskSet>(),
+        Route::to::<GetTaskProtection>(),
+        Route::to::<UpdateTaskProtection>(),
         Route::to::<DescribeContainerInstances>(),
         Route::to::<ListContainerInstances>(),
         Route::to::<UpdateContainerInstancesState>(),

@@ -1,11 +1,13 @@
 //! How a request names things: by name or id, or by an ARN of our account in any region.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use aws::Error;
 use control::State;
 use control::clusters::{self, Cluster};
 use control::definitions::Selector;
+use control::services::{DeploymentId, Service};
 use model::{Account, Arn, DefinitionId, InstanceId, TaskId};
 
 use crate::api::errors::{Result, invalid};
@@ -14,7 +16,10 @@ pub const CLUSTER: &str = "cluster";
 pub const DEFINITION: &str = "task-definition";
 pub const INSTANCE: &str = "container-instance";
 pub const SERVICE: &str = "service";
+pub const SERVICE_DEPLOYMENT: &str = "service-deployment";
+pub const SERVICE_REVISION: &str = "service-revision";
 pub const TASK: &str = "task";
+pub const TASK_SET: &str = "task-set";
 
 /// The names within the cluster that a request is about.
 pub struct Names<'a> {
@@ -54,6 +59,20 @@ impl<'a> Names<'a> {
         id.parse().map_err(|why| invalid(format!("'{id}' is not a container instance. {why}")))
     }
 
+    pub fn service<'s>(&self, state: &'s State, text: &str) -> Result<&'s Service> {
+        let found = state.service(self.cluster(state)?.id, self.member(SERVICE, text)?);
+        Ok(found.ok_or(control::Error::ServiceNotFound)?)
+    }
+
+    pub fn service_arn(&self, name: &str) -> String {
+        self.account.service_arn(&self.cluster, name)
+    }
+
+    /// Of a service's deployment, revision or task set.
+    pub fn part_arn(&self, kind: &str, service: &str, id: impl Display) -> String {
+        self.account.ecs_arn(format_args!("{kind}/{}/{service}/{id}", self.cluster))
+    }
+
     pub fn cluster_arn(&self) -> String {
         self.account.cluster_arn(&self.cluster)
     }
@@ -70,6 +89,24 @@ impl<'a> Names<'a> {
     pub fn member_arn(&self, kind: &str, text: &str) -> Result<String> {
         let name = self.member(kind, text)?;
         Ok(self.account.ecs_arn(format_args!("{kind}/{}/{name}", self.cluster)))
+    }
+}
+
+/// What the ARN of a service's deployment, revision or task set names.
+pub struct ServicePart<'a, 't> {
+    pub names: Names<'a>,
+    pub service: &'t str,
+    /// `None` if it is not one that we could have given.
+    pub id: Option<DeploymentId>,
+}
+
+impl<'a, 't> ServicePart<'a, 't> {
+    pub fn parse(account: &'a Account, kind: &str, text: &'t str) -> Result<Self> {
+        let arn = own_arn(account, text)?;
+        let mut path = arn.parent.filter(|_| arn.kind == kind).unwrap_or_default().split('/');
+        let (cluster, service) = (path.next().zip(path.next()))
+            .ok_or_else(|| invalid(format!("'{text}' is not the ARN of a {kind}.")))?;
+        Ok(Self { names: Names::new(account, Some(cluster))?, service, id: arn.name.parse().ok() })
     }
 }
 

@@ -1,5 +1,5 @@
 use aws::ecs;
-use control::services::{self, NewService, ServiceStatus, ServiceUpdate};
+use control::services::{self, Breaker, Kind, NewService, ServiceStatus, ServiceUpdate, Threshold};
 use model::Account;
 
 use super::names::{self, Names, SERVICE, member_resources};
@@ -12,10 +12,16 @@ use crate::api::paging::PageSize;
 
 /// CreateService and UpdateService have these parameters in common, but not a type.
 macro_rules! settings {
-    ($input:ident) => {{
-        check_controller($input.deployment_controller, $input.availability_zone_rebalancing)?;
+    ($call:ident, $input:ident) => {{
+        let definition =
+            $input.task_definition.map(|text| names::definition($call.account(), &text));
+        let rebalancing = $input.availability_zone_rebalancing;
         let grace = $input.health_check_grace_period_seconds;
         ServiceUpdate {
+            definition: definition.transpose()?,
+            is_external: $input.deployment_controller.map(is_external).transpose()?,
+            rebalancing: rebalancing
+                .map(|asked| asked == ecs::AvailabilityZoneRebalancing::Enabled),
             desired_count: count("desiredCount", $input.desired_count)?,
             health_check_grace_seconds: count("healthCheckGracePeriodSeconds", grace)?,
             propagate_tags: parameters::propagate_tags($input.propagate_tags),
@@ -27,17 +33,25 @@ macro_rules! settings {
     }};
 }
 
-fn check_controller(
-    controller: Option<ecs::DeploymentController>,
-    rebalancing: Option<ecs::AvailabilityZoneRebalancing>,
-) -> Result<()> {
-    if rebalancing == Some(ecs::AvailabilityZoneRebalancing::Enabled) {
-        return Err(unsupported("availabilityZoneRebalancing ENABLED"));
+fn is_external(controller: ecs::DeploymentController) -> Result<bool> {
+    match controller.r#type {
+        ecs::DeploymentControllerType::Ecs => Ok(false),
+        ecs::DeploymentControllerType::External => Ok(true),
+        other => Err(unsupported(format_args!("deploymentController {}", other.as_str()))),
     }
-    match controller.map(|controller| controller.r#type) {
-        None | Some(ecs::DeploymentControllerType::Ecs) => Ok(()),
-        Some(other) => Err(unsupported(format_args!("deploymentController {}", other.as_str()))),
-    }
+}
+
+fn breaker(asked: &ecs::DeploymentCircuitBreaker) -> Result<Breaker> {
+    let threshold = asked.threshold_configuration.as_ref().map(|threshold| -> Result<_> {
+        let value = count("thresholdConfiguration.value", Some(threshold.value))?;
+        Ok(Threshold { kind: convert(&threshold.r#type)?, value: value.unwrap_or_default() })
+    });
+    Ok(Breaker {
+        enable: asked.enable,
+        rollback: asked.rollback,
+        reset_on_healthy_task: asked.reset_on_healthy_task,
+        threshold: threshold.transpose()?,
+    })
 }
 
 fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<ServiceUpdate> {
@@ -57,7 +71,6 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
         ("alarms", alarms.as_ref().is_some_and(|alarms| alarms.enable)),
         ("bakeTimeInMinutes", bake_time_in_minutes.is_some_and(|minutes| minutes != 0)),
         ("canaryConfiguration", canary_configuration.is_some()),
-        ("deploymentCircuitBreaker", deployment_circuit_breaker.as_ref().is_some_and(|b| b.enable)),
         ("earlySuccessCriteria", early_success_criteria.is_some()),
         ("lifecycleHooks", lifecycle_hooks.as_ref().is_some_and(|hooks| !hooks.is_empty())),
         ("linearConfiguration", linear_configuration.is_some()),
@@ -72,7 +85,9 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
     Ok(ServiceUpdate {
         minimum_healthy_percent: count("minimumHealthyPercent", *minimum_healthy_percent)?,
         maximum_percent: count("maximumPercent", *maximum_percent)?,
+        breaker: deployment_circuit_breaker.as_ref().map(breaker).transpose()?,
         dormant_configuration: convert(&ecs::DeploymentConfiguration {
+            deployment_circuit_breaker: None,
             maximum_percent: None,
             minimum_healthy_percent: None,
             ..configuration.clone()
@@ -95,17 +110,18 @@ impl Handler for ecs::CreateService {
         let names = Names::new(call.account(), input.cluster.take().as_deref())?;
         let token = parameters::client_token(input.client_token.take(), 36)?;
         let idempotency = parameters::idempotency(token, &input);
-        if input.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon) {
-            return Err(unsupported("schedulingStrategy DAEMON"));
-        }
-        let settings = settings!(input);
-        if settings.desired_count.is_none() {
-            return Err(invalid("desiredCount is required."));
-        }
-        let definition =
-            input.task_definition.ok_or_else(|| invalid("taskDefinition is required."))?;
+        let is_daemon = input.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon);
+        let settings = settings!(call, input);
+        let kind = match (is_daemon, settings.is_external == Some(true)) {
+            (false, false) => Kind::Replica,
+            (true, false) => Kind::Daemon,
+            (false, true) => Kind::External,
+            (true, true) => {
+                return Err(invalid("A DAEMON service needs the ECS deploymentController."));
+            }
+        };
         let new = NewService {
-            definition: names::definition(call.account(), &definition)?,
+            kind,
             launch_type: parameters::launch_type(input.launch_type)?,
             tags: parameters::tags(input.tags)?,
             created_by: call.caller_arn(),
@@ -132,11 +148,9 @@ impl Handler for ecs::UpdateService {
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
-        let definition = input.task_definition.map(|text| names::definition(call.account(), &text));
         let update = ServiceUpdate {
-            definition: definition.transpose()?,
             force_new_deployment: input.force_new_deployment.unwrap_or(false),
-            ..settings!(input)
+            ..settings!(call, input)
         };
         let (cluster, name) =
             (names.cluster.clone(), names.member(SERVICE, &input.service)?.to_owned());
@@ -203,15 +217,16 @@ impl Handler for ecs::ListServices {
         let size = PageSize { usual: 10, most: 100 };
         let page = call.page::<String>(size, input.max_results, &input.next_token)?;
         let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
-        // Every service is a REPLICA service that its owner manages.
-        let any_can_match = input.scheduling_strategy != Some(ecs::SchedulingStrategy::Daemon)
-            && input.resource_management_type != Some(ecs::ResourceManagementType::Ecs);
+        // Every service is managed by its owner.
+        let any_can_match =
+            input.resource_management_type != Some(ecs::ResourceManagementType::Ecs);
         let services = state
             .services_in(names.cluster(&state)?.id, page.after.as_deref().map(Into::into))
             .filter(|service| any_can_match && service.status == ServiceStatus::Active)
             .filter(|s| {
                 input.launch_type.is_none_or(|kind| kind.as_str() == s.launch_type.as_str())
             })
+            .filter(|s| input.scheduling_strategy.is_none_or(|kind| kind == views::strategy(s)))
             .map(|service| service.name.to_string());
         let (service_arns, next_token) =
             page.fill(services, |name| names.account.service_arn(&names.cluster, name));

@@ -2,7 +2,7 @@ use aws::ecs;
 use control::tags::{self, Taggable};
 use model::Account;
 
-use super::names::{self, CLUSTER, DEFINITION, INSTANCE, SERVICE, TASK};
+use super::names::{self, CLUSTER, DEFINITION, INSTANCE, SERVICE, ServicePart, TASK, TASK_SET};
 use super::{parameters, views};
 use crate::api::errors::{Result, invalid, unsupported};
 use crate::api::handler::{Call, Handler};
@@ -66,6 +66,11 @@ fn taggable(account: &Account, text: &str) -> Result<Taggable> {
         (INSTANCE, Some(cluster)) => Taggable::Instance(cluster, arn.name.parse()?),
         (SERVICE, Some(cluster)) => Taggable::Service(cluster, arn.name.to_owned()),
         (TASK, Some(cluster)) => Taggable::Task(cluster, arn.name.parse()?),
+        (TASK_SET, _) => {
+            let ServicePart { names, service, id } = ServicePart::parse(account, TASK_SET, text)?;
+            let id = id.ok_or(control::Error::TaskSetNotFound)?;
+            Taggable::TaskSet(names.cluster, service.to_owned(), id)
+        }
         (INSTANCE | SERVICE | TASK, None) => {
             return Err(invalid("Long arn format must be used for tagging operations"));
         }

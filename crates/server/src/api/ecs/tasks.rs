@@ -1,17 +1,17 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use aws::ecs;
 use control::State;
 use control::tasks::{self, Launch, Launched, PropagateTags, Tagging, Task};
-use model::{Account, DesiredStatus, Name, TaskId};
+use model::{Account, Name, TaskId};
 
-use super::names::{self, Names, SERVICE, TASK, definition_resource, member_resources};
+use super::names::{self, Names, TASK, definition_resource, member_resources};
 use super::parameters::{self, check_batch, convert, includes};
 use super::placement;
 use super::views::{self, Batch};
 use crate::api::errors::{ApiError, Result, invalid};
 use crate::api::handler::{Call, Handler};
-use crate::api::paging::PageSize;
 
 /// RunTask and StartTask have these parameters in common, but not a type.
 macro_rules! launch {
@@ -67,7 +67,8 @@ impl Handler for ecs::RunTask {
             outcome => outcome.map(Ok),
         };
         let (launched, state) = call.write(run).await?;
-        let batch = launched_view(&names, &state, launched.map_err(|ids| conflict(&names, ids))?)?;
+        let launched = launched.map_err(|ids| conflict(&names, ids))?;
+        let batch = launched_view(&call, &names, &state, launched).await?;
         Ok(ecs::RunTaskResponse { tasks: Some(batch.found), failures: Some(batch.failures) })
     }
 }
@@ -95,23 +96,47 @@ impl Handler for ecs::StartTask {
         let (launched, state) = call
             .write(move |tx| tasks::start(tx, &cluster, &definition, launch, &instances))
             .await?;
-        let batch = launched_view(&names, &state, launched)?;
+        let batch = launched_view(&call, &names, &state, launched).await?;
         Ok(ecs::StartTaskResponse { tasks: Some(batch.found), failures: Some(batch.failures) })
     }
 }
 
-fn launched_view(names: &Names<'_>, state: &State, launched: Launched) -> Result<Batch<ecs::Task>> {
+async fn launched_view(
+    call: &Call,
+    names: &Names<'_>,
+    state: &State,
+    launched: Launched,
+) -> Result<Batch<ecs::Task>> {
     let failures = launched.failures.into_iter().map(|failure| placement::failure(names, failure));
     let mut batch = Batch { found: Vec::new(), failures: failures.collect() };
     for id in launched.tasks {
-        batch.add(names.task_arn(id), describe(names, state, id, true)?);
+        batch.add(names.task_arn(id), describe(call, names, state, id, true).await?);
     }
     Ok(batch)
 }
 
-fn describe(names: &Names<'_>, state: &State, id: TaskId, tags: bool) -> Result<Option<ecs::Task>> {
-    let task = state.task(names.cluster(state)?.id, id);
-    task.map(|task| views::task(names, state, task, tags)).transpose()
+/// In the state or, failing that, in the history.
+pub async fn find<'s>(
+    call: &Call,
+    names: &Names<'_>,
+    state: &'s State,
+    id: TaskId,
+) -> Result<Option<Cow<'s, Task>>> {
+    Ok(match state.task(names.cluster(state)?.id, id) {
+        Some(task) => Some(Cow::Borrowed(task)),
+        None => call.history().find(&names.cluster, id).await?.map(Cow::Owned),
+    })
+}
+
+async fn describe(
+    call: &Call,
+    names: &Names<'_>,
+    state: &State,
+    id: TaskId,
+    with_tags: bool,
+) -> Result<Option<ecs::Task>> {
+    let task = find(call, names, state, id).await?;
+    task.map(|task| views::task(names, state, &task, with_tags)).transpose()
 }
 
 impl Handler for ecs::StopTask {
@@ -125,9 +150,16 @@ impl Handler for ecs::StopTask {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
         let (cluster, id) = (names.cluster.clone(), names.task(&input.task)?);
         let reason = parameters::text("reason", input.reason, 255)?;
-        let ((), state) =
-            call.write(move |tx| tasks::stop(tx, &cluster, id, reason.as_deref())).await?;
-        Ok(ecs::StopTaskResponse { task: describe(&names, &state, id, true)? })
+        let stopped = call.write(move |tx| tasks::stop(tx, &cluster, id, reason.as_deref())).await;
+        let task = match stopped {
+            Ok(((), state)) => describe(&call, &names, &state, id, true).await?,
+            // One that is in the history has stopped already.
+            Err(error) => {
+                let old = call.history().find(&names.cluster, id).await?.ok_or(error)?;
+                Some(views::task(&names, &call.read(), &old, true)?)
+            }
+        };
+        Ok(ecs::StopTaskResponse { task })
     }
 }
 
@@ -145,65 +177,12 @@ impl Handler for ecs::DescribeTasks {
         let with_tags = includes(&input.include, ecs::TaskField::Tags);
         let mut batch = Batch::default();
         for text in &input.tasks {
-            let view = names.task(text).ok().map(|id| describe(&names, &state, id, with_tags));
-            batch.add(names.member_arn(TASK, text)?, view.transpose()?.flatten());
+            let view = match names.task(text) {
+                Ok(id) => describe(&call, &names, &state, id, with_tags).await?,
+                Err(_) => None,
+            };
+            batch.add(names.member_arn(TASK, text)?, view);
         }
         Ok(ecs::DescribeTasksResponse { tasks: Some(batch.found), failures: Some(batch.failures) })
     }
-}
-
-impl Handler for ecs::ListTasks {
-    const TAKES: &str = "cluster containerInstance desiredStatus family launchType maxResults \
-        nextToken serviceName startedBy";
-
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        let instance = input.container_instance.clone().unwrap_or_else(|| "*".to_owned());
-        member_resources(account, &input.cluster, names::INSTANCE, [&instance])
-    }
-
-    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let page = call.page(PageSize::HUNDRED, input.max_results, &input.next_token)?;
-        let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
-        let ids = listed(&names, &state, &input, page.after)?.map(|task| task.id);
-        let (task_arns, next_token) = page.fill(ids, |id| names.task_arn(*id));
-        Ok(ecs::ListTasksResponse { task_arns, next_token })
-    }
-}
-
-/// In order of id.
-fn listed<'a>(
-    names: &Names<'_>,
-    state: &'a State,
-    input: &'a ecs::ListTasksRequest,
-    after: Option<TaskId>,
-) -> Result<impl Iterator<Item = &'a Task> + use<'a>> {
-    let given = |filter: &'a Option<String>| filter.as_deref().filter(|text| !text.is_empty());
-    let cluster = names.cluster(state)?.id;
-    let instance = given(&input.container_instance).map(|text| names.instance(text)).transpose()?;
-    let service = given(&input.service_name).map(|text| -> Result<_> {
-        let service = state.service(cluster, names.member(SERVICE, text)?);
-        Ok(service.ok_or(control::Error::ServiceNotFound)?.id)
-    });
-    let service = service.transpose()?;
-    // No task ever desires PENDING.
-    let desired = input.desired_status.unwrap_or(ecs::DesiredStatus::Running);
-    let desired = DesiredStatus::parse(desired.as_str());
-
-    let candidates: Box<dyn Iterator<Item = &Task>> = match (desired, service, instance) {
-        (None, ..) => Box::new(std::iter::empty()),
-        (Some(DesiredStatus::Running), Some(service), _) => Box::new(state.live_tasks_of(service)),
-        (Some(DesiredStatus::Running), _, Some(instance)) => {
-            Box::new(state.live_tasks_on(instance))
-        }
-        (Some(desired), ..) => Box::new(state.tasks_in(cluster, desired, after)),
-    };
-    Ok(candidates.filter(move |task| {
-        (task.cluster, Some(task.desired())) == (cluster, desired)
-            && after.is_none_or(|after| task.id > after)
-            && instance.is_none_or(|id| task.instance == id)
-            && service.is_none_or(|id| task.owner.is_some_and(|owner| owner.service == id))
-            && given(&input.family).is_none_or(|family| *task.definition.family == *family)
-            && given(&input.started_by).is_none_or(|by| task.started_by.as_deref() == Some(by))
-            && input.launch_type.is_none_or(|kind| kind.as_str() == task.launch_type.as_str())
-    }))
 }

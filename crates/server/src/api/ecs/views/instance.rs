@@ -22,6 +22,8 @@ pub fn instance(
     ecs::ContainerInstance {
         container_instance_arn: Some(names.instance_arn(instance.id)),
         status: text(instance.status),
+        status_reason: (instance.lost_at.filter(|_| instance.is_registered()))
+            .and(text("The host is lost: its agent has been silent for longer than --lost-after.")),
         ec2_instance_id: Some(instance.id.machine_id()),
         agent_connected: Some(is_connected),
         health: Some(ecs::ContainerInstanceHealth {

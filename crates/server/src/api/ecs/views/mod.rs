@@ -4,6 +4,7 @@ mod cluster;
 mod definition;
 mod instance;
 mod service;
+mod service_deployment;
 mod task;
 
 use aws::{EpochSeconds, ecs};
@@ -12,7 +13,8 @@ use model::{Tags, Timestamp};
 pub use cluster::cluster;
 pub use definition::{definition, definition_status};
 pub use instance::{instance, instance_health};
-pub use service::service;
+pub use service::{service, strategy, task_set};
+pub use service_deployment::{service_deployment, service_deployment_brief, service_revision};
 pub use task::task;
 
 /// The answer to a call about several things, of which some may not exist.
@@ -49,6 +51,6 @@ pub fn number(count: impl TryInto<i32>) -> Option<i32> {
     Some(count.try_into().unwrap_or(i32::MAX))
 }
 
-fn time(at: impl Into<Option<Timestamp>>) -> Option<EpochSeconds> {
+pub fn time(at: impl Into<Option<Timestamp>>) -> Option<EpochSeconds> {
     at.into().map(|at| EpochSeconds::from_millis(at.0))
 }

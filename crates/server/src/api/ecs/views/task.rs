@@ -9,6 +9,8 @@ use crate::api::ecs::parameters::convert;
 use crate::api::errors::Result;
 
 const ARCHITECTURE: &str = "ecs.cpu-architecture";
+const UNREACHABLE: &str =
+    "The task is unreachable: its host is lost, and it may or may not be running.";
 const NO_AGENT: &str = "Waiting for the container instance's agent to connect.";
 
 pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> Result<ecs::Task> {
@@ -16,12 +18,18 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
     let architecture = host.and_then(|host| host.attributes.get(ARCHITECTURE)?.as_deref());
     let architecture = architecture.map(|value| ecs::Attribute::new(ARCHITECTURE, Some(value)));
     let is_cut_off = task.is_live() && state.connection(task.instance).is_none();
+    let is_lost = state.lost_at(task).is_some();
     let containers = task.containers.iter().enumerate().map(|(position, each)| {
-        let is_waiting = each.status != Status::Stopped && task.status != Status::Running;
+        let reason = match each.status {
+            Status::Stopped => each.reason.clone(),
+            _ if is_lost => text(UNREACHABLE),
+            _ if is_cut_off && task.status != Status::Running => text(NO_AGENT),
+            _ => each.reason.clone(),
+        };
         ecs::Container {
             container_arn: Some(names.account.container_arn(&names.cluster, task.id, position)),
             task_arn: Some(names.task_arn(task.id)),
-            reason: if is_cut_off && is_waiting { text(NO_AGENT) } else { each.reason.clone() },
+            reason,
             ..container(each)
         }
     });
@@ -33,7 +41,7 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
         task_definition_arn: Some(names.account.definition_arn(&task.definition)),
         last_status: text(task.status),
         desired_status: text(task.desired()),
-        health_status: health(task.health()),
+        health_status: health(task.health().filter(|_| !is_lost)),
         connectivity: Some(match is_cut_off {
             true => ecs::Connectivity::Disconnected,
             false => ecs::Connectivity::Connected,

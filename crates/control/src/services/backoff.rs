@@ -1,0 +1,61 @@
+//! Slows the starts of tasks that keep failing.
+
+use std::time::Duration;
+
+use model::{InstanceId, Timestamp};
+
+use super::{DeploymentId, Kind, Service, ServiceId};
+use crate::agenda::Next;
+use crate::tasks::Task;
+use crate::{State, Tx};
+
+/// A task that ends sooner than this adds to the wait, whatever its exit code.
+pub const STABLE: Duration = Duration::from_secs(10);
+/// How often each replica is replaced at once before failures in a row slow the service.
+const FREE_FAILURES: u32 = 3;
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// With no failure for this long after a wait, the streak is over.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
+
+/// A daemon has one for each host, so that no host holds up another.
+pub type BackoffKey = (ServiceId, DeploymentId, Option<InstanceId>);
+
+/// Never stored: a crash loop on every host of a fleet must not be a flood of commits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backoff {
+    pub(crate) key: BackoffKey,
+    failures: u32,
+    until: Timestamp,
+}
+
+pub(super) fn note_failure(tx: &mut Tx<'_>, service: &Service, task: &Task) {
+    let Some(deployment) = task.owner.and_then(|owner| service.deployment(owner.deployment)) else {
+        return;
+    };
+    let host = (service.kind == Kind::Daemon).then_some(task.instance);
+    let key = (service.id, deployment.id, host);
+    let failures = tx.backoffs.get(&key).map_or(0, |each| each.failures).saturating_add(1);
+    let rounds = failures / if host.is_some() { 1 } else { deployment.desired_count.max(1) };
+    let wait = model::backoff(rounds.saturating_sub(FREE_FAILURES), FIRST_WAIT, LONGEST_WAIT);
+    tx.put(Backoff { key, failures, until: tx.now + wait });
+}
+
+/// Until when no task may be started, if that is after `now`.
+pub(super) fn wait(state: &State, key: BackoffKey, now: Timestamp) -> Option<Timestamp> {
+    state.backoffs.get(&key).map(|each| each.until).filter(|until| *until > now)
+}
+
+pub(super) fn reset(tx: &mut Tx<'_>, service: ServiceId) {
+    let keys = tx.backoffs.range((service, DeploymentId(0), None)..).map(|(key, _)| *key);
+    let keys: Vec<_> = keys.take_while(|key| key.0 == service).collect();
+    keys.iter().for_each(|key| tx.remove::<Backoff>(key));
+}
+
+pub(crate) fn expire_backoff(tx: &mut Tx<'_>, key: &BackoffKey) -> Next {
+    match tx.backoffs.get(key).map(|each| each.until + FORGOTTEN_AFTER) {
+        Some(due) if due > tx.now => return Next::at(due),
+        _ => tx.remove::<Backoff>(key),
+    }
+    Next::default()
+}

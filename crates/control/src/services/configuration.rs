@@ -1,0 +1,204 @@
+//! A service's settings, and which of them go together.
+
+use model::attributes::ZONE;
+use model::placement::{Constraint, Criterion, Strategy};
+use model::{LaunchType, named_enum};
+use serde_json::{Map, Value};
+
+use super::{Kind, Service};
+use crate::definitions::Selector;
+use crate::tasks::PropagateTags;
+use crate::{Error, Result, State};
+
+/// ECS's `deploymentConfiguration`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Configuration {
+    pub minimum_healthy_percent: u32,
+    pub maximum_percent: u32,
+    pub breaker: Breaker,
+    /// The parts that are switched off, kept to be echoed.
+    pub dormant: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Breaker {
+    pub enable: bool,
+    pub rollback: bool,
+    pub reset_on_healthy_task: Option<bool>,
+    pub threshold: Option<Threshold>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Threshold {
+    pub kind: ThresholdType,
+    pub value: u32,
+}
+
+named_enum! {
+    ThresholdType {
+        BoundedPercent = "BOUNDED_PERCENT",
+        UnboundedPercent = "UNBOUNDED_PERCENT",
+        Count = "COUNT",
+    }
+}
+
+/// `None` leaves a setting as it is.
+#[derive(Clone, Debug, Default)]
+pub struct ServiceUpdate {
+    pub desired_count: Option<u32>,
+    pub definition: Option<Selector>,
+    pub force_new_deployment: bool,
+    /// Whether the request names the EXTERNAL controller, if it names one.
+    pub is_external: Option<bool>,
+    pub minimum_healthy_percent: Option<u32>,
+    pub maximum_percent: Option<u32>,
+    pub breaker: Option<Breaker>,
+    pub dormant_configuration: Map<String, Value>,
+    pub health_check_grace_seconds: Option<u32>,
+    pub constraints: Option<Vec<Constraint>>,
+    pub strategies: Option<Vec<Strategy>>,
+    pub rebalancing: Option<bool>,
+    pub propagate_tags: Option<PropagateTags>,
+    pub managed_tags: Option<bool>,
+}
+
+impl Configuration {
+    pub(super) fn usual(kind: Kind) -> Self {
+        let (minimum_healthy_percent, maximum_percent) =
+            if kind == Kind::Daemon { (0, 100) } else { (100, 200) };
+        let (breaker, dormant) = Default::default();
+        Self { minimum_healthy_percent, maximum_percent, breaker, dormant }
+    }
+
+    /// The fewest healthy tasks that the scheduler leaves.
+    pub(super) fn floor(&self, desired: usize) -> usize {
+        (desired * self.minimum_healthy_percent as usize).div_ceil(100)
+    }
+
+    pub(super) fn ceiling(&self, desired: usize) -> usize {
+        desired * self.maximum_percent as usize / 100
+    }
+}
+
+impl Breaker {
+    /// How many failed tasks trip it.
+    pub fn threshold(&self, desired: u32) -> u32 {
+        let usual = Threshold { kind: ThresholdType::BoundedPercent, value: 50 };
+        let Threshold { kind, value } = self.threshold.unwrap_or(usual);
+        let share = desired.saturating_mul(value).div_ceil(100);
+        match kind {
+            ThresholdType::BoundedPercent => share.clamp(3, 200),
+            ThresholdType::UnboundedPercent => share.max(1),
+            ThresholdType::Count => value,
+        }
+    }
+}
+
+impl Service {
+    pub(super) fn configure(&mut self, state: &State, update: ServiceUpdate) -> Result<()> {
+        fn set<T>(setting: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *setting = value;
+            }
+        }
+        if self.kind == Kind::Daemon && update.desired_count.is_some() {
+            return Err(Error::invalid(
+                "The daemon scheduling strategy does not support a desired count for services. \
+                 Remove the desired count value and try again.",
+            ));
+        }
+        if update.is_external.is_some_and(|asked| asked != (self.kind == Kind::External)) {
+            return Err(Error::invalid("A service's deploymentController cannot be changed."));
+        }
+        set(&mut self.desired_count, update.desired_count);
+        set(&mut self.configuration.minimum_healthy_percent, update.minimum_healthy_percent);
+        set(&mut self.configuration.maximum_percent, update.maximum_percent);
+        set(&mut self.configuration.breaker, update.breaker);
+        self.configuration.dormant.extend(update.dormant_configuration);
+        set(&mut self.health_check_grace_seconds, update.health_check_grace_seconds);
+        set(&mut self.tagging.propagate, update.propagate_tags);
+        set(&mut self.tagging.managed, update.managed_tags);
+        set(&mut self.placement.constraints, update.constraints);
+        set(&mut self.placement.strategies, update.strategies);
+        self.rebalancing = update.rebalancing.or(self.rebalancing);
+        self.check(state)
+    }
+
+    pub(super) fn check(&self, state: &State) -> Result<()> {
+        let definitions = self.deployments.iter().map(|each| &each.definition);
+        for definition in definitions.filter_map(|id| state.definition(id)) {
+            self.placement.constraints_with(&definition.document)?;
+        }
+        let Configuration { minimum_healthy_percent, maximum_percent, breaker, .. } =
+            self.configuration;
+        let is_daemon = self.kind == Kind::Daemon;
+        let is_out_of_range =
+            |Threshold { kind, value }| value == 0 || (kind != ThresholdType::Count && value > 100);
+        let faults = [
+            (minimum_healthy_percent > 100, "minimumHealthyPercent must be at most 100."),
+            (maximum_percent < 100, "maximumPercent must be at least 100."),
+            (
+                is_daemon && maximum_percent != 100,
+                "maximumPercent must be 100 for a DAEMON service.",
+            ),
+            (
+                is_daemon && !self.placement.strategies.is_empty(),
+                "A DAEMON service cannot have a placementStrategy.",
+            ),
+            (
+                breaker.threshold.is_some_and(is_out_of_range),
+                "thresholdConfiguration.value must be at least 1, and a percentage at most 100.",
+            ),
+            (
+                breaker.enable && self.kind == Kind::External,
+                "The deploymentCircuitBreaker needs the ECS deployment controller.",
+            ),
+        ];
+        if let Some((_, message)) = faults.into_iter().find(|(is_so, _)| *is_so) {
+            return Err(Error::invalid(message));
+        }
+        match self.bar_to_rebalancing().filter(|_| self.rebalancing == Some(true)) {
+            Some(bar) => Err(Error::invalid(format!(
+                "Availability Zone Rebalancing does not support {bar}."
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn rebalances(&self) -> bool {
+        self.rebalancing != Some(false) && self.bar_to_rebalancing().is_none()
+    }
+
+    fn bar_to_rebalancing(&self) -> Option<&'static str> {
+        let spreads_first = self.placement.strategies.first().is_none_or(|strategy| {
+            matches!(strategy.criterion(), Ok(Criterion::PeersByAttribute(ZONE)))
+        });
+        let names_zone = self.placement.constraints.iter().any(|constraint| match constraint {
+            Constraint::MemberOf(test) => test.attributes().any(|name| name == ZONE),
+            Constraint::DistinctInstance => false,
+        });
+        let bars = [
+            (self.kind == Kind::Daemon, "the DAEMON scheduling strategy"),
+            (self.kind == Kind::External, "the EXTERNAL deployment controller"),
+            (self.launch_type == LaunchType::External, "the EXTERNAL launch type"),
+            (
+                self.configuration.maximum_percent <= 100,
+                "maximumPercent <= 100 % as deployment configuration",
+            ),
+            (!spreads_first, "a first placement strategy other than a spread over zones"),
+            (names_zone, "a placement constraint on the zone"),
+        ];
+        bars.into_iter().find_map(|(is_so, bar)| is_so.then_some(bar))
+    }
+}
+
+#[test]
+fn the_thresholds_are_those_of_ecs() {
+    let of = |threshold: Option<(ThresholdType, u32)>| {
+        let threshold = threshold.map(|(kind, value)| Threshold { kind, value });
+        [1, 7, 25, 800].map(|n| Breaker { threshold, ..Breaker::default() }.threshold(n))
+    };
+    assert_eq!(of(None), [3, 4, 13, 200]);
+    assert_eq!(of(Some((ThresholdType::UnboundedPercent, 50))), [1, 4, 13, 400]);
+    assert_eq!(of(Some((ThresholdType::Count, 2))), [2; 4]);
+}

@@ -1,0 +1,205 @@
+//! A deployment's life: it begins, and then completes, fails or is superseded.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use model::{DefinitionId, LaunchType, Name, Status, Timestamp, named_enum};
+
+use super::service_deployment::{self, DeploymentStatus, Rollback};
+use super::task_sets::TaskSet;
+use super::{Service, backoff};
+use crate::Tx;
+use crate::tasks::Task;
+
+/// For the circuit breaker, a task that exits sooner than this has failed, whatever its exit code.
+pub const PROBATION: Duration = Duration::from_secs(40);
+
+/// Nineteen digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeploymentId(pub u64);
+
+/// By container.
+pub type Digests = BTreeMap<Name, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deployment {
+    pub id: DeploymentId,
+    pub definition: DefinitionId,
+    pub launch_type: LaunchType,
+    /// What its tags meant to the first task that resolved them.
+    pub digests: Digests,
+    /// How many of its tasks are kept running. Once it is superseded, this only falls.
+    pub desired_count: u32,
+    pub rollout: Rollout,
+    /// Why, if that is not the usual course of things.
+    pub rollout_reason: Option<String>,
+    /// What the circuit breaker has counted.
+    pub failed_tasks: u32,
+    pub last_failure_at: Option<Timestamp>,
+    pub task_set: Option<TaskSet>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+named_enum! {
+    Rollout {
+        InProgress = "IN_PROGRESS",
+        Completed = "COMPLETED",
+        Failed = "FAILED",
+    }
+}
+
+/// Who ends a deployment that has not completed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    Breaker,
+    User,
+}
+
+impl Deployment {
+    pub(super) fn new(tx: &mut Tx<'_>, definition: DefinitionId, launch_type: LaunchType) -> Self {
+        Self {
+            // Below 2^63, for clients and databases that read it as a signed number.
+            id: DeploymentId(tx.rng.u64(..1 << 63)),
+            definition,
+            launch_type,
+            digests: Digests::new(),
+            desired_count: 0,
+            rollout: Rollout::InProgress,
+            rollout_reason: None,
+            failed_tasks: 0,
+            last_failure_at: None,
+            task_set: None,
+            created_at: tx.now,
+            updated_at: tx.now,
+        }
+    }
+
+    pub(super) fn count_failure(&mut self, now: Timestamp) {
+        self.failed_tasks = self.failed_tasks.saturating_add(1);
+        self.last_failure_at = Some(now);
+    }
+
+    fn turn(&mut self, rollout: Rollout, reason: Option<String>, now: Timestamp) {
+        (self.rollout, self.rollout_reason, self.updated_at) = (rollout, reason, now);
+    }
+}
+
+impl Service {
+    /// Makes `new` the PRIMARY deployment. It writes nothing, so that checks can follow.
+    pub(super) fn supersede(&mut self, tx: &Tx<'_>, new: Deployment) {
+        if let Some(old) = self.deployments.first_mut() {
+            let wanted =
+                || tx.live_tasks_of(self.id).filter(|t| t.is_of(old.id) && t.stop.is_none());
+            // A first deployment that is only waiting out its probation is better than none.
+            let serves = old.rollout == Rollout::InProgress
+                && old.failed_tasks == 0
+                && wanted().any(|task| task.status == Status::Running);
+            if old.rollout == Rollout::Completed || (serves && self.fallback.is_none()) {
+                self.fallback = Some(old.id);
+            }
+            old.desired_count = wanted().take(old.desired_count as usize).map(|_| 1).sum();
+        }
+        self.lead_with(new);
+    }
+
+    fn lead_with(&mut self, primary: Deployment) {
+        (self.definition, self.moving) = (Some(primary.definition.clone()), None);
+        self.deployments.insert(0, primary);
+    }
+
+    pub(super) fn complete(&mut self, tx: &mut Tx<'_>) {
+        let Some(primary) = self.deployments.first_mut() else { return };
+        primary.turn(Rollout::Completed, None, tx.now);
+        let text = format!("(deployment {}) deployment completed.", primary.id);
+        self.announce(tx, &text);
+        self.fallback = None;
+        service_deployment::finish(tx, self, |record| {
+            record.status = match record.rollback {
+                Some(_) => DeploymentStatus::RollbackSuccessful,
+                None => DeploymentStatus::Successful,
+            };
+        });
+    }
+
+    /// What a failure of the PRIMARY deployment could be rolled back to.
+    pub(super) fn rollback_target(&self) -> Option<usize> {
+        self.deployments.iter().position(|each| Some(each.id) == self.fallback).filter(|at| *at > 0)
+    }
+
+    pub(super) fn fail(&mut self, tx: &mut Tx<'_>, cause: Cause, rolls_back: bool) {
+        service_deployment::follow(tx, self);
+        let target = self.rollback_target().filter(|_| rolls_back);
+        let Some(primary) = self.deployments.first_mut() else { return };
+        let (who, why) = match cause {
+            Cause::Breaker => ("ECS deployment circuit breaker", "tasks failed to start"),
+            Cause::User => ("ECS deployment stopped", "a user asked for it"),
+        };
+        let (id, reason) = (primary.id, format!("{who}: {why}."));
+        primary.turn(Rollout::Failed, Some(reason.clone()), tx.now);
+        self.announce(tx, &format!("(deployment {id}) deployment failed: {why}."));
+        self.fallback.take_if(|fallback| *fallback == id);
+
+        let Some(target) = target else {
+            let lack = if rolls_back { " There is no deployment to roll back to." } else { "" };
+            return service_deployment::finish(tx, self, |record| {
+                (record.status, record.reason) = match record.rollback {
+                    Some(_) => (DeploymentStatus::RollbackFailed, Some(reason)),
+                    None => (DeploymentStatus::Stopped, Some(reason + lack)),
+                };
+                record.has_tripped |= cause == Cause::Breaker;
+            });
+        };
+        let mut earlier = self.deployments.remove(target);
+        let (to, started_at) = (earlier.id, tx.now);
+        let rolling_back = format!("{who}: rolling back to deploymentId {to}.");
+        earlier.turn(Rollout::InProgress, Some(rolling_back), tx.now);
+        earlier.failed_tasks = 0;
+        self.lead_with(earlier);
+        self.announce(tx, &format!("rolling back to deployment {to}."));
+        backoff::reset(tx, self.id);
+        service_deployment::edit(tx, self, |record| {
+            record.status = DeploymentStatus::RollbackInProgress;
+            (record.reason, record.has_tripped) = (Some(reason.clone()), cause == Cause::Breaker);
+            record.rollback = Some(Rollback { to, reason, started_at });
+        });
+    }
+}
+
+/// Hears that a task ended by itself, `lived` after it started.
+pub(crate) fn note_exit(tx: &mut Tx<'_>, task: &Task, lived: Duration) {
+    let Some(owner) = task.owner.filter(|_| !task.has_failed && lived < PROBATION) else { return };
+    let Some(mut service) = tx.services.get(&owner.service).map(|each| Service::clone(each)) else {
+        return;
+    };
+    if lived < backoff::STABLE {
+        backoff::note_failure(tx, &service, task);
+    }
+    if let Some(deployment) = service.deployment_mut(owner.deployment) {
+        deployment.count_failure(tx.now);
+        tx.put(service);
+    }
+}
+
+impl DeploymentId {
+    /// As it stands in the ARNs of service deployments and revisions.
+    pub fn digits(self) -> String {
+        format!("{:019}", self.0)
+    }
+}
+
+impl fmt::Display for DeploymentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ecs-svc/{}", self.digits())
+    }
+}
+
+impl FromStr for DeploymentId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.strip_prefix("ecs-svc/").unwrap_or(text).parse().map(Self)
+    }
+}

@@ -1,0 +1,171 @@
+//! One look at one deployment, and the means that every kind of service acts by.
+
+use std::collections::BTreeSet;
+
+use model::{InstanceId, Status, StopCode, TaskId};
+
+use super::Outcome;
+use super::census::{Census, Fitness, Member};
+use crate::agenda::Until;
+use crate::services::{Deployment, DeploymentId, Rollout, Service, backoff, events};
+use crate::tasks::{self, Template};
+use crate::{State, Tx};
+
+pub struct Pass<'a, 'tx> {
+    pub tx: &'a mut Tx<'tx>,
+    /// As the pass found it.
+    pub snapshot: &'a State,
+    pub service: &'a mut Service,
+    /// The deployment that the pass works towards.
+    pub target: DeploymentId,
+    position: usize,
+    pub desired: usize,
+    pub census: Census<'a>,
+    /// How many tasks one step may start or stop.
+    pub most: usize,
+    pub outcome: &'a mut Outcome,
+}
+
+/// What came of a wish to stop tasks.
+#[derive(Default)]
+pub struct Stopped<'a> {
+    pub members: Vec<Member<'a>>,
+    pub met_floor: bool,
+}
+
+impl<'a, 'tx> Pass<'a, 'tx> {
+    /// `target` is one of the service's.
+    pub fn new(
+        tx: &'a mut Tx<'tx>,
+        snapshot: &'a State,
+        service: &'a mut Service,
+        target: DeploymentId,
+        most: usize,
+        outcome: &'a mut Outcome,
+    ) -> Self {
+        let position = service.deployments.iter().take_while(|each| each.id != target).count();
+        let deployment = &service.deployments[position];
+        let census = Census::take(snapshot, service, deployment, tx.policy, tx.now);
+        census.expires_at.into_iter().for_each(|at| outcome.next.no_later_than(at));
+        let desired = deployment.desired_count as usize;
+        Self { tx, snapshot, service, target, position, desired, census, most, outcome }
+    }
+
+    pub fn target(&self) -> &Deployment {
+        &self.service.deployments[self.position]
+    }
+
+    pub fn target_mut(&mut self) -> &mut Deployment {
+        &mut self.service.deployments[self.position]
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.target().rollout == Rollout::Failed
+    }
+
+    pub fn template(&self, deployment: DeploymentId) -> Option<Template> {
+        super::template(self.tx, self.service, self.service.deployment(deployment)?)
+    }
+
+    /// A condition that holds now.
+    pub fn note(&mut self, condition: impl Into<String>) {
+        self.outcome.conditions.push(condition.into());
+    }
+
+    pub fn park(&mut self, until: Until) {
+        self.outcome.next.park(self.service.cluster, until);
+    }
+
+    pub fn is_backing_off(&mut self, deployment: DeploymentId, host: Option<InstanceId>) -> bool {
+        let until = backoff::wait(self.tx, (self.service.id, deployment, host), self.tx.now);
+        if let Some(until) = until {
+            self.note(events::BACKING_OFF);
+            self.outcome.next.no_later_than(until);
+        }
+        until.is_some()
+    }
+
+    pub fn count_started(&mut self, tasks: &[TaskId]) {
+        self.census.started += tasks.len();
+        if !tasks.is_empty() {
+            let ailing = self.census.members.iter().filter(|m| m.fitness == Fitness::Ailing);
+            self.service.announce(self.tx, &events::started(tasks, ailing.count()));
+        }
+    }
+
+    /// Stops up to `count` of the candidates: the first that are neither protected nor needed for
+    /// `minimumHealthyPercent`.
+    pub fn stop(&mut self, candidates: Vec<Member<'a>>, count: usize) -> Stopped<'a> {
+        let (mut stopped, count) = (Stopped::default(), count.min(self.most));
+        if count == 0 || candidates.is_empty() {
+            return stopped;
+        }
+        let (members, floor) =
+            (&self.census.members, self.service.configuration.floor(self.desired));
+        let mut spare = [0; 3];
+        for (tier, spare) in spare.iter_mut().enumerate() {
+            *spare = members.iter().filter(|each| each.tiers()[tier]).count().saturating_sub(floor);
+        }
+        let mut protected = 0;
+        for member in candidates {
+            let costs = member.tiers().map(usize::from);
+            if stopped.members.len() == count {
+                break;
+            } else if member.is_protected {
+                protected += 1;
+            } else if costs.iter().zip(spare).any(|(cost, spare)| *cost > spare) {
+                stopped.met_floor = true;
+            } else {
+                spare = std::array::from_fn(|tier| spare[tier] - costs[tier]);
+                stopped.members.push(member);
+            }
+        }
+        if protected > 0 && stopped.members.len() < count {
+            self.note(events::protected(self.target, protected));
+        }
+        self.stop_regardless(&stopped.members);
+        stopped
+    }
+
+    /// For tasks that no floor counts.
+    pub fn stop_regardless(&mut self, victims: &[Member<'a>]) {
+        for victim in victims {
+            let reason = self.reason_to_stop(victim);
+            tasks::request_stop(
+                self.tx,
+                victim.task.id,
+                StopCode::ServiceSchedulerInitiated,
+                &reason,
+            );
+        }
+        let ids: BTreeSet<_> = victims.iter().map(|each| each.task.id).collect();
+        self.census.members.retain(|each| !ids.contains(&each.task.id));
+        self.census.stopping.extend(victims.iter().filter(|each| each.fitness != Fitness::Lost));
+
+        let running = victims.iter().filter(|each| each.task.status == Status::Running);
+        let running: Vec<_> = running.map(|each| each.task.id).collect();
+        if !running.is_empty() {
+            self.service.announce(self.tx, &events::stopped(&running));
+        }
+        if let pending @ 1.. = victims.len() - running.len() {
+            self.service.announce(self.tx, &format!("stopped {pending} pending tasks."));
+        }
+    }
+
+    fn reason_to_stop(&self, member: &Member<'_>) -> String {
+        let activity = match member.fitness {
+            Fitness::Lost => return "Container instance lost: its agent went silent".to_owned(),
+            Fitness::Ailing => return "Task failed container health checks".to_owned(),
+            _ if self.service.moving == Some(member.task.id) => "Availability-zone rebalancing",
+            _ => "Scaling activity",
+        };
+        format!("{activity} initiated by (deployment {})", self.target)
+    }
+
+    /// The service's tasks on a host that will not be there once its older ones have gone.
+    pub fn leaving(&self, host: InstanceId) -> Vec<TaskId> {
+        let older = self.census.members.iter().filter(|each| each.role != super::Role::Current);
+        let leaving = older.filter(|each| !each.is_protected).chain(&self.census.stopping);
+        leaving.filter(|each| each.host.id == host).map(|each| each.task.id).collect()
+    }
+}

@@ -1,0 +1,215 @@
+//! Keeps a number of tasks running, and replaces older ones within the two percentages.
+
+use std::collections::BTreeMap;
+
+use model::InstanceId;
+
+use super::census::{Fitness, Member, Role};
+use super::pass::Pass;
+use crate::agenda::Until;
+use crate::instances::{InstanceStatus, Presence};
+use crate::placement::{self, Failure, Placer, Reason};
+use crate::services::{DeploymentId, events};
+
+/// Why missing tasks were not started.
+enum Blocked {
+    ByMaximumPercent,
+    ByPlacement(Failure),
+}
+
+impl<'a> Pass<'a, '_> {
+    pub fn schedule_replicas(&mut self) {
+        self.scale_in();
+        self.stop_replaced();
+        // What is known to work has the first claim on room only once the new has begun to fail.
+        let is_failing = self.target().failed_tasks > 0;
+        if is_failing {
+            self.keep_up_fallback();
+        }
+        let missing = if self.has_failed() { 0 } else { self.desired };
+        let blocked = self.start(self.target, Role::Current, missing);
+        if !is_failing {
+            self.keep_up_fallback();
+        }
+        if let Some((blocked, missing)) = blocked {
+            self.make_room(&blocked, missing);
+        }
+        self.tell_of_lost_hosts();
+    }
+
+    fn scale_in(&mut self) {
+        let surplus = self.census.each(Role::Current).count().saturating_sub(self.desired);
+        if surplus > 0 {
+            let victims = self.scale_in_order(surplus.min(self.most));
+            self.stop(victims, surplus);
+        }
+    }
+
+    /// The first `count` current tasks that the service would give up.
+    pub(super) fn scale_in_order(&mut self, count: usize) -> Vec<Member<'a>> {
+        let Some(template) = self.template(self.target) else { return Vec::new() };
+        let members: Vec<_> = self.census.each(Role::Current).copied().collect();
+        let tasks: Vec<_> = members.iter().map(|m| (m.task, (m.is_protected, m.fitness))).collect();
+        let order = placement::victims(self.tx, &template.demand, &tasks, count);
+        order.into_iter().map(|position| members[position]).collect()
+    }
+
+    /// Leaves only as many older tasks as the healthy current ones fall short by.
+    fn stop_replaced(&mut self) {
+        let relied_on = if self.has_failed() { 0 } else { self.census.healthy(Role::Current) };
+        let short_by = self.desired.saturating_sub(relied_on);
+        let keep = self.lower_fallback(|count| count.min(short_by));
+        self.keep_best(Role::Kept, keep);
+
+        // An outgoing task that is still pending serves nobody.
+        let pending = |m: &Member<'_>| m.role == Role::Outgoing && m.fitness == Fitness::Pending;
+        self.stop(self.census.worst_first(pending), usize::MAX);
+        self.keep_best(Role::Outgoing, short_by.saturating_sub(self.census.healthy(Role::Kept)));
+    }
+
+    fn keep_best(&mut self, role: Role, count: usize) {
+        let mut victims = self.census.worst_first(|member| member.role == role);
+        victims.truncate(victims.len().saturating_sub(count));
+        self.stop(victims, usize::MAX);
+    }
+
+    fn fallback(&self) -> Option<DeploymentId> {
+        self.service.fallback.filter(|id| *id != self.target)
+    }
+
+    /// Returns how many tasks the fallback deployment then keeps.
+    fn lower_fallback(&mut self, lower: impl FnOnce(usize) -> usize) -> usize {
+        let Some(fallback) = self.fallback().and_then(|id| self.service.deployment_mut(id)) else {
+            return 0;
+        };
+        let count = lower(fallback.desired_count as usize);
+        fallback.desired_count = count.try_into().unwrap_or(u32::MAX);
+        count
+    }
+
+    /// An old task that dies while a deployment is under way is replaced by its like.
+    fn keep_up_fallback(&mut self) {
+        if let Some(fallback) = self.fallback() {
+            let count = self.lower_fallback(|count| count);
+            self.start(fallback, Role::Kept, count);
+        }
+    }
+
+    /// Brings a role up to `count`. If it cannot, it tells why, and how many are missing.
+    fn start(&mut self, of: DeploymentId, role: Role, count: usize) -> Option<(Blocked, usize)> {
+        let missing = count.saturating_sub(self.census.each(role).count());
+        if missing == 0 || self.is_backing_off(of, None) {
+            return None;
+        }
+        let (template, room) = (self.template(of)?, self.room());
+        if room == 0 {
+            return Some((Blocked::ByMaximumPercent, missing));
+        }
+        let (peers, demand) = (self.census.peers(role), &template.demand);
+        let mut placer = Placer::new(self.tx, self.service.cluster, demand, Some(&peers));
+        let (mut started, mut refusal) = (Vec::new(), None);
+        while started.len() < missing.min(room).min(self.most) && refusal.is_none() {
+            match placer.next(self.tx, demand) {
+                Ok(instance) => started.push(template.start_on(self.tx, instance)),
+                Err(failure) => refusal = Some(failure),
+            }
+        }
+        self.count_started(&started);
+        // If it started any, they wake it, and it finds what is left in its way then.
+        let failure = refusal.filter(|_| started.is_empty())?;
+        self.park(if demand.follows_tasks() { Until::AnyTask } else { Until::Capacity });
+        Some((Blocked::ByPlacement(failure), missing))
+    }
+
+    /// How many more tasks `maximumPercent` allows.
+    pub(super) fn room(&self) -> usize {
+        let (census, configuration) = (&self.census, &self.service.configuration);
+        // 100% is how people ask for "never more than this", so there a stopping task counts.
+        let stopping = if configuration.maximum_percent == 100 { census.stopping.len() } else { 0 };
+        let wanted = census.members.iter().filter(|each| each.fitness != Fitness::Lost).count();
+        configuration.ceiling(self.desired).saturating_sub(wanted + stopping + census.started)
+    }
+
+    /// Stops older tasks before they are replaced, as far as the floor allows and as that helps.
+    fn make_room(&mut self, blocked: &Blocked, missing: usize) {
+        // A move between zones is never worth a stop.
+        if self.service.moving.take().is_some() {
+            return;
+        }
+        let is_under_way = self.census.started > 0
+            || self.census.stopping.iter().any(Member::is_reachable)
+            || (self.census.each(Role::Current)).any(|m| !m.is_proven && m.is_reachable());
+        let mut candidates = self.obstacles(blocked);
+        // As in ECS, one at a time: the fault may lie elsewhere, and a new task do no better.
+        let (target, mut may_go) = (self.target, !is_under_way);
+        candidates.retain(|each| {
+            each.fitness != Fitness::Ailing
+                || !each.task.is_of(target)
+                || std::mem::take(&mut may_go)
+        });
+        let is_ceiling = matches!(blocked, Blocked::ByMaximumPercent);
+        let about_to_free = match is_ceiling && self.service.configuration.maximum_percent > 100 {
+            true => 0,
+            false => self.census.stopping.iter().filter(|m| is_ceiling || m.is_reachable()).count(),
+        };
+        let stopped = self.stop(candidates, missing.saturating_sub(about_to_free));
+        let kept = stopped.members.iter().filter(|each| each.role == Role::Kept).count();
+        self.lower_fallback(|count| count.saturating_sub(kept));
+
+        let is_stuck = !is_under_way && stopped.members.is_empty();
+        let is_freeing = self.census.stopping.iter().any(Member::is_reachable);
+        let cut_off = self.census.stopping.iter().find(|each| each.presence != Presence::Lost);
+        match (blocked, cut_off.map(|each| each.host.id)) {
+            (Blocked::ByPlacement(failure), _)
+                if is_freeing && failure.reason > Reason::MemberOf => {}
+            (Blocked::ByPlacement(failure), _) => {
+                self.note(events::unplaced(failure));
+                if stopped.met_floor && is_stuck {
+                    self.note(events::FLOOR_HOLDS_ROOM);
+                }
+            }
+            (Blocked::ByMaximumPercent, Some(host)) if is_stuck => self.note(events::cut_off(host)),
+            (Blocked::ByMaximumPercent, _) if is_stuck && stopped.met_floor => {
+                self.note(events::NO_ROOM);
+            }
+            (Blocked::ByMaximumPercent, _) => {}
+        }
+    }
+
+    /// The older tasks whose stop would help, worst first.
+    fn obstacles(&mut self, blocked: &Blocked) -> Vec<Member<'a>> {
+        let mut older =
+            self.census.worst_first(|m| m.role != Role::Current && m.fitness != Fitness::Lost);
+        let (Blocked::ByPlacement(failure), Some(template)) = (blocked, self.template(self.target))
+        else {
+            return older;
+        };
+        let mut would_fit = BTreeMap::<InstanceId, bool>::new();
+        older.retain(|each| match each.host.status {
+            // The operator wants it emptied, even with nowhere to go. Absent agents may be back soon.
+            InstanceStatus::Draining => failure.reason != Reason::Agent,
+            _ => *would_fit.entry(each.host.id).or_insert_with(|| {
+                let leaving = self.leaving(each.host.id);
+                placement::check_without(self.tx, each.host, &template.demand, &leaving).is_ok()
+            }),
+        });
+        older
+    }
+
+    fn tell_of_lost_hosts(&mut self) {
+        let all = || self.census.members.iter().chain(&self.census.stopping);
+        let is_held = all().any(|each| each.presence == Presence::Held);
+        let is_short = self.census.healthy(Role::Current) < self.desired;
+        let lost = all().filter(|each| each.presence == Presence::Lost && is_short);
+        match lost.map(|each| (each.host.id, each.fitness)).min() {
+            Some((host, Fitness::Lost)) => self.note(events::replacing_lost(host)),
+            Some((host, _)) => {
+                self.note(events::awaiting_lost(host, self.service.tags.replaces_lost().is_some()));
+            }
+            None => {}
+        }
+        if is_held {
+            self.note(events::PAUSED);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A whole cluster from one seed: the real `control` and `engine`, over a fake runtime, network,
+//! clock and store.
+//!
+//! A run has three acts. Faults and random API calls come together, while `checks` watch every
+//! change. Then the faults end, and each service must be steady or say why not. Then an operator
+//! mends what was asked amiss, and everything must be exactly as it should.
+#![expect(clippy::unwrap_used, reason = "a panic is how a run fails")]
+
+mod catalogue;
+mod checks;
+mod clock;
+mod faults;
+mod host;
+mod network;
+mod operator;
+mod server;
+mod world;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use world::World;
+
+const TURMOIL: Duration = Duration::from_secs(240);
+/// Longer than a protection, a manifest's period or the longest back-off, and what follows each.
+const CALM: Duration = Duration::from_secs(420);
+
+/// What a run that passed went through.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    /// Of every durable write, with its time.
+    pub digest: u64,
+    /// How often each rare thing happened, to show that the seeds reach it.
+    pub marks: BTreeMap<&'static str, u64>,
+}
+
+/// Panics at the first broken rule.
+pub fn run(seed: u64, is_verbose: bool) -> Trace {
+    let mut world = World::new(seed, is_verbose);
+    world.run_for(TURMOIL);
+
+    world.end_faults();
+    world.run_for(CALM);
+    checks::convergence::steady_or_explained(world.server.snapshot());
+
+    operator::mend(&mut world);
+    world.run_for(CALM);
+    checks::convergence::exact(world.server.snapshot(), &world.hosts);
+    world.server.check_promises();
+
+    let digest = world.clock.trace.digest;
+    world.run_for(Duration::from_secs(60));
+    assert_eq!(world.clock.trace.digest, digest, "something changes although all is well");
+    world.clock.trace
+}

@@ -1,0 +1,18 @@
+//! A few seeds. `make sim` runs many.
+
+use std::collections::BTreeSet;
+
+#[test]
+fn the_first_seeds_pass_and_reach_the_rare_cases() {
+    let marks: BTreeSet<_> =
+        (0..25).flat_map(|seed| sim::run(seed, false).marks.into_keys()).collect();
+    for rare in ["rolling back", "is replacing its tasks", "AZ Rebalancing in progress"] {
+        assert!(marks.contains(rare), "no seed reached '{rare}'");
+    }
+}
+
+#[test]
+fn one_seed_gives_one_trace() {
+    assert_eq!(sim::run(100, false), sim::run(100, false));
+    assert_ne!(sim::run(100, false).digest, sim::run(101, false).digest);
+}
