@@ -16,7 +16,7 @@ pub enum Subject {
     Backoff(BackoffKey),
     ClientToken(TokenKey),
     Cluster(ClusterId),
-    /// A service that goes ahead of the queue, and so has the first claim on a host.
+    /// A service that goes ahead of other services, and so has the first claim on a host.
     Daemon(ServiceId),
     Definition(DefinitionId),
     Instance(InstanceId),
@@ -71,6 +71,8 @@ pub struct Agenda {
     timers: BTreeSet<(Timestamp, Subject)>,
     timer_of: BTreeMap<Subject, Timestamp>,
     parked: BTreeMap<(ClusterId, Until), BTreeSet<Subject>>,
+    /// Those that had an ACTIVE host at the last change.
+    zones: BTreeSet<(ClusterId, String)>,
     set_aside: BTreeSet<Subject>,
 }
 
@@ -102,8 +104,10 @@ impl Agenda {
                 let instance = delta.either()?;
                 self.wake_for_host(state, instance);
                 let (before, after) = delta.map(Instance::active_zone);
-                let is_first = before != after
-                    && after.is_some_and(|z| state.indexes.zones.get(&z) == Some(&1));
+                if let Some(zone) = before.filter(|zone| !state.indexes.zones.contains_key(zone)) {
+                    self.zones.remove(&zone);
+                }
+                let is_first = after.is_some_and(|zone| self.zones.insert(zone));
                 self.unpark(instance.cluster, if is_first { Until::Zones } else { Until::Hosts });
             }
             Change::Service(delta) => {
@@ -180,7 +184,9 @@ impl Agenda {
             self.cancel_timer(&subject);
             self.wake(subject);
         }
-        let subject = self.daemons.pop_front().or_else(|| self.queue.pop_front())?;
+        // Daemons wait for whatever places nothing, so that their wake-ups can merge.
+        let is_rival = self.queue.front().is_none_or(|next| matches!(next, Subject::Service(_)));
+        let subject = self.daemons.pop_front_if(|_| is_rival).or_else(|| self.queue.pop_front())?;
         self.queued.remove(&subject);
         self.cancel_timer(&subject);
         Some(subject)

@@ -102,7 +102,7 @@ pub struct ServerArgs {
     #[arg(long, env = "HOMEPORT_SETTLE", value_name = "TIME", default_value = "2s", value_parser = at_least(0))]
     pub settle: Duration,
 
-    /// How many stopped tasks are kept, for up to seven days
+    /// How many stopped tasks are kept, for up to seven days. At least 10
     #[arg(long, env = "HOMEPORT_HISTORY_LIMIT", value_name = "COUNT", default_value = "100000")]
     #[arg(value_parser = clap::value_parser!(u32).range(10..))]
     pub history_limit: u32,

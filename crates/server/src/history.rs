@@ -100,16 +100,15 @@ impl History {
 
     /// Runs for ever. While it fails, stopped tasks just stay in the state.
     pub async fn tend(&self, writer: &Writer) {
-        let (mut trim_at, mut has_complained) = (Instant::now(), false);
+        let (mut trim_at, mut untrimmed, mut has_complained) = (Instant::now(), 0, false);
         loop {
-            let outcome = match self.archive(writer).await {
-                Ok(0) if trim_at > Instant::now() => Ok(0),
-                Ok(moved) => {
-                    trim_at = Instant::now() + TRIM_EVERY;
-                    self.trim().await.map(|()| moved)
-                }
-                failed => failed,
-            };
+            let mut outcome = self.archive(writer).await;
+            untrimmed += outcome.as_ref().unwrap_or(&0);
+            // Trimming counts them all, so the limit may be passed by a hundredth.
+            if untrimmed > self.limit as usize / 100 || trim_at <= Instant::now() {
+                (trim_at, untrimmed) = (Instant::now() + TRIM_EVERY, 0);
+                outcome = self.trim().await.and(outcome);
+            }
             if let (Err(error), false) = (&outcome, has_complained) {
                 tracing::error!("{error}");
             }

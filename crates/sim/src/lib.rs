@@ -2,7 +2,7 @@
 //! clock and store.
 //!
 //! A run has three acts. Faults and random API calls come together, while `checks` watch every
-//! change. Then the faults end, and each service must be steady or say why not. Then an operator
+//! change. Then the faults end but for one dead host, and each service must be steady or say why not. Then an operator
 //! mends what was asked amiss, and everything must be exactly as it should.
 #![expect(clippy::unwrap_used, reason = "a panic is how a run fails")]
 
@@ -41,8 +41,11 @@ pub fn run(seed: u64, is_verbose: bool) -> Trace {
 
     world.end_faults();
     world.run_for(CALM);
-    checks::convergence::steady_or_explained(world.server.snapshot());
+    checks::convergence::steady_or_explained(world.server.snapshot(), world.clock.now);
+    world.server.check_sweep(&world.clock);
 
+    world.revive_all();
+    world.run_for(Duration::from_secs(60));
     operator::mend(&mut world);
     world.run_for(CALM);
     checks::convergence::exact(world.server.snapshot(), &world.hosts);

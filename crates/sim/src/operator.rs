@@ -86,7 +86,7 @@ fn call_on_service(server: &mut Server, clock: &mut Clock, state: &State) {
     let percent = clock.pick([0.0, 33.0, 50.0, 100.0]).unwrap();
     match (clock.rng.u8(..24), service.kind, deployment) {
         (0, ..) => call_plain(server, clock, "DeleteService", |tx| {
-            services::delete(tx, CLUSTER, name, true).and(Ok(None))
+            services::delete(tx, CLUSTER, name, true).map(promise)
         }),
         (1, ..) => call_plain(server, clock, "TagResource", |tx| {
             let tag = Tags::from_user([("homeport:replace-lost".to_owned(), flag.to_string())])?;

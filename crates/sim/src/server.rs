@@ -74,6 +74,16 @@ impl Server {
         self.promises.check(&self.snapshot, self.cluster, &self.history);
     }
 
+    /// A controller that was not woken when it should have been acts now.
+    pub fn check_sweep(&self, clock: &Clock) {
+        let live = &self.process.as_ref().unwrap().control;
+        let mut control = Control::new(live.state().clone(), self.policy, 0);
+        while control.next_due().is_some_and(|due| due <= clock.now) {
+            let changes = control.reconcile(clock.now).changes;
+            assert!(changes.is_empty(), "a wake-up was missed: {:.2000}", format!("{changes:?}"));
+        }
+    }
+
     pub fn start(&mut self, clock: &mut Clock) {
         if self.process.is_none() {
             let control = self.load(clock, &State::default());

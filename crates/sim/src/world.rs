@@ -50,17 +50,23 @@ impl World {
         self.hosts.push(Host::new(self.hosts.len(), zone, memory_mib));
     }
 
-    /// Everything comes back, and each zone gains a host with room for all.
+    /// All but the first host comes back, and each zone gains a host with room for all.
     pub fn end_faults(&mut self) {
         self.clock.say(format_args!("faults end"));
         (self.is_calm, self.clock.rates) = (true, Rates::default());
-        self.network.partitioned.clear();
         self.server.start(&mut self.clock);
+        self.revive_all();
+        self.network.partitioned.insert(0);
+        self.hosts[0].lose_power();
+        (0..3).for_each(|zone| self.add_host(zone, 100_000));
+    }
+
+    pub fn revive_all(&mut self) {
+        self.network.partitioned.clear();
         for host in &mut self.hosts {
             host.is_sick = false;
             host.start_agent(&mut self.clock);
         }
-        (0..3).for_each(|zone| self.add_host(zone, 100_000));
     }
 
     pub fn run_for(&mut self, duration: Duration) {
@@ -94,7 +100,7 @@ impl World {
     fn handle(&mut self, event: Event) {
         let Self { clock, network, server, hosts, is_calm } = self;
         match event {
-            Event::Call | Event::Fault if *is_calm => {}
+            Event::Call | Event::Fault | Event::PartitionEnds(_) if *is_calm => {}
             Event::Call => {
                 clock.after(0..clock.rates.call_gap_millis, Event::Call);
                 operator::call(server, clock);

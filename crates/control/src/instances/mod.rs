@@ -61,6 +61,13 @@ impl Instance {
         self.attributes.contains_key(model::AGENT_ATTRIBUTE)
     }
 
+    /// Whether it takes tasks, or will once its agent has connected again.
+    pub(crate) fn is_usable(&self) -> bool {
+        self.status == InstanceStatus::Active
+            && self.lost_at.is_none()
+            && self.runtime.status != HealthStatus::Unhealthy
+    }
+
     /// Empty if it has none.
     pub fn zone(&self) -> &str {
         self.attributes.get(model::attributes::ZONE).and_then(Option::as_deref).unwrap_or_default()

@@ -11,7 +11,7 @@ mod placer;
 mod requirement;
 mod victims;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 
@@ -142,11 +142,22 @@ pub(crate) fn check_without(
 }
 
 /// The hosts that meet a task's constraints and are of its platform, whatever state they are in.
-pub(crate) fn matching(tx: &mut Tx<'_>, cluster: ClusterId, demand: &Demand) -> Vec<Arc<Instance>> {
+/// Of those that `have` one already, nothing is asked about tasks, which would count it too.
+pub(crate) fn matching(
+    tx: &mut Tx<'_>,
+    cluster: ClusterId,
+    demand: &Demand,
+    have: &BTreeSet<InstanceId>,
+) -> Vec<Arc<Instance>> {
     let fleet = tx.fleets.fleet(cluster);
     let mut slots = fleet.registered.clone();
-    let constraints = demand.filters.iter().filter(|filter| filter.is_constraint());
-    constraints.for_each(|filter| filter.narrow(fleet, &mut slots));
+    for filter in demand.filters.iter().filter(|filter| filter.is_constraint()) {
+        let exempt = have.iter().filter(|_| matches!(filter, filter::Filter::Neighbours(_)));
+        let exempt: Vec<_> =
+            exempt.filter_map(|id| fleet.slot(*id)).filter(|slot| slots[*slot]).collect();
+        filter.narrow(fleet, &mut slots);
+        slots.extend(exempt);
+    }
     slots.ones().map(|slot| fleet.hosts[slot].instance.clone()).collect()
 }
 

@@ -36,7 +36,17 @@ pub(super) fn note_failure(tx: &mut Tx<'_>, service: &Service, task: &Task) {
     let host = (service.kind == Kind::Daemon).then_some(task.instance);
     let key = (service.id, deployment.id, host);
     let failures = tx.backoffs.get(&key).map_or(0, |each| each.failures).saturating_add(1);
-    let rounds = failures / if host.is_some() { 1 } else { deployment.desired_count.max(1) };
+    let own = tx
+        .live_tasks_of(service.id)
+        .filter(|each| each.is_of(deployment.id) && each.stop.is_none());
+    let stable =
+        own.filter(|each| each.started_at.is_some_and(|at| at + STABLE <= tx.now)).map(|_| 1).sum();
+    // A round is one failure of each task that is not stable, be that one in a thousand.
+    let shaky = match host {
+        Some(_) => 1,
+        None => deployment.desired_count.saturating_sub(stable),
+    };
+    let rounds = failures / shaky.max(1);
     let wait = model::backoff(rounds.saturating_sub(FREE_FAILURES), FIRST_WAIT, LONGEST_WAIT);
     tx.put(Backoff { key, failures, until: tx.now + wait });
 }

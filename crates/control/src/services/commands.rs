@@ -126,7 +126,7 @@ fn apply(
     to_deploy: Option<DefinitionId>,
     update: ServiceUpdate,
 ) -> Result<()> {
-    let deploys = to_deploy.is_some();
+    let (deploys, count_before) = (to_deploy.is_some(), service.desired_count);
     if let Some(definition) = to_deploy {
         let deployment = Deployment::new(tx, definition, service.launch_type);
         service.supersede(tx, deployment);
@@ -134,6 +134,8 @@ fn apply(
     service.configure(tx, update)?;
     if deploys {
         service_deployment::begin(tx, service);
+    } else {
+        service.grow_fallback(tx, service.desired_count.saturating_sub(count_before));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use model::{DefinitionId, LaunchType, Name, Status, Timestamp, named_enum};
 
 use super::service_deployment::{self, DeploymentStatus, Rollback};
 use super::task_sets::TaskSet;
-use super::{Service, backoff};
+use super::{Service, backoff, events};
 use crate::Tx;
 use crate::tasks::Task;
 
@@ -30,7 +30,7 @@ pub struct Deployment {
     pub launch_type: LaunchType,
     /// What its tags meant to the first task that resolved them.
     pub digests: Digests,
-    /// How many of its tasks are kept running. Once it is superseded, this only falls.
+    /// How many of its tasks are kept running. Once it is superseded, this falls as they are replaced.
     pub desired_count: u32,
     pub rollout: Rollout,
     /// Why, if that is not the usual course of things.
@@ -103,6 +103,17 @@ impl Service {
             old.desired_count = wanted().take(old.desired_count as usize).map(|_| 1).sum();
         }
         self.lead_with(new);
+    }
+
+    /// Or scaling in and out again during a deployment that is stuck would end in an outage.
+    pub(super) fn grow_fallback(&mut self, tx: &Tx<'_>, by: u32) {
+        let Some(position) = self.rollback_target() else { return };
+        let primary = &self.deployments[0];
+        if primary.rollout == Rollout::Failed
+            || tx.service_counts(self.id, Some(primary.id)).running == 0
+        {
+            self.deployments[position].desired_count += by;
+        }
     }
 
     fn lead_with(&mut self, primary: Deployment) {
@@ -179,6 +190,9 @@ pub(crate) fn note_exit(tx: &mut Tx<'_>, task: &Task, lived: Duration) {
     }
     if let Some(deployment) = service.deployment_mut(owner.deployment) {
         deployment.count_failure(tx.now);
+        if deployment.rollout == Rollout::InProgress && service.configuration.breaker.enable {
+            service.announce(tx, &events::counted(task, lived));
+        }
         tx.put(service);
     }
 }

@@ -1,12 +1,14 @@
 //! What a service tells its owner, in ECS's words where it has some.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use model::{InstanceId, Name, TaskId, Timestamp};
 
 use super::{DeploymentId, Service};
 use crate::Tx;
 use crate::placement::{Failure, Reason};
+use crate::tasks::Task;
 
 const MOST_EVENTS: usize = 100;
 const CLOSEST: &str = "The closest matching (container-instance ";
@@ -16,8 +18,8 @@ pub const BACKING_OFF: &str = "is unable to consistently start tasks successfull
 pub const NO_ROOM: &str = "was unable to stop or start tasks during a deployment because of the \
     service deployment configuration. Update the minimumHealthyPercent or maximumPercent value \
     and try again.";
-pub const FLOOR_HOLDS_ROOM: &str = "cannot stop an older task to make room for a new one. Lower \
-    the minimumHealthyPercent value, or add a container instance.";
+pub const FLOOR_HOLDS_ROOM: &str = "keeps its older tasks until there is room for new ones. Add \
+    an ACTIVE container instance, or lower the minimumHealthyPercent value to let them stop sooner.";
 pub const PAUSED: &str = "has paused replacing the tasks of lost container instances, because over \
     half of the cluster went silent together. Check the network, or deregister those that are gone.";
 pub const HALTED: &str = "starts no more tasks, because its deployment has failed. Update the \
@@ -37,9 +39,16 @@ impl Service {
         self.events.truncate(MOST_EVENTS);
     }
 
-    /// A lasting condition is told once, however often the scheduler meets it.
-    pub(super) fn set_conditions(&mut self, tx: &mut Tx<'_>, conditions: &[String]) {
-        let earlier = std::mem::take(&mut self.conditions);
+    /// A lasting condition is told once, however often the scheduler meets it, and again after
+    /// other news, so that the latest events always say what is in the way.
+    pub(super) fn set_conditions(
+        &mut self,
+        tx: &mut Tx<'_>,
+        conditions: &[String],
+        has_news: bool,
+    ) {
+        let mut earlier = std::mem::take(&mut self.conditions);
+        earlier.retain(|each| !has_news || each == STEADY);
         for (text, gist) in conditions.iter().map(|text| (text, gist(text))) {
             if self.conditions.contains(&gist) {
                 continue;
@@ -74,11 +83,30 @@ fn list(tasks: &[TaskId]) -> String {
     tasks.iter().map(|id| format!(" (task {id})")).collect()
 }
 
+pub fn counted(task: &Task, lived: Duration) -> String {
+    let how = match task.started_at {
+        Some(_) => format!("exited after {} seconds", lived.as_secs()),
+        None => "failed to start".to_owned(),
+    };
+    format!("(task {}) {how}, which counts towards the deployment circuit breaker.", task.id)
+}
+
 pub fn protected(deployment: DeploymentId, count: usize) -> String {
     format!(
         "was unable to reach steady state because (taskSet {deployment}) was unable to scale in \
          due to (reason {count} tasks under protection)"
     )
+}
+
+pub fn on_probation(deployment: DeploymentId) -> String {
+    format!(
+        "(deployment {deployment}) is waiting until its tasks have run for 40 seconds, because the \
+         circuit breaker is on and they have no health check."
+    )
+}
+
+pub fn awaiting_agent(host: InstanceId) -> String {
+    format!("is waiting to hear from (container-instance {host}) before it goes on.")
 }
 
 pub fn replacing_lost(host: InstanceId) -> String {

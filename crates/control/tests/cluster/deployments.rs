@@ -240,3 +240,35 @@ fn without_headroom_unhealthy_tasks_go_one_at_a_time() {
     }
     assert!(world.service().is_steady() && world.has_said("failed container health checks."));
 }
+
+#[test]
+fn room_that_takes_two_stops_is_made_only_if_the_floor_allows_both() {
+    let mut world = World::steady(200, bounded(2, 50, 200));
+    deploy_another(&mut world, json!({"memory": 150}));
+    assert!(
+        world.tasks(Status::Stopping).is_empty()
+            && world.has_said("lower the minimumHealthyPercent")
+    );
+    world.update_service(bounded(2, 0, 200)).unwrap();
+    assert_eq!(world.tasks(Status::Stopping).len(), 2);
+}
+
+#[test]
+fn one_task_that_keeps_failing_among_many_backs_off_as_soon_as_a_lone_one() {
+    let mut world = World::steady(10_000, count(50));
+    world.report(world.tasks(Status::Running)[0], Status::Stopped);
+    (0..4).for_each(|_| crash(&mut world, 1, 0));
+    assert_eq!(world.tasks(Status::Pending), []);
+}
+
+#[test]
+fn the_old_revision_grows_back_while_the_new_one_is_stuck() {
+    let mut world = World::steady(1000, count(4));
+    deploy_another(&mut world, json!({"memory": 2000}));
+    for desired in [1, 5] {
+        world.update_service(count(desired)).unwrap();
+        world.obey(3, |_| {});
+        assert_eq!(of_revision(&world, 1, Status::Running).len(), desired as usize);
+        assert!(world.service().events[0].message.contains("insufficient memory"));
+    }
+}

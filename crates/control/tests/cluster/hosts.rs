@@ -4,6 +4,7 @@ use control::services::{self, Kind, NewService, ServiceUpdate};
 use control::tags::{self, Taggable};
 use control::{Control, Policy, State, instances};
 use model::attributes::ZONE;
+use model::placement::Constraint;
 use model::{InstanceId, Resources, Status, Tags, TaskId};
 use serde_json::json;
 
@@ -188,4 +189,33 @@ fn zones_stay_apart_in_a_deployment_and_are_evened_out_when_one_is_added() {
     assert!(
         world.service().events[1].message.contains("is AZ balanced with 3 tasks in a, 3 tasks")
     );
+}
+
+#[test]
+fn a_daemon_is_not_driven_off_a_host_by_its_own_task() {
+    let mut world = World::new();
+    let host = world.add_host(1000);
+    let constraints = Some(vec![Constraint::MemberOf("runningTasksCount < 1".parse().unwrap())]);
+    create_daemon(&mut world, json!({}));
+    let update = ServiceUpdate { constraints, ..Default::default() };
+    world.execute(|tx| services::update(tx, CLUSTER, "daemon", update)).unwrap();
+    world.obey(5, |world| assert_eq!(groups_on(world, host), ["service:daemon RUNNING"]));
+}
+
+#[test]
+fn a_zone_whose_hosts_all_return_in_one_call_is_used_again() {
+    let mut world = World::new();
+    let resources = Resources { cpu: 1024, memory_mib: 1000, ..Default::default() };
+    let hosts = ["a", "b", "b"].map(|zone| world.add_host_with(resources.clone(), &[(ZONE, zone)]));
+    hosts[1..].iter().for_each(|host| drain(&mut world, *host));
+    let (definition, cluster) = (world.define(json!({})), world.cluster());
+    world.create_service(definition, count(2)).unwrap();
+    world.obey(5, |_| {});
+    let both = |tx: &mut control::Tx<'_>| {
+        hosts[1..]
+            .iter()
+            .try_for_each(|host| instances::set_draining(tx, cluster, *host, false).map(drop))
+    };
+    world.execute(both).unwrap();
+    assert!(world.has_said("AZ Rebalancing in progress"));
 }

@@ -64,6 +64,14 @@ impl Bounds {
                             clock.now - *since >= self.policy.lost_after,
                             "{host} is lost too soon"
                         );
+                        let others = self
+                            .hosts
+                            .values()
+                            .filter(|h| h.is_registered() && h.lost_at.is_none());
+                        let heard =
+                            others.clone().filter(|h| self.connected.contains_key(&h.id)).count();
+                        let all = others.count() + 1;
+                        assert!(all < 5 || heard * 2 >= all, "{host} is lost in an outage");
                     }
                 }
                 _ => {}
@@ -135,7 +143,11 @@ impl Bounds {
         let (id, host) = (task.id, &self.hosts[&task.instance]);
         let service = self.service_of(task);
         assert!(service.is_some(), "a controller stopped the standalone task {id}");
-        let is_written_off = self.is_lost(task) || task.health() == Some(HealthStatus::Unhealthy);
+        let grace =
+            Duration::from_secs(service.map_or(0, |each| each.health_check_grace_seconds.into()));
+        let is_condemned = task.health() == Some(HealthStatus::Unhealthy)
+            && task.started_at.is_some_and(|at| now - at >= grace);
+        let is_written_off = self.is_lost(task) || is_condemned;
         let Some(service) =
             service.filter(|s| s.status == ServiceStatus::Active && !is_written_off)
         else {

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::time::Duration;
+
 use control::State;
 use control::instances::{Instance, InstanceStatus};
 use control::services::{Deployment, Kind, Rollout, Service, ServiceStatus};
 use control::tasks::Task;
-use model::{HealthStatus, Status};
+use model::{HealthStatus, Status, Timestamp};
 
 use super::{is_allowed_on, share};
 use crate::catalogue::{self, BAD};
@@ -14,7 +16,7 @@ use crate::host::Host;
 use crate::server::CLUSTER;
 
 /// Every wait has a reason that the user can read, and what was asked sensibly needs no help.
-pub fn steady_or_explained(state: &State) {
+pub fn steady_or_explained(state: &State, now: Timestamp) {
     for service in services(state).filter(|service| service.status == ServiceStatus::Active) {
         // A bad revision is between two tries, and its events tell of each.
         let is_trying =
@@ -23,16 +25,36 @@ pub fn steady_or_explained(state: &State) {
             !service.conditions.is_empty() || service.deployments.is_empty() || is_trying;
         assert!(is_explained, "service {} is stuck, and does not say why", service.name);
 
+        let is_guarded = service.configuration.breaker.enable && service.kind != Kind::External;
+        let primary =
+            service.deployments.first().filter(|each| each.rollout == Rollout::InProgress);
+        let is_failing = primary
+            .and_then(|each| each.last_failure_at)
+            .is_some_and(|at| now - at < Duration::from_secs(70));
+        assert!(
+            !(is_guarded && is_failing),
+            "the breaker of service {} does not trip",
+            service.name
+        );
+
         let is_sound = |each: &Deployment| {
             each.rollout != Rollout::Failed && &*each.definition.family != "port"
         };
         let has_no_excuse = !is_trying
             && (service.kind, service.configuration.maximum_percent) == (Kind::Replica, 200)
             && service.placement.constraints.is_empty()
+            && service.tags.iter().all(|(_, replaces_lost)| replaces_lost == "true")
             && service.deployments.iter().all(is_sound);
         assert!(
             service.is_steady() || !has_no_excuse,
             "service {} is stuck for nothing",
+            service.name
+        );
+        let mut wanted = state.live_tasks_of(service.id).filter(|task| task.stop.is_none());
+        let is_alive = |task: &Task| state.connection(task.instance).is_some();
+        assert!(
+            !has_no_excuse || wanted.all(is_alive),
+            "service {} counts on a dead host",
             service.name
         );
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use control::State;
 use control::clusters::ClusterId;
-use control::services::{Kind, Service};
+use control::services::{Kind, Service, ServiceStatus};
 use model::TaskId;
 
 /// What a caller was told.
@@ -54,8 +54,12 @@ impl Promises {
         for told in self.services.values().filter_map(|(_, answer)| answer.as_ref()) {
             let is_kept = state.service(cluster, &told.name).is_some_and(|found| {
                 (found.id, &found.configuration) == (told.id, &told.configuration)
+                    && found.status >= told.status
                     && (found.desired_count == told.desired_count || told.kind == Kind::Daemon)
-                    && told.ongoing.is_none_or(|id| state.service_deployment(told.id, id).is_some())
+                    && told
+                        .ongoing
+                        .filter(|_| told.status == ServiceStatus::Active)
+                        .is_none_or(|id| state.service_deployment(told.id, id).is_some())
             });
             assert!(is_kept, "a write to service {} is lost", told.name);
         }

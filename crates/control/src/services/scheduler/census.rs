@@ -124,8 +124,7 @@ impl<'a> Census<'a> {
     /// In the order in which they are given up.
     pub fn worst_first(&self, is_wanted: impl Fn(&Member<'a>) -> bool) -> Vec<Member<'a>> {
         let mut members: Vec<_> = self.members.iter().copied().filter(is_wanted).collect();
-        // By host, so that room which takes two stops is made in one place.
-        members.sort_by_key(|each| (each.is_protected, each.fitness, each.role, each.host.id));
+        members.sort_by_key(|each| (each.is_protected, each.fitness, each.role));
         members
     }
 

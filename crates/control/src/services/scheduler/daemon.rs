@@ -16,9 +16,12 @@ impl<'a> Pass<'a, '_> {
     pub fn schedule_daemons(&mut self) {
         let Some(template) = self.template(self.target) else { return };
         self.park(if template.demand.follows_tasks() { Until::AnyTask } else { Until::Hosts });
-        let eligible = self.eligible_hosts(&template);
         let live = self.census.members.iter().chain(&self.census.stopping);
         let occupied: BTreeSet<_> = live.map(|each| each.host.id).collect();
+        let hosts = placement::matching(self.tx, self.service.cluster, &template.demand, &occupied);
+        // Nothing should wait for one that is lost or sick.
+        let eligible: BTreeSet<_> =
+            hosts.iter().filter(|host| host.is_usable()).map(|host| host.id).collect();
 
         let elsewhere =
             self.census.members.extract_if(.., |m| !eligible.contains(&m.host.id)).collect();
@@ -31,33 +34,24 @@ impl<'a> Pass<'a, '_> {
         }
     }
 
-    /// Without those that are lost or sick, for which nothing should wait.
-    fn eligible_hosts(&mut self, template: &Template) -> BTreeSet<InstanceId> {
-        let hosts = placement::matching(self.tx, self.service.cluster, &template.demand);
-        let is_usable = |host: &&crate::instances::Instance| {
-            host.status == InstanceStatus::Active
-                && host.lost_at.is_none()
-                && host.runtime.status != HealthStatus::Unhealthy
-        };
-        hosts.iter().map(AsRef::as_ref).filter(is_usable).map(|host| host.id).collect()
-    }
-
-    /// Stops the tasks on hosts that should have none. Returns how many run on, on sick hosts.
+    /// Stops the tasks on hosts that should have none. Returns how many run on for now.
     fn leave(&mut self, members: Vec<Member<'a>>) -> usize {
         let (mut victims, mut left_alone) = (Vec::new(), 0);
         for member in members.into_iter().filter(|each| each.fitness != Fitness::Lost) {
             let mut neighbours = self.snapshot.live_tasks_on(member.host.id);
             let is_replica =
                 |task| self.snapshot.kind_of_owner(task).is_some_and(|k| k != Kind::Daemon);
+            let is_sick = member.host.status == InstanceStatus::Active
+                && member.host.runtime.status == HealthStatus::Unhealthy;
             if member.host.status == InstanceStatus::Draining && neighbours.any(is_replica) {
                 self.park(Until::Capacity);
-            } else if member.host.status == InstanceStatus::Active
-                && member.host.runtime.status == HealthStatus::Unhealthy
-            {
-                left_alone += usize::from(member.task.status == Status::Running);
-            } else if !member.is_protected && victims.len() < self.most {
+            } else if member.is_protected && !is_sick {
+                self.note(events::protected(self.target, 1));
+            } else if !is_sick && victims.len() < self.most {
                 victims.push(member);
+                continue;
             }
+            left_alone += usize::from(member.task.status == Status::Running);
         }
         self.stop_regardless(&victims);
         left_alone

@@ -32,7 +32,7 @@ pub fn reconcile(tx: &mut Tx<'_>, id: ServiceId, most: usize) -> Next {
     let Some(mut service) = snapshot.services.get(&id).map(|each| Service::clone(each)) else {
         return Next::default();
     };
-    let mut outcome = Outcome::default();
+    let (mut outcome, latest) = (Outcome::default(), service.events.first().cloned());
     match (service.status, service.kind) {
         (ServiceStatus::Inactive, _) => {
             return retention::expire::<Service>(tx, &id, service.inactive_at);
@@ -54,7 +54,8 @@ pub fn reconcile(tx: &mut Tx<'_>, id: ServiceId, most: usize) -> Next {
             }
         }
     }
-    service.set_conditions(tx, &outcome.conditions);
+    let has_news = service.events.first() != latest.as_ref();
+    service.set_conditions(tx, &outcome.conditions, has_news);
     service_deployment::follow(tx, &service);
     commands::save(tx, service);
     outcome.next
@@ -108,7 +109,7 @@ impl Pass<'_, '_> {
             self.note(events::HALTED);
         }
         if is_whole && self.target().rollout == Rollout::Completed && !self.rebalance() {
-            self.note(events::STEADY);
+            self.outcome.conditions.insert(0, events::STEADY.to_owned());
         }
         self.retire_deployments();
     }
@@ -145,9 +146,14 @@ impl Pass<'_, '_> {
         let breaker = self.service.configuration.breaker;
         if let Some(end) = probation.filter(|end| breaker.enable && *end > self.tx.now) {
             self.outcome.next.no_later_than(end);
+            self.note(events::on_probation(self.target));
             return false;
         }
-        !old_are_exiting && self.census.members.iter().all(|m| m.fitness == Fitness::Healthy)
+        if let Some(unheard) = self.census.members.iter().find(|m| m.fitness != Fitness::Healthy) {
+            self.note(events::awaiting_agent(unheard.task.instance));
+            return false;
+        }
+        !old_are_exiting
     }
 
     /// Clients wait for a superseded deployment to leave the list.

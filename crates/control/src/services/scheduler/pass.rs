@@ -100,19 +100,14 @@ impl<'a, 'tx> Pass<'a, 'tx> {
         if count == 0 || candidates.is_empty() {
             return stopped;
         }
-        let (members, floor) =
-            (&self.census.members, self.service.configuration.floor(self.desired));
-        let mut spare = [0; 3];
-        for (tier, spare) in spare.iter_mut().enumerate() {
-            *spare = members.iter().filter(|each| each.tiers()[tier]).count().saturating_sub(floor);
-        }
-        let mut protected = 0;
+        let mut spare = self.spare();
+        let mut protected = Vec::new();
         for member in candidates {
             let costs = member.tiers().map(usize::from);
             if stopped.members.len() == count {
                 break;
             } else if member.is_protected {
-                protected += 1;
+                protected.extend(member.task.owner);
             } else if costs.iter().zip(spare).any(|(cost, spare)| *cost > spare) {
                 stopped.met_floor = true;
             } else {
@@ -120,11 +115,36 @@ impl<'a, 'tx> Pass<'a, 'tx> {
                 stopped.members.push(member);
             }
         }
-        if protected > 0 && stopped.members.len() < count {
-            self.note(events::protected(self.target, protected));
+        if let Some(owner) = protected.first().filter(|_| stopped.members.len() < count) {
+            self.note(events::protected(owner.deployment, protected.len()));
         }
         self.stop_regardless(&stopped.members);
         stopped
+    }
+
+    /// By how much each of the counts in `Member::tiers` is above the floor.
+    fn spare(&self) -> [usize; 3] {
+        let floor = self.service.configuration.floor(self.desired);
+        std::array::from_fn(|tier| {
+            self.census
+                .members
+                .iter()
+                .filter(|each| each.tiers()[tier])
+                .count()
+                .saturating_sub(floor)
+        })
+    }
+
+    /// Stops the first bundle that can go whole.
+    pub fn stop_together(&mut self, bundles: Vec<Vec<Member<'a>>>) -> Stopped<'a> {
+        let (spare, met_floor) = (self.spare(), !bundles.is_empty());
+        let can_go = |bundle: &Vec<Member<'_>>| {
+            (0..3)
+                .all(|tier| bundle.iter().filter(|each| each.tiers()[tier]).count() <= spare[tier])
+        };
+        let members = bundles.into_iter().find(can_go).unwrap_or_default();
+        self.stop_regardless(&members);
+        Stopped { members, met_floor }
     }
 
     /// For tasks that no floor counts.
@@ -160,12 +180,5 @@ impl<'a, 'tx> Pass<'a, 'tx> {
             _ => "Scaling activity",
         };
         format!("{activity} initiated by (deployment {})", self.target)
-    }
-
-    /// The service's tasks on a host that will not be there once its older ones have gone.
-    pub fn leaving(&self, host: InstanceId) -> Vec<TaskId> {
-        let older = self.census.members.iter().filter(|each| each.role != super::Role::Current);
-        let leaving = older.filter(|each| !each.is_protected).chain(&self.census.stopping);
-        leaving.filter(|each| each.host.id == host).map(|each| each.task.id).collect()
     }
 }

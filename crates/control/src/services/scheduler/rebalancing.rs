@@ -3,39 +3,56 @@
 //! It only marks a task as moving. The replica rules then start another, which the spread sends to
 //! the emptiest zone, and stop the first once that is healthy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::TaskId;
 
 use super::census::{Fitness, Role};
 use super::pass::Pass;
 use crate::agenda::Until;
-use crate::placement::Placer;
+use crate::placement::{self, Placer};
 use crate::services::events;
 
-impl Pass<'_, '_> {
+impl<'a> Pass<'a, '_> {
     /// Returns whether a task is to move.
     pub fn rebalance(&mut self) -> bool {
         let was_moving = self.service.moving.take().is_some();
         if !self.service.rebalances() || self.desired < 2 {
             return false;
         }
-        let mut zones: BTreeMap<_, _> =
-            self.snapshot.zones(self.service.cluster).map(|z| (z, 0)).collect();
-        self.census
-            .members
-            .iter()
-            .for_each(|each| *zones.entry(each.host.zone()).or_default() += 1);
-        let (fewest, most) = (zones.values().min(), zones.values().max());
-        let is_even = fewest.zip(most).is_none_or(|(fewest, most)| most - fewest < 2);
-        self.park(if is_even { Until::Zones } else { Until::Capacity });
-
-        self.service.moving = if is_even { None } else { self.choose_move(&zones) };
+        // The first count is cheap, and nearly always the last.
+        let mut zones = self.count_in(self.snapshot.zones(self.service.cluster));
+        self.park(Until::Zones);
+        if let Some(template) = self.template(self.target).filter(|_| !is_even(&zones)) {
+            self.park(Until::Hosts);
+            let hosts = placement::matching(
+                self.tx,
+                self.service.cluster,
+                &template.demand,
+                &BTreeSet::new(),
+            );
+            let open: BTreeSet<_> =
+                hosts.iter().filter(|h| h.is_usable()).map(|h| h.zone()).collect();
+            zones.retain(|zone, count| *count > 0 || open.contains(zone));
+            if !is_even(&zones) {
+                self.park(Until::Capacity);
+                self.service.moving = self.choose_move(&zones);
+            }
+        }
         let is_moving = self.service.moving.is_some();
-        if is_moving != was_moving && (is_moving || is_even) {
+        if is_moving != was_moving && (is_moving || is_even(&zones)) {
             self.service.announce(self.tx, &events::balance(&zones, is_moving));
         }
         is_moving
+    }
+
+    fn count_in(&self, zones: impl Iterator<Item = &'a str>) -> BTreeMap<&'a str, usize> {
+        let mut counts: BTreeMap<_, _> = zones.map(|zone| (zone, 0)).collect();
+        self.census
+            .members
+            .iter()
+            .for_each(|each| *counts.entry(each.host.zone()).or_default() += 1);
+        counts
     }
 
     fn choose_move(&mut self, zones: &BTreeMap<&str, usize>) -> Option<TaskId> {
@@ -49,4 +66,8 @@ impl Pass<'_, '_> {
         let victim = self.scale_in_order(1).pop().filter(|each| !each.is_protected)?;
         (*zones.get(victim.host.zone())? >= zones.get(to.zone())? + 2).then_some(victim.task.id)
     }
+}
+
+fn is_even(zones: &BTreeMap<&str, usize>) -> bool {
+    zones.values().min().zip(zones.values().max()).is_none_or(|(fewest, most)| most - fewest < 2)
 }

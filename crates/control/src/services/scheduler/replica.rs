@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use model::InstanceId;
+use model::{InstanceId, TaskId};
 
 use super::census::{Fitness, Member, Role};
 use super::pass::Pass;
@@ -10,11 +10,12 @@ use crate::agenda::Until;
 use crate::instances::{InstanceStatus, Presence};
 use crate::placement::{self, Failure, Placer, Reason};
 use crate::services::{DeploymentId, events};
+use crate::tasks::Template;
 
 /// Why missing tasks were not started.
 enum Blocked {
     ByMaximumPercent,
-    ByPlacement(Failure),
+    ByPlacement(Failure, Box<Template>),
 }
 
 impl<'a> Pass<'a, '_> {
@@ -118,7 +119,7 @@ impl<'a> Pass<'a, '_> {
         // If it started any, they wake it, and it finds what is left in its way then.
         let failure = refusal.filter(|_| started.is_empty())?;
         self.park(if demand.follows_tasks() { Until::AnyTask } else { Until::Capacity });
-        Some((Blocked::ByPlacement(failure), missing))
+        Some((Blocked::ByPlacement(failure, Box::new(template)), missing))
     }
 
     /// How many more tasks `maximumPercent` allows.
@@ -139,7 +140,7 @@ impl<'a> Pass<'a, '_> {
         let is_under_way = self.census.started > 0
             || self.census.stopping.iter().any(Member::is_reachable)
             || (self.census.each(Role::Current)).any(|m| !m.is_proven && m.is_reachable());
-        let mut candidates = self.obstacles(blocked);
+        let (mut candidates, bundles) = self.obstacles(blocked);
         // As in ECS, one at a time: the fault may lie elsewhere, and a new task do no better.
         let (target, mut may_go) = (self.target, !is_under_way);
         candidates.retain(|each| {
@@ -152,48 +153,64 @@ impl<'a> Pass<'a, '_> {
             true => 0,
             false => self.census.stopping.iter().filter(|m| is_ceiling || m.is_reachable()).count(),
         };
-        let stopped = self.stop(candidates, missing.saturating_sub(about_to_free));
+        let mut stopped = self.stop(candidates, missing.saturating_sub(about_to_free));
+        if !is_under_way && stopped.members.is_empty() && !bundles.is_empty() {
+            stopped = self.stop_together(bundles);
+        }
         let kept = stopped.members.iter().filter(|each| each.role == Role::Kept).count();
         self.lower_fallback(|count| count.saturating_sub(kept));
 
         let is_stuck = !is_under_way && stopped.members.is_empty();
         let is_freeing = self.census.stopping.iter().any(Member::is_reachable);
         let cut_off = self.census.stopping.iter().find(|each| each.presence != Presence::Lost);
+        let unheard = self.census.members.iter().find(|each| each.presence == Presence::Silent);
+        let unheard = unheard.map(|each| each.host.id);
         match (blocked, cut_off.map(|each| each.host.id)) {
-            (Blocked::ByPlacement(failure), _)
+            (Blocked::ByPlacement(failure, _), _)
                 if is_freeing && failure.reason > Reason::MemberOf => {}
-            (Blocked::ByPlacement(failure), _) => {
+            (Blocked::ByPlacement(failure, _), _) => {
                 self.note(events::unplaced(failure));
-                if stopped.met_floor && is_stuck {
+                if stopped.met_floor && is_stuck && unheard.is_none() {
                     self.note(events::FLOOR_HOLDS_ROOM);
                 }
             }
             (Blocked::ByMaximumPercent, Some(host)) if is_stuck => self.note(events::cut_off(host)),
             (Blocked::ByMaximumPercent, _) if is_stuck && stopped.met_floor => {
-                self.note(events::NO_ROOM);
+                self.note(unheard.map_or(events::NO_ROOM.to_owned(), events::awaiting_agent));
             }
             (Blocked::ByMaximumPercent, _) => {}
         }
     }
 
-    /// The older tasks whose stop would help, worst first.
-    fn obstacles(&mut self, blocked: &Blocked) -> Vec<Member<'a>> {
+    /// The older tasks whose stop would help, worst first: those that would do so each by itself,
+    /// and those that would only together.
+    fn obstacles(&mut self, blocked: &Blocked) -> (Vec<Member<'a>>, Vec<Vec<Member<'a>>>) {
         let mut older =
             self.census.worst_first(|m| m.role != Role::Current && m.fitness != Fitness::Lost);
-        let (Blocked::ByPlacement(failure), Some(template)) = (blocked, self.template(self.target))
-        else {
-            return older;
-        };
-        let mut would_fit = BTreeMap::<InstanceId, bool>::new();
-        older.retain(|each| match each.host.status {
+        let Blocked::ByPlacement(failure, template) = blocked else { return (older, Vec::new()) };
+        let mut hosts = BTreeMap::<InstanceId, (Vec<Member<'a>>, Vec<TaskId>)>::new();
+        older.iter().for_each(|each| hosts.entry(each.host.id).or_default().0.push(*each));
+        for each in &self.census.stopping {
+            hosts.entry(each.host.id).and_modify(|(_, gone)| gone.push(each.task.id));
+        }
+        let mut bundles = Vec::new();
+        hosts.retain(|_, (members, gone)| {
             // The operator wants it emptied, even with nowhere to go. Absent agents may be back soon.
-            InstanceStatus::Draining => failure.reason != Reason::Agent,
-            _ => *would_fit.entry(each.host.id).or_insert_with(|| {
-                let leaving = self.leaving(each.host.id);
-                placement::check_without(self.tx, each.host, &template.demand, &leaving).is_ok()
-            }),
+            if members[0].host.status == InstanceStatus::Draining {
+                return failure.reason != Reason::Agent;
+            }
+            let last = members.iter().position(|each| {
+                gone.push(each.task.id);
+                placement::check_without(self.tx, each.host, &template.demand, gone).is_ok()
+            });
+            bundles.extend(
+                last.filter(|&at| at > 0 && !members[at].is_protected)
+                    .map(|at| members[..=at].to_vec()),
+            );
+            last == Some(0)
         });
-        older
+        older.retain(|each| hosts.contains_key(&each.host.id));
+        (older, bundles)
     }
 
     fn tell_of_lost_hosts(&mut self) {

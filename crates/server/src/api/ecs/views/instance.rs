@@ -1,6 +1,6 @@
 use aws::ecs;
 use control::State;
-use control::instances::Instance;
+use control::instances::{Instance, Presence};
 use model::{HealthStatus, Protocol, Resources, Status};
 
 use super::{number, tags, text, time};
@@ -22,8 +22,16 @@ pub fn instance(
     ecs::ContainerInstance {
         container_instance_arn: Some(names.instance_arn(instance.id)),
         status: text(instance.status),
-        status_reason: (instance.lost_at.filter(|_| instance.is_registered()))
-            .and(text("The host is lost: its agent has been silent for longer than --lost-after.")),
+        status_reason: match state.presence(instance) {
+            _ if !instance.is_registered() => None,
+            Presence::Lost => {
+                text("The host is lost: its agent has been silent for longer than --lost-after.")
+            }
+            Presence::Held => {
+                text("The host is not given up, since over half of the cluster is silent.")
+            }
+            Presence::Heard | Presence::Silent => None,
+        },
         ec2_instance_id: Some(instance.id.machine_id()),
         agent_connected: Some(is_connected),
         health: Some(ecs::ContainerInstanceHealth {
