@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from harness import IDLE, IMAGE, Daemon, docker, wait_for
+from harness import IDLE, IMAGE, Daemon, docker_events, wait_for
 from measuring import Docker, pss_mib, scratch, spread
 
 TASKS = 30
@@ -30,9 +30,8 @@ def signalled_at(ecs: Any, arn: str, since: float) -> float:
     # Polling would take processor time from what is being measured.
     time.sleep(0.5)
     container = described(ecs, arn, "STOPPED")["containers"][0]["runtimeId"]
-    window = [f"--since={since}", f"--until={time.time()}", "--format={{.TimeNano}}"]
-    events = docker("events", *window, f"--filter=container={container}", "--filter=event=kill")
-    return int(events.split()[0]) / 1e9
+    events = docker_events(since, f"--filter=container={container}", "--filter=event=kill")
+    return float(events[0]["timeNano"]) / 1e9
 
 
 def after_stop_task(ecs: Any, arn: str) -> float:

@@ -80,6 +80,13 @@ def docker(*arguments: str) -> str:
     return done.stdout.strip()
 
 
+def docker_events(since: float, *flags: str, host: str | None = None) -> list[Any]:
+    """Up to now. A relative `--until` would be rounded down to a second, and lose the latest."""
+    window = [f"--since={since}", f"--until={time.time()}", "--format={{json .}}"]
+    printed = docker(*(["--host", host] if host else []), "events", *window, *flags)
+    return [json.loads(line) for line in printed.splitlines()]
+
+
 def inspect(container: str) -> Any:
     return json.loads(docker("inspect", container))[0]
 

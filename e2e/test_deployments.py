@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import docker, wait_for
+from harness import docker, docker_events, wait_for
 from steps import (
     container,
     describe,
@@ -62,7 +62,7 @@ def test_a_rolling_update_of_ten_stays_within_its_bounds_by_dockers_count(up, ec
         deploymentConfiguration=bounds,
         tags=[{"key": "homeport:settle", "value": "0.2s"}],
     )
-    since, newer = str(time.time()), register(ecs, name)
+    since, newer = time.time(), register(ecs, name)
     ecs.update_service(service=name, taskDefinition=newer)
     latest(ecs, name, "SUCCESSFUL")
     aws = [
@@ -77,9 +77,7 @@ def test_a_rolling_update_of_ten_stays_within_its_bounds_by_dockers_count(up, ec
 
     family = f"--filter=label=com.amazonaws.ecs.task-definition-family={name}"
     kinds = [f"--filter=event={kind}" for kind in ["start", "kill", "die"]]
-    actions = docker(
-        "events", "--since", since, "--until=0s", family, *kinds, "--format={{.Action}}"
-    ).split()
+    actions = [event["Action"] for event in docker_events(since, family, *kinds)]
     assert (actions.count("start"), actions.count("die")) == (10, 10)
     for seen in (actions[:end] for end in range(len(actions))):
         assert seen.count("kill") - seen.count("start") <= 2

@@ -1,12 +1,11 @@
 """Three test hosts, of which one dies, is cut off, or is drained."""
 
 import contextlib
-import json
 import signal
 
 import pytest
 
-from harness import wait_for
+from harness import docker_events, wait_for
 from steps import container, describe, events, reaches, register, service, serving
 from testhost import Site, namespace
 
@@ -122,15 +121,13 @@ def test_a_daemon_is_signalled_only_after_the_replicas_of_a_draining_host(site, 
     ecs.create_service(serviceName="web", taskDefinition="web", desiredCount=6)
     assert hosts_of(serving(ecs, "logs", 3)) == hosts_of(serving(ecs, "web", 6)) == set(members)
     drained, (host, _) = next(iter(members.items()))
-    since = service(ecs, "logs")["createdAt"].isoformat()
+    since = service(ecs, "logs")["createdAt"].timestamp()
 
     ecs.update_container_instances_state(containerInstances=[drained], status="DRAINING")
     wait_for(lambda: running(site) == [0, 4, 4])
-    lines = host.docker(
-        "events", "--since", since, "--until=0s", "--format={{json .}}"
-    ).splitlines()
     family = "com.amazonaws.ecs.task-definition-family"
-    order = [(e["Action"], e["Actor"]["Attributes"].get(family)) for e in map(json.loads, lines)]
+    happened = docker_events(since, host=host.address)
+    order = [(each["Action"], each["Actor"]["Attributes"].get(family)) for each in happened]
     ends = [each for each in order if each in [("die", "web"), ("kill", "logs")]]
     assert ends == [("die", "web"), ("die", "web"), ("kill", "logs")]
     assert service(ecs, "logs")["desiredCount"] == 2
