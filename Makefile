@@ -39,14 +39,15 @@ bench: release test-image
 	PYTHONPATH=e2e python bench/one_host.py
 	PYTHONPATH=e2e python bench/agent.py
 	PYTHONPATH=e2e python bench/replacement.py
+	PYTHONPATH=e2e python bench/scale_out.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler
 	cargo build --locked --release
 
 tools: compiler $(PYTHON_TOOLS) .tools/busybox .tools/docker-registry
-	@[ "$$(id -u)" != 0 ] || { command -v nft && command -v ip; } >/dev/null || \
-		scripts/debian install nftables iproute2
+	@[ "$$(id -u)" != 0 ] || { command -v nft && command -v ip && command -v curl; } >/dev/null || \
+		scripts/debian install nftables iproute2 curl
 	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
 	@cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 

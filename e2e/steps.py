@@ -56,12 +56,12 @@ def events(ecs, name):
     return " ".join(event["message"] for event in service(ecs, name)["events"])
 
 
-def serving(ecs, name, count, where=lambda tasks: True):
+def serving(ecs, name, count, where=lambda tasks: True, cluster="default"):
     """Waits until a service wants exactly `count` tasks, and all of them run."""
 
     def check():
-        arns = ecs.list_tasks(serviceName=name)["taskArns"]
-        tasks = ecs.describe_tasks(tasks=arns)["tasks"] if arns else []
+        arns = ecs.list_tasks(cluster=cluster, serviceName=name)["taskArns"]
+        tasks = ecs.describe_tasks(cluster=cluster, tasks=arns)["tasks"] if arns else []
         states = [task["lastStatus"] for task in tasks]
         return states == ["RUNNING"] * count and where(tasks) and [tasks]
 

@@ -174,7 +174,7 @@ def test_an_unknown_task_is_missing(ecs):
 
 def test_any_other_operation_is_named_in_its_own_protocol(up):
     for service, call, action in [
-        ("ecs", "describe_capacity_providers", "ecs:DescribeCapacityProviders"),
+        ("ecs", "update_container_agent", "ecs:UpdateContainerAgent"),
         ("sts", "get_session_token", "sts:GetSessionToken"),
         ("iam", "list_roles", "iam:ListRoles"),
         ("ec2", "describe_vpcs", "ec2:DescribeVpcs"),

@@ -52,12 +52,19 @@ def test_format_1_opens(daemon):
         rows = [(kind, f"default/{OLD_TASK}", 2**62, body) for kind, body in bodies.items()]
         history.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
-    ecs = server.start().client(aws_access_key_id="OLD", aws_secret_access_key="old")
+    key = {"aws_access_key_id": "OLD", "aws_secret_access_key": "old"}
+    ecs = server.start().client(**key)
     assert service(ecs, "web")["tags"] == [{"key": "team", "value": "blue"}]
     (task,) = serving(ecs, "web", 1)
     assert task["containers"][0]["networkBindings"][0]["hostPort"] == 28080
     rich = ecs.describe_task_definition(taskDefinition="rich")["taskDefinition"]
     assert rich["volumes"] == [{"name": "v", "host": {"sourcePath": "/srv"}}]
-    assert len(ecs.list_clusters()["clusterArns"]) == 2
+    assert ecs.describe_clusters(clusters=["edge"])["clusters"][0]["status"] == "ACTIVE"
+    (group,) = server.client("autoscaling", **key).describe_auto_scaling_groups(
+        AutoScalingGroupNames=["pool"]
+    )["AutoScalingGroups"]
+    assert group["MixedInstancesPolicy"]["LaunchTemplate"]["Overrides"] == [
+        {"InstanceType": "m5.large"}
+    ]
     (old,) = ecs.list_tasks(desiredStatus="STOPPED", startedBy="old")["taskArns"]
     assert describe(ecs, old)["containers"][0]["exitCode"] == 3

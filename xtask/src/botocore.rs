@@ -47,8 +47,12 @@ impl Release {
         for (structure, member, kind) in service.private_members {
             let new = serde_json::from_str(r#"{"type": "structure"}"#)?;
             let shape = model.shapes.entry((*structure).to_owned()).or_insert(new);
-            let reference = Reference { shape: (*kind).to_owned(), location_name: None };
+            let reference =
+                Reference { shape: (*kind).to_owned(), location_name: None, query_name: None };
             shape.members.insert((*member).to_owned(), reference);
+        }
+        for name in service.open_enums {
+            model.shapes.get_mut(*name).with_context(|| format!("no {name}"))?.values.clear();
         }
         Ok(model)
     }
@@ -89,6 +93,7 @@ pub struct Operation {
 pub struct Reference {
     pub shape: String,
     pub location_name: Option<String>,
+    pub query_name: Option<String>,
 }
 
 #[derive(Deserialize)]

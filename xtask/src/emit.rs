@@ -82,7 +82,11 @@ fn descriptor(model: &Model) -> Result<String> {
 }
 
 fn structure(model: &Model, name: &str, shape: &Shape) -> Result<String> {
-    let default = if shape.required.is_empty() { "Default, " } else { "" };
+    let has_default = |member: &String| {
+        let kind = shape.members.get(member).and_then(|each| model.shape(&each.shape).ok());
+        kind.is_some_and(|kind| !kind.is_structure() && !kind.is_enum())
+    };
+    let default = if shape.required.iter().all(has_default) { "Default, " } else { "" };
     let mut text = format!(
         "\n#[skip_serializing_none]\n\
          #[derive(Clone, Debug, {default}PartialEq, Serialize, Deserialize)]\n\
@@ -162,6 +166,9 @@ fn table_entry(model: &Model, name: &str, shape: &Shape) -> Result<String> {
         write!(text, "    Member::{need}({member:?}, {target})")?;
         if let Some(location) = &reference.location_name {
             write!(text, ".at({location:?})")?;
+        }
+        if let Some(name) = &reference.query_name {
+            write!(text, ".asked_as({name:?})")?;
         }
         text += ",\n";
     }

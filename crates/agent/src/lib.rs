@@ -6,6 +6,7 @@ pub mod docker;
 mod effects;
 mod endpoints;
 pub mod import;
+mod instance_metadata;
 mod link;
 mod main_loop;
 mod payload;
@@ -57,9 +58,10 @@ pub struct Agent {
 
 impl Agent {
     /// Checks everything that is on this machine, and changes no container.
-    pub async fn open(config: Config, directory: &Path) -> Result<Self, Fatal> {
+    pub async fn open(mut config: Config, directory: &Path) -> Result<Self, Fatal> {
         let (mut state, contents) = StateDir::open(directory, &config.cluster)?;
         state.join(&config.cluster, &contents.tasks)?;
+        instance_metadata::describe(&mut config).await?;
         let (runtime, facts) = Docker::connect(&config).await?;
         let capacity = registration::capacity(&config, &facts).await?;
         let endpoints = Endpoints::open(&config, &facts, &mut state).await?;
@@ -85,7 +87,9 @@ impl Agent {
         let decoder = decoder(&config, facts.cgroups, &state.identity);
         let preparation = Preparation::new(&config, &facts, endpoints.addresses());
         let effects = Effects::new(runtime.clone(), state, preparation, events.clone());
-        let (inspector, cluster) = (runtime.clone(), config.cluster);
+        let notices =
+            instance_metadata::heed_notices(&config, client.clone(), instance_arn.clone());
+        let (inspector, cluster) = (runtime.clone(), config.cluster.clone());
         let sources = Sources { events: events.clone(), inspector, client, cluster, instance_arn };
         tokio::select! {
             () = shutdown.cancelled() => Ok(()),
@@ -93,6 +97,7 @@ impl Agent {
             () = main_loop::watch_runtime(&*runtime, &events) => Ok(()),
             () = main_loop::judge_runtime(&*runtime, &events) => Ok(()),
             () = endpoints.serve(sources) => Ok(()),
+            () = notices => Ok(()),
             fatal = link.run() => Err(fatal),
         }
     }

@@ -15,8 +15,9 @@ const DOCKER_APIS: std::ops::RangeInclusive<u8> = 17..=32;
 
 /// What tasks may use.
 pub async fn capacity(config: &Config, facts: &Facts) -> Result<Resources, Fatal> {
-    let memory_mib = facts.memory_mib.checked_sub(config.reserved_memory_mib).ok_or_else(|| {
-        Fatal(format!("ECS_RESERVED_MEMORY is more than this host's {} MiB", facts.memory_mib))
+    let whole = config.memory_mib.unwrap_or(facts.memory_mib);
+    let memory_mib = whole.checked_sub(config.reserved_memory_mib).ok_or_else(|| {
+        Fatal(format!("ECS_RESERVED_MEMORY is more than this host's {whole} MiB"))
     })?;
     let gpus = match &config.gpus {
         Gpus::Listed(ids) => ids.iter().cloned().collect(),
@@ -29,7 +30,8 @@ pub async fn capacity(config: &Config, facts: &Facts) -> Result<Resources, Fatal
             found.split_whitespace().map(str::to_owned).collect()
         }
     };
-    Ok(Resources { cpu: facts.cores.saturating_mul(1024), memory_mib, gpus, ..Default::default() })
+    let cpu = config.cpu_units.unwrap_or(facts.cores.saturating_mul(1024));
+    Ok(Resources { cpu, memory_mib, gpus, ..Default::default() })
 }
 
 pub fn request(

@@ -93,7 +93,7 @@ pub trait Operation: 'static {
 pub struct Empty {}
 
 /// A time as AWS's JSON has it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EpochSeconds(pub f64);
 
 impl EpochSeconds {

@@ -31,13 +31,15 @@ pub struct Member {
     pub name: &'static str,
     /// Its name in forms and in XML.
     pub location: &'static str,
+    /// Its name in EC2's forms, but for the case of the first letter.
+    pub query_name: &'static str,
     pub shape: &'static Shape,
     pub required: bool,
 }
 
 impl Member {
     pub const fn optional(name: &'static str, shape: &'static Shape) -> Self {
-        Self { name, location: name, shape, required: false }
+        Self { name, location: name, query_name: name, shape, required: false }
     }
 
     pub const fn required(name: &'static str, shape: &'static Shape) -> Self {
@@ -45,7 +47,11 @@ impl Member {
     }
 
     pub const fn at(self, location: &'static str) -> Self {
-        Self { location, ..self }
+        Self { location, query_name: location, ..self }
+    }
+
+    pub const fn asked_as(self, query_name: &'static str) -> Self {
+        Self { query_name, ..self }
     }
 }
 

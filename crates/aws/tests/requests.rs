@@ -121,3 +121,48 @@ proptest! {
         prop_assert!(!genuine);
     }
 }
+
+fn form<O: Operation>(text: &str) -> Result<Value, String> {
+    let request = http::Request::new(()).into_parts().0;
+    let decoded = O::SERVICE.protocols[0].decode(&request, text.as_bytes(), O::INPUT);
+    let mut value = decoded.map_err(|error| error.message)?;
+    shape::check(O::INPUT, &mut value).map_err(|error| error.message).and(Ok(value))
+}
+
+#[test]
+fn a_form_is_read_by_its_shape_in_both_dialects() {
+    let (groups, instances) =
+        (form::<aws::autoscaling::DescribeAutoScalingGroups>, form::<aws::ec2::DescribeInstances>);
+    assert_eq!(
+        groups(
+            "AutoScalingGroupNames.member.10=b&AutoScalingGroupNames.member.9=a&Filters=&MaxRecords=3"
+        ),
+        Ok(json!({"AutoScalingGroupNames": ["a", "b"], "Filters": [], "MaxRecords": 3}))
+    );
+    assert_eq!(
+        instances("Filter.1.Name=a+b&Filter.1.Value.1=%26&DryRun=false"),
+        Ok(json!({"Filters": [{"Name": "a b", "Values": ["&"]}], "DryRun": false}))
+    );
+    for (outcome, complaint) in [
+        (groups("MaxRecords=many"), "MaxRecords must be a 32-bit integer"),
+        (groups("MaxRecords=1&MaxRecords=2"), "MaxRecords is given twice"),
+        (groups("AutoScalingGroupNames=a"), "AutoScalingGroupNames must be a list"),
+        (instances("InstanceId.first=a"), "InstanceIds must be a list"),
+        (instances("Filter.1.Nome=a"), "Filters[0].Nome is not a known parameter"),
+    ] {
+        assert!(outcome.as_ref().is_err_and(|why| why.starts_with(complaint)), "{outcome:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn a_form_that_passes_the_check_has_a_type(text in "((Filter|Name|Value|InstanceId|MaxResults|1|-1|x)[.=&]){0,12}") {
+        if let Ok(value) = form::<aws::ec2::DescribeInstances>(&text) {
+            prop_assert!(aws::ec2::DescribeInstances::decode(value).is_ok());
+        }
+    }
+}

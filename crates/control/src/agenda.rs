@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use model::{DefinitionId, InstanceId, Timestamp};
+use model::{DefinitionId, InstanceId, MachineId, Name, Timestamp};
 
 use crate::clusters::ClusterId;
 use crate::instances::Instance;
 use crate::services::{BackoffKey, Kind, ServiceId};
 use crate::tasks::{Task, TokenKey};
-use crate::{Change, Delta, State};
+use crate::{Change, Delta, State, capacity};
 
 /// What one run of a controller looks at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,8 +19,12 @@ pub enum Subject {
     /// A service that goes ahead of other services, and so has the first claim on a host.
     Daemon(ServiceId),
     Definition(DefinitionId),
+    Group(Name),
     Instance(InstanceId),
+    Machine(MachineId),
+    Provider(Name),
     Service(ServiceId),
+    Teardown(ClusterId),
 }
 
 /// When a controller wants to run again, apart from when its subject changes.
@@ -79,6 +83,8 @@ pub struct Agenda {
 impl Agenda {
     pub fn notice(&mut self, state: &State, change: &Change) {
         self.wake_for(state, change);
+        capacity::concerned(state, change).into_iter().for_each(|subject| self.wake(subject));
+        state.indexes.teardowns.iter().for_each(|id| self.wake(Subject::Teardown(*id)));
     }
 
     /// Gives `None` as soon as there is nothing more to wake.
@@ -87,7 +93,17 @@ impl Agenda {
             Change::Account(_)
             | Change::Setting(_)
             | Change::Family(_)
-            | Change::ServiceDeployment(_) => {}
+            | Change::ServiceDeployment(_)
+            | Change::Group(_)
+            | Change::Machine(_)
+            | Change::Activity(_)
+            | Change::LaunchTemplate(_)
+            | Change::TemplateVersion(_)
+            | Change::LaunchConfiguration(_) => {}
+            Change::Provider(delta) => {
+                let clusters = state.clusters_of(&delta.either()?.name);
+                clusters.for_each(|cluster| self.unpark(cluster.id, Until::Capacity));
+            }
             Change::Cluster(delta) => self.wake(Subject::Cluster(delta.either()?.id)),
             Change::Definition(delta) => self.wake(Subject::Definition(delta.either()?.id.clone())),
             Change::ClientToken(delta) => {
@@ -145,7 +161,7 @@ impl Agenda {
         if let Some(owner) = task.owner {
             self.wake_service(state, owner.service);
         }
-        let (before, after) = delta.map(|task| Some(task.status));
+        let (before, after) = delta.map(|task| Some((task.status, task.instance?)));
         if before != after {
             self.unpark(task.cluster, Until::AnyTask);
         }
@@ -185,7 +201,10 @@ impl Agenda {
             self.wake(subject);
         }
         // Daemons wait for whatever places nothing, so that their wake-ups can merge.
-        let is_rival = self.queue.front().is_none_or(|next| matches!(next, Subject::Service(_)));
+        let is_rival = self
+            .queue
+            .front()
+            .is_none_or(|next| matches!(next, Subject::Service(_) | Subject::Provider(_)));
         let subject = self.daemons.pop_front_if(|_| is_rival).or_else(|| self.queue.pop_front())?;
         self.queued.remove(&subject);
         self.cancel_timer(&subject);

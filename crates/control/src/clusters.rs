@@ -1,11 +1,15 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use model::{Name, Status, Tags, Timestamp, is_valid_name};
+use model::capacity::ProviderStrategy;
+use model::{DesiredStatus, Name, Status, Tags, Timestamp, is_valid_name};
 use serde_json::Value;
 
+use crate::capacity::providers;
+use crate::error::some_of;
 use crate::services::ServiceStatus;
 use crate::settings::{self, CONTAINER_INSIGHTS};
+use crate::teardown::Teardown;
 use crate::{Counts, Error, Result, State, Tx};
 
 pub const DEFAULT: &str = "default";
@@ -22,6 +26,9 @@ pub struct Cluster {
     pub container_insights: String,
     /// Recorded only.
     pub configuration: Option<Value>,
+    pub providers: Vec<Name>,
+    pub default_strategy: ProviderStrategy,
+    pub teardown: Option<Teardown>,
     /// A deleted cluster is INACTIVE.
     pub deleted_at: Option<Timestamp>,
 }
@@ -32,6 +39,8 @@ pub struct ClusterSpec {
     pub name: String,
     pub tags: Tags,
     pub container_insights: Option<String>,
+    pub providers: Option<Vec<Name>>,
+    pub default_strategy: Option<ProviderStrategy>,
     pub configuration: Option<Value>,
 }
 
@@ -48,7 +57,8 @@ pub fn create(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
             "Cluster name must be 1 to 255 letters, digits, hyphens and underscores.",
         ));
     }
-    if let Ok(existing) = tx.active_cluster(&spec.name) {
+    if tx.active_cluster(&spec.name).is_ok() {
+        let existing = tx.open_cluster(&spec.name)?;
         if changed(existing, spec)? != **existing {
             return Err(Error::invalid(
                 "Arguments on this idempotent request are inconsistent with arguments used in \
@@ -65,9 +75,14 @@ pub fn create(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
         tags: Tags::default(),
         container_insights: tx.account_setting(CONTAINER_INSIGHTS).to_owned(),
         configuration: None,
+        providers: Vec::new(),
+        default_strategy: ProviderStrategy::default(),
+        teardown: None,
         deleted_at: None,
     };
-    Ok(tx.put(changed(&fresh, spec)?))
+    let cluster = changed(&fresh, spec)?;
+    providers::check_cluster(tx, &cluster)?;
+    Ok(tx.put(cluster))
 }
 
 pub fn update(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
@@ -82,27 +97,50 @@ fn changed(cluster: &Cluster, spec: ClusterSpec) -> Result<Cluster> {
         cluster.container_insights = value;
     }
     cluster.configuration = spec.configuration.or(cluster.configuration);
+    cluster.providers = spec.providers.unwrap_or(cluster.providers);
+    cluster.default_strategy = spec.default_strategy.unwrap_or(cluster.default_strategy);
     cluster.tags = cluster.tags.with(&spec.tags)?;
     Ok(cluster)
 }
 
 pub fn delete(tx: &mut Tx<'_>, name: &str) -> Result<Arc<Cluster>> {
     let mut cluster = Cluster::clone(tx.cluster(name).ok_or(Error::ClusterNotFound)?);
-    if tx.services_in(cluster.id, None).any(|service| service.status != ServiceStatus::Inactive) {
-        return Err(Error::ClusterContainsServices);
+    let services = tx.services_in(cluster.id, None).filter(|s| s.status != ServiceStatus::Inactive);
+    if let Some(services) = some_of(services.map(|service| &service.name)) {
+        return Err(Error::ClusterContainsServices(services));
     }
-    if tx.instances_in(cluster.id, None).any(|instance| instance.is_registered()) {
-        return Err(Error::ClusterContainsContainerInstances);
+    let hosts = tx.instances_in(cluster.id, None).filter(|instance| instance.is_registered());
+    let named = |host: &crate::instances::Instance| match host.group() {
+        Some(group) => format!("{} of the Auto Scaling group {group}", host.id),
+        None => host.id.to_string(),
+    };
+    if let Some(hosts) = some_of(hosts.map(named)) {
+        return Err(Error::ClusterContainsContainerInstances(hosts));
     }
-    // A task cannot outlive its instance's registration, so none is left.
+    // These are queued, since no other task outlives its instance's registration.
+    let tasks = tx.tasks_in(cluster.id, DesiredStatus::Running, None);
+    if let Some(tasks) = some_of(tasks.map(|task| task.id)) {
+        return Err(Error::ClusterContainsTasks(tasks));
+    }
     cluster.deleted_at.get_or_insert(tx.now);
-    cluster.tags = Tags::default();
+    (cluster.tags, cluster.providers, cluster.default_strategy, cluster.teardown) =
+        Default::default();
     Ok(tx.put(cluster))
 }
 
 impl State {
     pub fn cluster(&self, name: &str) -> Option<&Arc<Cluster>> {
         self.clusters.get(self.indexes.cluster_by_name.get(name)?)
+    }
+
+    /// For what would only be deleted again by a teardown that is under way.
+    pub(crate) fn open_cluster(&self, name: &str) -> Result<&Arc<Cluster>> {
+        match self.active_cluster(name)? {
+            cluster if cluster.teardown.is_none() => Ok(cluster),
+            _ => Err(Error::client(format!(
+                "The cluster {name} is being deleted. Wait until it is INACTIVE."
+            ))),
+        }
     }
 
     pub fn active_cluster(&self, name: &str) -> Result<&Arc<Cluster>> {

@@ -5,7 +5,8 @@ use model::Timestamp;
 use crate::agenda::{Agenda, Next, Subject};
 use crate::placement::Fleets;
 use crate::{
-    Change, Error, Policy, Result, State, Tx, definitions, instances, retention, services, tasks,
+    Change, Error, Policy, Result, State, Tx, capacity, definitions, instances, retention,
+    services, tasks, teardown,
 };
 
 /// How much one call of `reconcile` does. It is counted, not timed, so that runs repeat exactly.
@@ -81,13 +82,13 @@ impl Control {
     fn reconcile_with(
         &mut self,
         now: Timestamp,
-        controller: fn(&mut Tx<'_>, &Subject) -> Next,
+        controller: fn(&mut Tx<'_>, &Subject) -> Result<Next>,
     ) -> Reconciled {
         let mut done = Reconciled::default();
         let mut work = 0;
         while work < SLICE {
             let Some(subject) = self.agenda.take_due(now) else { break };
-            match self.execute(now, |tx| Ok(controller(tx, &subject))) {
+            match self.execute(now, |tx| controller(tx, &subject)) {
                 Ok((next, changes)) => {
                     work += changes.len();
                     done.changes.extend(changes);
@@ -110,15 +111,19 @@ impl Control {
 }
 
 /// A controller does at most a slice of work. Its own changes wake it for the rest.
-fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Next {
-    match subject {
+fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Result<Next> {
+    Ok(match subject {
         Subject::Service(id) | Subject::Daemon(id) => services::reconcile(tx, *id, SLICE),
         Subject::Backoff(key) => services::expire_backoff(tx, key),
         Subject::Definition(id) => definitions::reconcile(tx, id),
         Subject::ClientToken(key) => tasks::expire_token(tx, key),
         Subject::Cluster(id) => retention::expire_cluster(tx, *id),
         Subject::Instance(id) => instances::reconcile(tx, *id),
-    }
+        Subject::Provider(name) => capacity::reconcile_provider(tx, name, SLICE),
+        Subject::Group(name) => capacity::reconcile_group(tx, name, SLICE),
+        Subject::Machine(id) => capacity::machines::reconcile(tx, *id),
+        Subject::Teardown(id) => teardown::reconcile(tx, *id, SLICE)?,
+    })
 }
 
 #[cfg(test)]

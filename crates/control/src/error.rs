@@ -11,10 +11,14 @@ pub enum Error {
     InvalidParameter(String),
     #[error("Cluster not found.")]
     ClusterNotFound,
-    #[error("The Cluster cannot be deleted while Container Instances are active or draining.")]
-    ClusterContainsContainerInstances,
-    #[error("The Cluster cannot be deleted while Services are active.")]
-    ClusterContainsServices,
+    #[error(
+        "The Cluster cannot be deleted while Container Instances are active or draining. It has {0}."
+    )]
+    ClusterContainsContainerInstances(String),
+    #[error("The Cluster cannot be deleted while Services are active. It has {0}.")]
+    ClusterContainsServices(String),
+    #[error("The Cluster cannot be deleted while Tasks are active. It has {0}.")]
+    ClusterContainsTasks(String),
     #[error("Service not found.")]
     ServiceNotFound,
     #[error("Service was not ACTIVE.")]
@@ -32,6 +36,9 @@ pub enum Error {
     /// Holds the tasks that the token's first use started.
     #[error("The clientToken is already in use by a RunTask request with different parameters.")]
     Conflict(Vec<TaskId>),
+    /// One of the many codes of EC2 and Auto Scaling, and a message.
+    #[error("{1}")]
+    Coded(&'static str, String),
     /// A fault of ours.
     #[error("{0}")]
     Server(String),
@@ -51,4 +58,11 @@ impl From<model::Invalid> for Error {
     fn from(invalid: model::Invalid) -> Self {
         Self::InvalidParameter(invalid.0)
     }
+}
+
+/// The first few of what is in the way, for a message. `None` if nothing is.
+pub(crate) fn some_of(mut holders: impl Iterator<Item = impl ToString>) -> Option<String> {
+    let named: Vec<_> = holders.by_ref().take(5).map(|each| each.to_string()).collect();
+    let rest = Some(holders.count()).filter(|rest| *rest > 0).map(|n| format!(" and {n} more"));
+    (!named.is_empty()).then(|| named.join(", ") + &rest.unwrap_or_default())
 }

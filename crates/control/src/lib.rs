@@ -5,6 +5,7 @@
 //! form that [`stored`] gives them. A [`session`] tells an agent what the committed state says.
 
 mod agenda;
+pub mod capacity;
 pub mod clusters;
 mod control;
 pub mod definitions;
@@ -21,6 +22,7 @@ mod state;
 pub mod stored;
 pub mod tags;
 pub mod tasks;
+pub mod teardown;
 mod tx;
 
 pub use control::{Control, Reconciled};

@@ -171,8 +171,9 @@ pub fn concerned(change: &Change) -> Option<InstanceId> {
     match change {
         Change::Connection(delta) => delta.either().map(|connection| connection.instance),
         Change::Task(delta) => {
-            let (before, after) = delta.map(|task| task.is_live().then(|| task.desired()));
-            delta.either().filter(|_| after.is_some() && before != after).map(|task| task.instance)
+            let (before, after) =
+                delta.map(|task| task.is_live().then_some((task.instance?, task.desired())));
+            after.filter(|_| before != after).map(|(instance, _)| instance)
         }
         _ => None,
     }

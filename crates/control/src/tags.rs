@@ -2,6 +2,7 @@
 
 use model::{DefinitionId, InstanceId, Tags, TaskId};
 
+use crate::capacity::providers::Provider;
 use crate::clusters::Cluster;
 use crate::definitions::{Definition, DefinitionStatus};
 use crate::instances::Instance;
@@ -10,12 +11,13 @@ use crate::services::{DeploymentId, Service, ServiceStatus};
 use crate::tasks::Task;
 use crate::{Error, Result, State, Tx};
 
-/// The first field of all but a definition is the cluster's name.
+/// The first field of all but a definition and a provider is the cluster's name.
 #[derive(Clone, Debug)]
 pub enum Taggable {
     Cluster(String),
     Definition(DefinitionId),
     Instance(String, InstanceId),
+    Provider(String),
     Service(String, String),
     Task(String, TaskId),
     TaskSet(String, String, DeploymentId),
@@ -25,6 +27,7 @@ enum Tagged<'a> {
     Cluster(&'a Cluster),
     Definition(&'a Definition),
     Instance(&'a Instance),
+    Provider(&'a Provider),
     Service(&'a Service),
     Task(&'a Task),
     TaskSet(&'a Service, DeploymentId, &'a Tags),
@@ -35,6 +38,7 @@ pub fn list<'a>(state: &'a State, resource: &Taggable) -> Result<&'a Tags> {
         Tagged::Cluster(cluster) => &cluster.tags,
         Tagged::Definition(definition) => &definition.tags,
         Tagged::Instance(instance) => &instance.tags,
+        Tagged::Provider(provider) => &provider.tags,
         Tagged::Service(service) => &service.tags,
         Tagged::Task(task) => &task.tags,
         Tagged::TaskSet(.., tags) => tags,
@@ -56,6 +60,7 @@ pub fn edit(
         Tagged::Cluster(cluster) => drop(tx.put(Cluster { tags, ..cluster.clone() })),
         Tagged::Definition(definition) => drop(tx.put(Definition { tags, ..definition.clone() })),
         Tagged::Instance(instance) => drop(tx.put(Instance { tags, ..instance.clone() })),
+        Tagged::Provider(provider) => drop(tx.put(Provider { tags, ..provider.clone() })),
         Tagged::Service(service) => drop(tx.put(Service { tags, ..service.clone() })),
         Tagged::Task(task) => drop(tx.put(Task { tags, ..task.clone() })),
         Tagged::TaskSet(service, id, _) => {
@@ -77,6 +82,7 @@ fn find<'a>(state: &'a State, resource: &Taggable) -> Result<Tagged<'a>> {
         Taggable::Instance(cluster, id) => (state.instance(state.active_cluster(cluster)?.id, *id))
             .filter(|instance| instance.is_registered())
             .map(Tagged::Instance),
+        Taggable::Provider(name) => state.provider(name).map(|each| Tagged::Provider(each)),
         Taggable::Service(cluster, name) => (state
             .service(state.active_cluster(cluster)?.id, name))
         .filter(|service| service.status == ServiceStatus::Active)

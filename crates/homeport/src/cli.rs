@@ -9,6 +9,7 @@ use aws::client::Endpoint;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use model::attributes;
+use model::capacity::InstanceTypes;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -57,6 +58,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// What the local instance driver runs inside each instance
+    #[command(hide = true)]
+    LocalInstance,
 }
 
 #[derive(Subcommand)]
@@ -106,6 +110,54 @@ pub struct ServerArgs {
     #[arg(long, env = "HOMEPORT_HISTORY_LIMIT", value_name = "COUNT", default_value = "100000")]
     #[arg(value_parser = clap::value_parser!(u32).range(10..))]
     pub history_limit: u32,
+
+    /// The server's address for machines that a driver launches [default: the --listen address]
+    #[arg(long, env = "HOMEPORT_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<Endpoint>,
+
+    #[command(flatten)]
+    pub capacity: CapacityArgs,
+}
+
+#[derive(Args)]
+pub struct CapacityArgs {
+    /// What launches the machines of Auto Scaling groups. `local` runs their user data here, as root
+    #[arg(long, env = "HOMEPORT_INSTANCE_DRIVER", value_name = "DRIVER")]
+    pub instance_driver: Option<InstanceDriver>,
+
+    /// The executable of the `command` driver
+    #[arg(long, env = "HOMEPORT_INSTANCE_DRIVER_COMMAND", value_name = "FILE")]
+    pub instance_driver_command: Option<PathBuf>,
+
+    /// Instance types besides EC2's, as JSON: {"rack.large": {"vcpus": 16, "memoryMiB": 65536}}
+    #[arg(long, env = "HOMEPORT_INSTANCE_TYPES", value_name = "FILE", value_parser = instance_types)]
+    pub instance_types: Option<InstanceTypes>,
+
+    /// The zones that groups launch in, between commas [default: the region's a, b and c]
+    #[arg(long, env = "HOMEPORT_ZONES", value_delimiter = ',', value_parser = zone)]
+    pub zones: Vec<String>,
+
+    /// How long a host must be idle before managed scaling terminates it
+    #[arg(long, env = "HOMEPORT_SCALE_IN_DELAY", value_name = "TIME", default_value = "60s", value_parser = at_least(1))]
+    pub scale_in_delay: Duration,
+
+    /// How long a call of the driver may take, and then a new machine's agent to connect
+    #[arg(long, env = "HOMEPORT_LAUNCH_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = at_least(1))]
+    pub launch_timeout: Duration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum InstanceDriver {
+    Command,
+    Local,
+}
+
+fn instance_types(path: &str) -> anyhow::Result<InstanceTypes> {
+    Ok(std::fs::read_to_string(path)?.parse()?)
+}
+
+fn zone(name: &str) -> Result<String, model::Invalid> {
+    attributes::check(attributes::ZONE, Some(name)).map(|()| name.to_owned())
 }
 
 fn at_least(seconds: u64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
@@ -136,6 +188,14 @@ pub struct HostArgs {
     /// Its homeport.lifecycle [default: on-demand]
     #[arg(long, env = "HOMEPORT_LIFECYCLE", value_parser = attributes::LIFECYCLES)]
     pub lifecycle: Option<String>,
+
+    /// The Auto Scaling group that this host joins
+    #[arg(long, env = "HOMEPORT_GROUP", value_name = "NAME")]
+    pub group: Option<String>,
+
+    /// Where to ask for its zone, type and lifecycle, as EC2's metadata service gives them
+    #[arg(long, env = "HOMEPORT_INSTANCE_METADATA", value_name = "URL")]
+    pub instance_metadata: Option<Endpoint>,
 }
 
 impl HostArgs {
@@ -153,6 +213,10 @@ impl HostArgs {
             attributes::check(name, Some(value))?;
             config.attributes.insert(name.to_owned(), value.clone());
         }
+        config
+            .attributes
+            .extend(self.group.clone().map(|name| (attributes::GROUP.to_owned(), name)));
+        config.instance_metadata = self.instance_metadata.clone().or(config.instance_metadata);
         Ok(config)
     }
 }

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use agent::Agent;
 use agent::config::Config;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws::client::{Client, Endpoint};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use server::{Policy, Server};
+use server::{DriverKind, DriverSettings, Policy, Server};
 use store::{Sqlite, SqliteSeries};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{DaemonArgs, HostArgs, Runtime, ServerArgs};
+use crate::cli::{CapacityArgs, DaemonArgs, HostArgs, InstanceDriver, Runtime, ServerArgs};
 use crate::data_dir::DataDir;
 use crate::env::Published;
 use crate::{logging, root_key};
@@ -141,10 +141,11 @@ struct OpenServer {
 impl OpenServer {
     async fn new(
         data: &DataDir,
-        ServerArgs { listen, account_id, region, lost_after, settle, history_limit }: ServerArgs,
+        args: ServerArgs,
         daemon: &DaemonArgs,
         host_ready: Option<watch::Receiver<bool>>,
     ) -> Result<Self> {
+        let (listen, policy, kind) = (args.listen, policy(&args), driver(&args.capacity)?);
         ensure!(
             listen.ip().is_loopback() || daemon.insecure_http,
             "{listen} is plain HTTP beyond loopback: pass --insecure-http if the network is trusted"
@@ -155,12 +156,26 @@ impl OpenServer {
         let series = Arc::new(SqliteSeries::open(&directory)?);
         let listener = bind(listen).await?;
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
-        let (root_key, policy) = (key.clone(), Policy { lost_after, settle });
-        let settings =
-            server::Settings { account_id, region, root_key, policy, history_limit, host_ready };
+        let address = reachable(listener.local_addr()?);
+        let url = format!("http://{address}");
+        let driver = kind.map(|kind| DriverSettings {
+            kind,
+            directory: directory.join("instances"),
+            address,
+            advertised_url: args.advertise.as_ref().map_or(url.clone(), |given| given.to_string()),
+        });
+        let (ServerArgs { account_id, region, history_limit, .. }, root_key) = (args, key.clone());
+        let settings = server::Settings {
+            account_id,
+            region,
+            root_key,
+            policy,
+            driver,
+            history_limit,
+            host_ready,
+        };
         let server = Server::open(store, series, settings).await?;
 
-        let url = format!("http://{}", reachable(listener.local_addr()?));
         let region = server.account().region.clone();
         let endpoint = url.parse().map_err(anyhow::Error::msg)?;
         let published = Published { url, region: region.clone(), access_key_id: key.id.clone() };
@@ -180,6 +195,35 @@ impl OpenServer {
         tracing::info!(url, account, region, "serving; for a client, eval \"$(homeport env)\"");
         Ok(())
     }
+}
+
+fn policy(args: &ServerArgs) -> Policy {
+    let mut zones = args.capacity.zones.clone();
+    zones.sort();
+    zones.dedup();
+    Policy {
+        lost_after: args.lost_after,
+        settle: args.settle,
+        scale_in_delay: args.capacity.scale_in_delay,
+        launch_timeout: args.capacity.launch_timeout,
+        has_driver: args.capacity.instance_driver.is_some(),
+        instance_types: args.capacity.instance_types.clone().unwrap_or_default(),
+        zones,
+    }
+}
+
+fn driver(args: &CapacityArgs) -> Result<Option<DriverKind>> {
+    Ok(match (args.instance_driver, args.instance_driver_command.clone()) {
+        (None, None) => None,
+        (Some(InstanceDriver::Command), Some(program)) => Some(DriverKind::Command(program)),
+        (Some(InstanceDriver::Local), None) => {
+            let given = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
+            Some(DriverKind::Local(
+                given.unwrap_or_else(|| agent::config::USUAL_DOCKER_HOST.to_owned()),
+            ))
+        }
+        _ => bail!("--instance-driver command and --instance-driver-command FILE go together"),
+    })
 }
 
 /// Half of our files, so that idle clients cannot take those of the store, Docker and the agents.

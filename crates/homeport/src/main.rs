@@ -45,6 +45,10 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Agent { command: None, server, host, daemon } => {
             daemons::run(&daemon, |stop| daemons::agent(&data, server, host, &daemon, stop))
         }
+        Command::LocalInstance => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            Ok(runtime.block_on(server::run_local_instance())?)
+        }
         Command::Env { json } => env::print(&data, json),
     }
 }

@@ -36,7 +36,11 @@ impl Account {
     }
 
     pub fn ecs_arn(&self, resource: impl Display) -> String {
-        format!("arn:{}:ecs:{}:{}:{resource}", self.partition(), self.region, self.id)
+        self.arn("ecs", resource)
+    }
+
+    pub fn arn(&self, service: &str, resource: impl Display) -> String {
+        format!("arn:{}:{service}:{}:{}:{resource}", self.partition(), self.region, self.id)
     }
 
     pub fn cluster_arn(&self, cluster: &str) -> String {

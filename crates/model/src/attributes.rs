@@ -10,6 +10,10 @@ pub const ZONE: &str = "ecs.availability-zone";
 pub const INSTANCE_TYPE: &str = "ecs.instance-type";
 pub const LIFECYCLE: &str = "homeport.lifecycle";
 pub const LIFECYCLES: [&str; 2] = ["on-demand", "spot"];
+/// The Auto Scaling group that a host is in.
+pub const GROUP: &str = "homeport.group";
+/// How the agent of a launched machine says which it is.
+pub const MACHINE: &str = "homeport.instance-id";
 /// On one instance, as in ECS.
 pub const MOST_CUSTOM: usize = 10;
 /// On AWS these come from EC2. Here only the operator can know them.

@@ -67,10 +67,59 @@ hex_id!(
     InstanceId
 );
 
+/// An EC2 instance's id: the first 17 digits of its container instance's.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
+pub struct MachineId(u128);
+
+const BITS_AFTER_MACHINE: u32 = 60;
+
 impl InstanceId {
-    /// Its `ec2InstanceId`, in the form that ECS gives to machines outside EC2.
-    pub fn machine_id(self) -> String {
-        format!("mi-{:.17}", self.to_string())
+    pub fn machine_id(self) -> MachineId {
+        MachineId(self.0 >> BITS_AFTER_MACHINE)
+    }
+
+    /// This id, made to begin with the machine's.
+    pub fn on(self, machine: MachineId) -> Self {
+        Self(machine.0 << BITS_AFTER_MACHINE | self.0 & ((1 << BITS_AFTER_MACHINE) - 1))
+    }
+
+    /// As in ECS, a host that is no EC2 instance has `mi-`.
+    pub fn ec2_id(self, attributes: &crate::Attributes) -> String {
+        let is_in_group = attributes.contains_key(crate::attributes::GROUP);
+        format!("{}{}", if is_in_group { "" } else { "m" }, self.machine_id())
+    }
+}
+
+impl MachineId {
+    pub const MIN: Self = Self(0);
+    pub const MAX: Self = Self(u128::MAX);
+}
+
+impl fmt::Display for MachineId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "i-{:017x}", self.0)
+    }
+}
+
+impl FromStr for MachineId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let digits = text.strip_prefix("i-").filter(|digits| digits.len() == 17);
+        let bits = digits.and_then(|digits| parse_hex(&format!("{digits:0>32}")).ok());
+        bits.map(Self).ok_or_else(|| Invalid(format!("Invalid id: \"{text}\"")))
     }
 }
 

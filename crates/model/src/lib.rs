@@ -5,6 +5,7 @@
 
 mod arn;
 pub mod attributes;
+pub mod capacity;
 pub mod docker_config;
 mod ids;
 mod overrides;
@@ -20,7 +21,7 @@ mod time;
 
 pub use arn::{Account, Arn};
 pub use attributes::Attributes;
-pub use ids::{DefinitionId, InstanceId, Name, TaskId, is_valid_name, uuid};
+pub use ids::{DefinitionId, InstanceId, MachineId, Name, TaskId, is_valid_name, uuid};
 pub use overrides::{ContainerOverride, TaskOverride};
 pub use probe::Probe;
 pub use report::{ContainerReport, NetworkBinding, TaskReport};

@@ -24,6 +24,7 @@ named_enum! {
         UserInitiated = "UserInitiated",
         ServiceSchedulerInitiated = "ServiceSchedulerInitiated",
         TerminationNotice = "TerminationNotice",
+SpotInterruption = "SpotInterruption",
     }
 }
 

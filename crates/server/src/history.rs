@@ -40,7 +40,7 @@ pub struct History {
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
     pub service: Option<u64>,
-    pub instance: InstanceId,
+    pub instance: Option<InstanceId>,
     pub family: Name,
     pub started_by: Option<Name>,
     pub launch_type: LaunchType,

@@ -1,5 +1,6 @@
 //! What the log says about committed changes.
 
+use control::capacity::activities::ActivityStatus;
 use control::services::Service;
 use control::tasks::Task;
 use control::{Change, Delta};
@@ -24,6 +25,20 @@ pub fn log(change: &Change) {
                 (None, Some(_)) => tracing::warn!(%instance, "a host is lost"),
                 (Some(_), None) => tracing::info!(%instance, "a lost host is back"),
                 _ => {}
+            }
+        }
+        Change::Activity(Delta { before, after: Some(activity) })
+            if before.as_ref().is_none_or(|before| before.status != activity.status) =>
+        {
+            let (group, status, message) =
+                (&*activity.group, activity.status, activity.message.as_deref());
+            match status {
+                ActivityStatus::Failed => {
+                    tracing::warn!(group, %status, cause = message, "{}", activity.description)
+                }
+                _ => {
+                    tracing::info!(group, %status, cause = message.unwrap_or(&activity.cause), "{}", activity.description)
+                }
             }
         }
         Change::Absence(Delta { after: Some(absence), .. }) if absence.is_held() => {

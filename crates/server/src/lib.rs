@@ -2,6 +2,7 @@
 
 mod agents;
 mod api;
+mod drivers;
 mod history;
 mod journal;
 mod listener;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use aws::sigv4::AccessKey;
 pub use control::Policy;
 use control::clusters::{self, ClusterSpec};
+pub use drivers::local::run_guest as run_local_instance;
+pub use drivers::{DriverKind, DriverSettings};
 use model::Account;
 use ring::rand::{SystemRandom, generate};
 use store::{Series, Store};
@@ -22,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agents::Wakers;
 use crate::api::Api;
+use crate::drivers::Driver;
 use crate::history::History;
 use crate::metrics::Metrics;
 use crate::writer::{Committer, Writer, WriterThread};
@@ -40,6 +44,7 @@ pub struct Settings {
     pub region: Option<String>,
     pub root_key: AccessKey,
     pub policy: Policy,
+    pub driver: Option<DriverSettings>,
     /// How many stopped tasks are kept.
     pub history_limit: u32,
     /// Whether the host inside this process can take tasks, if there is one.
@@ -49,6 +54,7 @@ pub struct Settings {
 pub struct Server {
     shared: Arc<Shared>,
     thread: WriterThread,
+    driver: Option<Driver>,
 }
 
 /// What every request and every agent's socket works with.
@@ -69,13 +75,17 @@ impl Server {
     pub async fn open(
         store: Box<dyn Store>,
         series: Arc<dyn Series>,
-        settings: Settings,
+        mut settings: Settings,
     ) -> Result<Self, Fatal> {
+        let driver =
+            settings.driver.take().map(|each| Driver::open(each, settings.root_key.clone()));
+        let driver = driver.transpose()?;
         let (metrics, wakers) = (Arc::new(Metrics::new()), Arc::new(Wakers::default()));
         let (committer, state) = Committer::load(store, metrics.clone())?;
         let account = account(state.account(), &settings)?;
         let is_founded = state.account().is_some();
-        let (writer, thread) = Writer::start(state, settings.policy, committer, wakers.clone())?;
+        let (writer, thread) =
+            Writer::start(state, settings.policy.clone(), committer, wakers.clone())?;
         // Even a command that changes nothing fails with its batch, and a full disk must not keep
         // the server from starting.
         if !is_founded {
@@ -92,7 +102,7 @@ impl Server {
         let (policy, history) = (settings.policy, History::new(series, settings.history_limit));
         let shared =
             Shared { account, api, writer, policy, history, wakers, metrics, host_ready, shutdown };
-        Ok(Self { shared: Arc::new(shared), thread })
+        Ok(Self { shared: Arc::new(shared), thread, driver })
     }
 
     pub fn account(&self) -> &Account {
@@ -122,9 +132,11 @@ impl Server {
         };
         let Shared { history, writer, shutdown: stopped, .. } = &*self.shared;
         let archive = stopped.run_until_cancelled(history.tend(writer));
+        let drive = stopped.run_until_cancelled(drivers::tend(self.shared.clone(), self.driver));
         tokio::join!(
             stop,
             archive,
+            drive,
             listener::serve(listener, most_connections, self.shared.clone())
         );
         self.thread.stop().await

@@ -6,8 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::time::Duration;
 
+use control::capacity::machines::Phase;
 use engine::Effect;
-use model::{HealthStatus, Timestamp};
+use model::{HealthStatus, MachineId, Timestamp};
 
 use crate::Trace;
 use crate::faults::Rates;
@@ -20,6 +21,12 @@ pub enum Event {
     Fault,
     Archive,
     ServerStarts,
+    Tend,
+    DriverAnswers {
+        id: MachineId,
+        phase: Phase,
+        fails: bool,
+    },
     /// Each of these is void if its process has died since.
     Committed {
         life: u64,

@@ -14,6 +14,8 @@ pub struct Rates {
     pub duplicate: u32,
     pub runtime_timeout: u32,
     pub commit_failure: u32,
+    pub driver_failure: u32,
+    pub slow_launch: u32,
     /// Twice the mean.
     pub fault_gap_millis: u64,
     pub call_gap_millis: u64,
@@ -29,18 +31,30 @@ impl Rates {
             duplicate: up_to(100),
             runtime_timeout: up_to(60),
             commit_failure: up_to(20),
+            driver_failure: up_to(700),
+            slow_launch: up_to(400),
             fault_gap_millis: rng.u64(4000..40_000),
             call_gap_millis: rng.u64(2000..16_000),
         }
     }
 }
 
-pub fn strike(World { clock, network, server, hosts, .. }: &mut World) {
-    let number = clock.rng.usize(..hosts.len());
+pub fn strike(World { clock, network, server, hosts, cloud, .. }: &mut World) {
+    let Some(number) = clock.pick((0..hosts.len()).filter(|n| !hosts[*n].is_gone)) else { return };
     let lasts = if clock.rng.bool() { 100..10_000 } else { 10_000..150_000 };
     let host = &mut hosts[number];
     let container = clock.pick(host.running().map(|(name, _)| name.clone())).unwrap_or_default();
-    let fault = match clock.rng.u8(..17) {
+    let machine = host.machine.and_then(|id| server.snapshot().machine(id));
+    let machine = machine.map(|machine| (machine.id, machine.offer.is_spot));
+    let fault = match clock.rng.u8(..if machine.is_some() { 22 } else { 17 }) {
+        17 if let Some((id, _)) = machine => {
+            cloud.destroy(hosts, id);
+            "fault: a machine vanishes"
+        }
+        18.. if let Some((id, true)) = machine => {
+            cloud.give_notice(clock, id);
+            "fault: a spot machine is given notice"
+        }
         0..5 => {
             let code = clock.rng.i32(0..2);
             host.disturb(clock, |runtime| runtime.exit(&container, code));

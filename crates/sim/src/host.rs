@@ -7,8 +7,8 @@ use control::instances::Registration;
 use engine::fake::FakeRuntime;
 use engine::runtime::{Call, CallError, Image, Observed};
 use engine::{ContainerSpec, Effect, ImageReference, Input, Ledger, Settings, Task, TaskSpec};
-use model::attributes::ZONE;
-use model::{HealthStatus, Resources, TaskId, Timestamp};
+use model::attributes::{MACHINE, ZONE};
+use model::{HealthStatus, MachineId, Resources, TaskId, Timestamp};
 
 use crate::catalogue;
 use crate::clock::{Clock, Event};
@@ -20,7 +20,10 @@ const SILENCE: Duration = Duration::from_secs(35);
 
 pub struct Host {
     number: usize,
-    zone: String,
+    /// A machine has the one that it was launched in.
+    zone: Option<String>,
+    pub machine: Option<MachineId>,
+    pub is_gone: bool,
     pub capacity: Resources,
     pub runtime: FakeRuntime,
     /// Every call on its runtime fails.
@@ -48,7 +51,9 @@ impl Host {
         let (tasks, ledger, boots, agent, is_sick) = Default::default();
         Self {
             number,
-            zone: format!("z{zone}"),
+            zone: Some(format!("z{zone}")),
+            machine: None,
+            is_gone: false,
             capacity,
             runtime,
             is_sick,
@@ -57,6 +62,10 @@ impl Host {
             boots,
             agent,
         }
+    }
+
+    pub fn of_machine(number: usize, id: MachineId, memory_mib: u32) -> Self {
+        Self { zone: None, machine: Some(id), ..Self::new(number, 0, memory_mib) }
     }
 
     pub fn token(&self) -> String {
@@ -70,7 +79,7 @@ impl Host {
     }
 
     pub fn start_agent(&mut self, clock: &mut Clock) {
-        if self.agent.is_some() {
+        if self.agent.is_some() || self.is_gone {
             return;
         }
         let settings = Settings {
@@ -100,6 +109,11 @@ impl Host {
         (self.agent, self.boots) = (None, self.boots + 1);
         let names: Vec<_> = self.running().map(|(name, _)| name.clone()).collect();
         names.iter().for_each(|name| self.runtime.exit(name, 255));
+    }
+
+    pub fn vanish(&mut self) {
+        self.lose_power();
+        self.is_gone = true;
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
@@ -132,11 +146,15 @@ impl Host {
         ];
         let roomy = (self.capacity.memory_mib > 10_000).then_some("roomy");
         let attributes = names.into_iter().chain(roomy).map(|name| (name.to_owned(), None));
+        let facts = [(ZONE, self.zone.clone()), (MACHINE, self.machine.map(|id| id.to_string()))];
+        let facts = facts.into_iter().filter(|(_, value)| value.is_some());
         Registration {
             cluster: CLUSTER.to_owned(),
             client_token: Some(self.token()),
             resources: self.capacity.clone(),
-            attributes: attributes.chain([(ZONE.to_owned(), Some(self.zone.clone()))]).collect(),
+            attributes: attributes
+                .chain(facts.map(|(name, value)| (name.to_owned(), value)))
+                .collect(),
             ..Default::default()
         }
     }

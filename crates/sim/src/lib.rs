@@ -4,12 +4,16 @@
 //! A run has three acts. Faults and random API calls come together, while `checks` watch every
 //! change. Then the faults end but for one dead host, and each service must be steady or say why not. Then an operator
 //! mends what was asked amiss, and everything must be exactly as it should.
+//!
+//! One seed in three is elastic: it starts with no host, and its capacity providers launch them.
 #![expect(clippy::unwrap_used, reason = "a panic is how a run fails")]
 
 mod catalogue;
 mod checks;
 mod clock;
+mod cloud;
 mod faults;
+mod groups;
 mod host;
 mod network;
 mod operator;
@@ -41,6 +45,11 @@ pub fn run(seed: u64, is_verbose: bool) -> Trace {
 
     world.end_faults();
     world.run_for(CALM);
+    if world.is_elastic {
+        let before = world.server.snapshot().machines().map(|machine| machine.id).collect();
+        world.run_for(CALM);
+        checks::capacity::does_not_oscillate(&before, world.server.snapshot());
+    }
     checks::convergence::steady_or_explained(world.server.snapshot(), world.clock.now);
     world.server.check_sweep(&world.clock);
 
@@ -49,6 +58,7 @@ pub fn run(seed: u64, is_verbose: bool) -> Trace {
     operator::mend(&mut world);
     world.run_for(CALM);
     checks::convergence::exact(world.server.snapshot(), &world.hosts);
+    checks::capacity::exact(world.server.snapshot(), &world.cloud);
     world.server.check_promises();
 
     let digest = world.clock.trace.digest;

@@ -15,6 +15,7 @@ use model::{DesiredStatus, Tags};
 use crate::catalogue::{BAD, GOOD, selector};
 use crate::checks::promises::Promise;
 use crate::clock::Clock;
+use crate::groups;
 use crate::server::{CLUSTER, Server};
 use crate::world::World;
 
@@ -100,10 +101,17 @@ fn call_on_service(server: &mut Server, clock: &mut Clock, state: &State) {
             task_sets::delete(tx, CLUSTER, name, set, flag).and(Ok(None))
         }),
         (..20, Kind::External, _) if service.deployments.len() < 3 => {
-            let (launch_type, external_id, tags, idempotency) = Default::default();
+            let (launch_type, strategy, external_id, tags, idempotency) = Default::default();
             let definition = selector(family(clock));
-            let new =
-                NewTaskSet { definition, launch_type, percent, external_id, tags, idempotency };
+            let new = NewTaskSet {
+                definition,
+                launch_type,
+                strategy,
+                percent,
+                external_id,
+                tags,
+                idempotency,
+            };
             call_plain(server, clock, "CreateTaskSet", |tx| {
                 task_sets::create(tx, CLUSTER, name, new).and(Ok(None))
             });
@@ -112,7 +120,9 @@ fn call_on_service(server: &mut Server, clock: &mut Clock, state: &State) {
             services::stop_deployment(tx, CLUSTER, name, id, flag).and(Ok(None))
         }),
         (_, kind, _) => {
-            let update = settings(clock, kind, 350);
+            let mut update = settings(clock, kind, 350);
+            let is_elastic = kind == Kind::Replica && state.providers().next().is_some();
+            update.providers = (is_elastic && clock.happens(150)).then(|| groups::strategy(clock));
             clock.say(format_args!("UpdateService {name} {update:?}"));
             server.call(clock, |tx| services::update(tx, CLUSTER, name, update).map(promise));
         }
@@ -161,18 +171,23 @@ fn settings(clock: &mut Clock, kind: Kind, chance: u32) -> ServiceUpdate {
 }
 
 /// Takes back what could never work: bad revisions, a port that several want, too tight a fit.
-/// Whatever is steady is left alone.
-pub fn mend(World { clock, server, .. }: &mut World) {
+/// Whatever is steady is left alone, except in an elastic run. There daemons may fill each new
+/// machine, and only a deployment restores shares that were lost while a provider was full.
+pub fn mend(World { clock, server, is_elastic, .. }: &mut World) {
+    if *is_elastic {
+        groups::mend(server, clock);
+    }
     let state = server.snapshot().clone();
     let active =
         state.services_in(server.cluster, None).filter(|s| s.status == ServiceStatus::Active);
-    for service in active.filter(|service| !service.is_steady()) {
+    for service in active.filter(|service| !service.is_steady() || *is_elastic) {
         let name = &*service.name;
         server.promises.about_to_change(name);
         let is_unwise = |family: &str| family == "port" || BAD.contains(&family);
         let mut update = ServiceUpdate {
             minimum_healthy_percent: Some(0),
             constraints: Some(Vec::new()),
+            force_new_deployment: *is_elastic && service.kind == Kind::Replica,
             ..Default::default()
         };
         if service.kind == Kind::External {

@@ -10,11 +10,11 @@ use control::stored::{self, Write};
 use control::{Change, Control, Policy, State, Tx, definitions, retention, tasks};
 use model::{HealthStatus, Tags, TaskId, Timestamp};
 
-use crate::catalogue;
 use crate::checks::promises::{Promise, Promises};
 use crate::checks::{Bounds, Progress};
 use crate::clock::{Clock, Event};
 use crate::network::{Link, Network, ToAgent, ToServer};
+use crate::{catalogue, groups};
 
 pub const CLUSTER: &str = "default";
 const STOPPED_TASKS_HELD: usize = 5;
@@ -49,13 +49,17 @@ enum Reply {
 }
 
 impl Server {
-    pub fn new(clock: &mut Clock, policy: Policy) -> Self {
-        let mut control = Control::new(State::default(), policy, 0);
+    pub fn new(clock: &mut Clock, policy: Policy, is_elastic: bool) -> Self {
+        let mut control = Control::new(State::default(), policy.clone(), 0);
         let (cluster, changes) = (control.execute(clock.now, |tx| {
             for document in catalogue::definitions() {
                 definitions::register(tx, document, Tags::default(), String::new());
             }
-            Ok(clusters::create(tx, ClusterSpec::named(CLUSTER))?.id)
+            let cluster = clusters::create(tx, ClusterSpec::named(CLUSTER))?.id;
+            if is_elastic {
+                groups::found(tx, clock)?;
+            }
+            Ok(cluster)
         }))
         .unwrap();
         let (records, history, process, promises, progress) = Default::default();
@@ -70,6 +74,10 @@ impl Server {
         &self.snapshot
     }
 
+    pub fn is_up(&self) -> bool {
+        self.process.is_some()
+    }
+
     pub fn check_promises(&self) {
         self.promises.check(&self.snapshot, self.cluster, &self.history);
     }
@@ -77,7 +85,7 @@ impl Server {
     /// A controller that was not woken when it should have been acts now.
     pub fn check_sweep(&self, clock: &Clock) {
         let live = &self.process.as_ref().unwrap().control;
-        let mut control = Control::new(live.state().clone(), self.policy, 0);
+        let mut control = Control::new(live.state().clone(), self.policy.clone(), 0);
         while control.next_due().is_some_and(|due| due <= clock.now) {
             let changes = control.reconcile(clock.now).changes;
             assert!(changes.is_empty(), "a wake-up was missed: {:.2000}", format!("{changes:?}"));
@@ -87,7 +95,7 @@ impl Server {
     pub fn start(&mut self, clock: &mut Clock) {
         if self.process.is_none() {
             let control = self.load(clock, &State::default());
-            let bounds = Bounds::new(control.state(), self.policy, clock.now);
+            let bounds = Bounds::new(control.state(), self.policy.clone(), clock.now);
             let (life, (pipeline, in_flight, seats)) = (clock.number(), Default::default());
             self.process = Some(Process { life, control, pipeline, in_flight, seats, bounds });
         }
@@ -119,7 +127,7 @@ impl Server {
         state.keep_volatile_of(earlier);
         self.snapshot = state.clone();
         self.check_promises();
-        Control::new(state, self.policy, clock.rng.u64(..))
+        Control::new(state, self.policy.clone(), clock.rng.u64(..))
     }
 
     fn write(&mut self, clock: &mut Clock, writes: Vec<Write>) {

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use control::Policy;
 
-use crate::checks;
 use crate::clock::{Clock, Event};
+use crate::cloud::{self, Cloud};
 use crate::faults::{self, Rates};
 use crate::host::Host;
 use crate::network::Network;
 use crate::operator;
 use crate::server::Server;
+use crate::{checks, groups};
 
 const MOST_STEPS_IN_A_MOMENT: u32 = 10_000;
 
@@ -19,6 +20,8 @@ pub struct World {
     pub network: Network,
     pub server: Server,
     pub hosts: Vec<Host>,
+    pub cloud: Cloud,
+    pub is_elastic: bool,
     is_calm: bool,
 }
 
@@ -28,19 +31,29 @@ impl World {
         let policy = Policy {
             lost_after: Duration::from_secs(clock.rng.u64(15..=60)),
             settle: Duration::from_secs(clock.rng.u64(1..=5)),
+            scale_in_delay: Duration::from_secs(clock.rng.u64(5..=45)),
+            launch_timeout: Duration::from_secs(clock.rng.u64(30..=90)),
+            has_driver: true,
+            instance_types: cloud::TYPES.parse().unwrap(),
+            zones: ["z0", "z1", "z2"].map(str::to_owned).into(),
         };
         clock.say(format_args!("{policy:?}, {:?}", clock.rates));
-        let server = Server::new(&mut clock, policy);
-        let (network, hosts, is_calm) = Default::default();
-        let mut world = Self { clock, network, server, hosts, is_calm };
+        let is_elastic = seed % 3 == 2;
+        let server = Server::new(&mut clock, policy, is_elastic);
+        let (network, hosts, cloud, is_calm) = Default::default();
+        let mut world = Self { clock, network, server, hosts, cloud, is_elastic, is_calm };
+        for event in [Event::ServerStarts, Event::Call, Event::Fault, Event::Archive] {
+            world.clock.after(0..1, event);
+        }
+        if is_elastic {
+            world.clock.after(0..1, Event::Tend);
+            return world;
+        }
         // Mostly a few, where each fault tells.
         let most_hosts = if world.clock.happens(100) { 24 } else { 7 };
         for _ in 0..world.clock.rng.u8(2..=most_hosts) {
             let (zone, memory_mib) = (world.clock.rng.u8(..3), world.clock.rng.u32(2..12) * 100);
             world.add_host(zone, memory_mib);
-        }
-        for event in [Event::ServerStarts, Event::Call, Event::Fault, Event::Archive] {
-            world.clock.after(0..1, event);
         }
         world
     }
@@ -50,15 +63,21 @@ impl World {
         self.hosts.push(Host::new(self.hosts.len(), zone, memory_mib));
     }
 
-    /// All but the first host comes back, and each zone gains a host with room for all.
+    /// All but the first host comes back, and there is room for all: in the groups, or on a new host
+    /// in each zone.
     pub fn end_faults(&mut self) {
         self.clock.say(format_args!("faults end"));
         (self.is_calm, self.clock.rates) = (true, Rates::default());
         self.server.start(&mut self.clock);
         self.revive_all();
-        self.network.partitioned.insert(0);
-        self.hosts[0].lose_power();
-        (0..3).for_each(|zone| self.add_host(zone, 100_000));
+        if let Some(first) = self.hosts.iter().position(|host| !host.is_gone) {
+            self.network.partitioned.insert(first);
+            self.hosts[first].lose_power();
+        }
+        match self.is_elastic {
+            true => groups::make_room(&mut self.server, &mut self.clock),
+            false => (0..3).for_each(|zone| self.add_host(zone, 100_000)),
+        }
     }
 
     pub fn revive_all(&mut self) {
@@ -98,12 +117,15 @@ impl World {
     }
 
     fn handle(&mut self, event: Event) {
-        let Self { clock, network, server, hosts, is_calm } = self;
+        let Self { clock, network, server, hosts, is_elastic, is_calm, .. } = self;
         match event {
             Event::Call | Event::Fault | Event::PartitionEnds(_) if *is_calm => {}
             Event::Call => {
                 clock.after(0..clock.rates.call_gap_millis, Event::Call);
-                operator::call(server, clock);
+                match *is_elastic && clock.happens(250) {
+                    true => groups::call(server, clock),
+                    false => operator::call(server, clock),
+                }
             }
             Event::Fault => {
                 clock.after(0..clock.rates.fault_gap_millis, Event::Fault);
@@ -114,6 +136,8 @@ impl World {
                 server.archive(clock);
             }
             Event::ServerStarts => server.start(clock),
+            Event::Tend => cloud::tend(self),
+            Event::DriverAnswers { id, phase, fails } => cloud::answer(self, id, phase, fails),
             Event::Committed { life } => server.committed(clock, network, life),
             Event::Effect { host, life, effect } => {
                 let before = hosts[host].runtime.history.len();

@@ -6,7 +6,14 @@ use std::collections::BTreeSet;
 fn the_first_seeds_pass_and_reach_the_rare_cases() {
     let marks: BTreeSet<_> =
         (0..25).flat_map(|seed| sim::run(seed, false).marks.into_keys()).collect();
-    for rare in ["rolling back", "is replacing its tasks", "AZ Rebalancing in progress"] {
+    for rare in [
+        "rolling back",
+        "is replacing its tasks",
+        "AZ Rebalancing in progress",
+        "It failed.",
+        "did not register",
+        "was interrupted",
+    ] {
         assert!(marks.contains(rare), "no seed reached '{rare}'");
     }
 }

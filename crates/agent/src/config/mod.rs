@@ -20,6 +20,8 @@ use variables::Variables;
 
 use crate::Fatal;
 
+pub const USUAL_DOCKER_HOST: &str = "unix:///var/run/docker.sock";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub cluster: String,
@@ -30,6 +32,11 @@ pub struct Config {
 
     /// An empty value is none.
     pub attributes: BTreeMap<String, String>,
+    pub instance_metadata: Option<Endpoint>,
+    pub drains_on_spot_notice: bool,
+    /// What to register, in place of all that the machine has.
+    pub cpu_units: Option<u32>,
+    pub memory_mib: Option<u32>,
     pub reserved_memory_mib: u32,
     pub reserved_ports: Vec<u16>,
     pub reserved_udp_ports: Vec<u16>,
@@ -49,6 +56,8 @@ pub struct Config {
     pub log_rotation: Option<(String, u32)>,
 
     pub pull_behavior: PullBehavior,
+    /// Another Docker, which images are copied from.
+    pub image_source: Option<String>,
     pub pulls_in_order: bool,
     pub pull_stall_timeout: Duration,
     /// By registry.
@@ -77,6 +86,8 @@ impl Config {
         let region = v.text("AWS_REGION").or(v.text("AWS_DEFAULT_REGION"));
         let address = "an address like http://127.0.0.1:7327";
         let range = |text: &str| model::parse_port_range(text).map(|(first, last)| first..=last);
+        let amount =
+            |text: &str| text.parse().ok().filter(|n| (1..=i32::MAX.unsigned_abs()).contains(n));
         let behaviors = "default, always, once or prefer-cached";
         Ok(Self {
             cluster: v.text("ECS_CLUSTER").map_or_else(
@@ -86,11 +97,17 @@ impl Config {
             server: v.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
             access_key: key.map(|(id, secret)| AccessKey { id, secret }),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
-            docker_host: v
-                .text("DOCKER_HOST")
-                .unwrap_or_else(|| "unix:///var/run/docker.sock".into()),
+            docker_host: v.text("DOCKER_HOST").unwrap_or_else(|| USUAL_DOCKER_HOST.into()),
 
-            attributes: attributes(v)?,
+            attributes: attributes(v)?.into_iter().chain(membership(v)?).collect(),
+            instance_metadata: v.take(
+                "HOMEPORT_INSTANCE_METADATA",
+                "an address like http://HOST",
+                |text| text.parse().ok(),
+            )?,
+            drains_on_spot_notice: v.flag("ECS_ENABLE_SPOT_INSTANCE_DRAINING", false)?,
+            cpu_units: v.take("HOMEPORT_CPU_UNITS", "a number above 0", amount)?,
+            memory_mib: v.take("HOMEPORT_MEMORY_MIB", "a number above 0", amount)?,
             reserved_memory_mib: (v
                 .take("ECS_RESERVED_MEMORY", "a number of MiB", |t| t.parse().ok())?)
             .unwrap_or(0),
@@ -116,6 +133,7 @@ impl Config {
 
             pull_behavior: (v.take("ECS_IMAGE_PULL_BEHAVIOR", behaviors, PullBehavior::parse)?)
                 .unwrap_or_default(),
+            image_source: v.text("HOMEPORT_IMAGE_SOURCE"),
             pulls_in_order: !v.flag("ECS_PULL_DEPENDENT_CONTAINERS_UPFRONT", true)?,
             pull_stall_timeout: v.duration("ECS_IMAGE_PULL_INACTIVITY_TIMEOUT", 120)?,
             logins: logins::read(v)?,
@@ -144,6 +162,14 @@ fn attributes(v: &mut Variables) -> Result<BTreeMap<String, String>, Fatal> {
         }
     };
     Ok(v.read("ECS_INSTANCE_ATTRIBUTES", read)?.unwrap_or_default())
+}
+
+/// Which Auto Scaling group the host is in, or which of a group's machines it is.
+fn membership(v: &mut Variables) -> Result<impl Iterator<Item = (String, String)> + use<>, Fatal> {
+    let id = |text: &str| text.parse::<model::MachineId>().ok().map(|id| id.to_string());
+    let machine = v.take("HOMEPORT_INSTANCE_ID", "the instanceId that the driver was given", id)?;
+    let facts = [(attributes::MACHINE, machine), (attributes::GROUP, v.text("HOMEPORT_GROUP"))];
+    Ok(facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))))
 }
 
 fn gpus(v: &mut Variables) -> Result<Gpus, Fatal> {

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
-use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, RemoveImageOptions};
 use engine::ImageReference;
 use engine::runtime::{CallError, Image, ImageCall};
 use futures_util::{FutureExt, TryStreamExt};
@@ -9,6 +10,7 @@ use futures_util::{FutureExt, TryStreamExt};
 use super::{Docker, QUICK, SLOW, absent_as_none, within};
 
 const HOLDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/holder"));
+const LONGEST_COPY: Duration = Duration::from_secs(1800);
 /// Docker gives most failures one status, so only its words tell which are worth another attempt.
 const LASTING: [&str; 7] = [
     "not found",
@@ -27,8 +29,14 @@ impl Docker {
         call: &ImageCall,
     ) -> Result<Option<Image>, CallError> {
         match call {
-            ImageCall::Inspect => {}
-            ImageCall::Pull { within } => self.pull(image, *within).await.map_err(judge)?,
+            // Like a registry, a source that is away must not keep us from what we have.
+            ImageCall::Inspect => drop(self.copy(image, None).await),
+            ImageCall::Pull { within } if self.source_of(image).is_some() => {
+                self.copy(image, Some(*within)).await.map_err(judge)?;
+            }
+            ImageCall::Pull { within } => {
+                self.pull(&self.client, image, *within).await.map_err(judge)?
+            }
             ImageCall::MakeHolder => self.make_holder(image).await?,
             ImageCall::Remove { id } => self.remove_image(image, id).await?,
         }
@@ -39,15 +47,50 @@ impl Docker {
         }))
     }
 
-    async fn inspect_image(
-        &self,
-        name: &str,
-    ) -> Result<Option<bollard::models::ImageInspect>, CallError> {
+    async fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>, CallError> {
         within(QUICK, self.client.inspect_image(name).map(absent_as_none)).await
     }
 
+    /// A copy keeps its tag, but not its digest.
+    fn source_of(&self, image: &ImageReference) -> Option<&str> {
+        self.image_source.as_deref().filter(|_| !image.version.contains(':'))
+    }
+
+    /// Brings what the source has under this name, if we have something else. With `pull_within`,
+    /// the source pulls it first.
+    async fn copy(
+        &self,
+        image: &ImageReference,
+        pull_within: Option<Duration>,
+    ) -> Result<(), CallError> {
+        let Some(source) = self.source_of(image) else { return Ok(()) };
+        let (source, name) = (within(QUICK, super::open(source)).await?, image.to_string());
+        let inspect = || within(QUICK, source.inspect_image(&name).map(absent_as_none));
+        let (mut theirs, ours) = (inspect().await?, self.inspect_image(&name).await?);
+        let is_pulled =
+            |found: &ImageInspect| found.repo_digests.as_ref().is_some_and(|all| !all.is_empty());
+        if let Some(first) = pull_within.filter(|_| theirs.as_ref().is_none_or(is_pulled)) {
+            self.pull(&source, image, first).await?;
+            theirs = inspect().await?;
+        }
+        if theirs.is_some_and(|theirs| ours.is_none_or(|ours| ours.id != theirs.id)) {
+            let load = self.client.import_image_stream(
+                ImportImageOptions::default(),
+                source.export_image(&name),
+                None,
+            );
+            within(LONGEST_COPY, load.try_collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+
     /// Docker says nothing until the registry has answered. Dropping the stream cancels the pull.
-    async fn pull(&self, image: &ImageReference, first: Duration) -> Result<(), CallError> {
+    async fn pull(
+        &self,
+        by: &bollard::Docker,
+        image: &ImageReference,
+        first: Duration,
+    ) -> Result<(), CallError> {
         let options = CreateImageOptions {
             from_image: Some(image.repository.clone()),
             tag: Some(image.version.clone()),
@@ -58,7 +101,7 @@ impl Docker {
             password: Some(login.password.clone()),
             ..Default::default()
         });
-        let mut progress = self.client.create_image(Some(options), None, credentials);
+        let mut progress = by.create_image(Some(options), None, credentials);
         // A pull may take hours, but not this long between two signs of progress.
         let mut deadline = first.min(self.pull_stall_timeout);
         while within(deadline, progress.try_next()).await?.is_some() {
@@ -89,8 +132,7 @@ impl Docker {
         let name = image.to_string();
         let has_name =
             self.inspect_image(&name).await?.is_some_and(|now| now.id.as_deref() == Some(id));
-        let has_no_tag =
-            |found: bollard::models::ImageInspect| found.repo_tags.unwrap_or_default().is_empty();
+        let has_no_tag = |found: ImageInspect| found.repo_tags.unwrap_or_default().is_empty();
         let target = match has_name {
             true => &name,
             false if self.inspect_image(id).await?.is_some_and(has_no_tag) => id,

@@ -39,6 +39,7 @@ const MOST_OTHER_CALLS: usize = 16;
 
 pub struct Docker {
     client: bollard::Docker,
+    image_source: Option<String>,
     cgroups: Option<Layout>,
     logins: BTreeMap<String, Login>,
     pull_stall_timeout: Duration,
@@ -52,9 +53,7 @@ impl Docker {
     pub async fn connect(config: &Config) -> Result<(Self, Facts), Fatal> {
         let host = &config.docker_host;
         let connect = async {
-            // Our own deadlines apply, and a stop may rightly take hours.
-            let client = bollard::Docker::connect_with_host(host)?.with_timeout(Duration::MAX);
-            let client = client.negotiate_version().await?;
+            let client = open(host).await?;
             let is_local = host.starts_with("unix:");
             let facts = observe::facts(client.info().await?, bridge(&client).await?, is_local);
             Ok((client, facts))
@@ -68,6 +67,7 @@ impl Docker {
         })?;
         let docker = Self {
             client,
+            image_source: config.image_source.clone(),
             cgroups: facts.cgroups,
             logins: config.logins.clone(),
             pull_stall_timeout: config.pull_stall_timeout,
@@ -239,6 +239,11 @@ async fn bridge(client: &bollard::Docker) -> Result<Option<NetworkInspect>, Erro
 
 fn done<T>(_: T) -> Outcome {
     Outcome::Done
+}
+
+async fn open(host: &str) -> Result<bollard::Docker, Error> {
+    // Our own deadlines apply, and a stop may rightly take hours.
+    bollard::Docker::connect_with_host(host)?.with_timeout(Duration::MAX).negotiate_version().await
 }
 
 async fn within<T>(

@@ -1,6 +1,7 @@
 //! The encodings of requests, replies and errors, as translations to and from JSON.
 
-mod query;
+mod form;
+mod xml;
 
 use http::request::Parts;
 use http::{HeaderValue, Response, header};
@@ -17,8 +18,8 @@ const CBOR: &str = "application/cbor";
 pub enum Protocol {
     Json,
     Query,
-    /// Only refusals are spoken in this and in `Cbor`: no service of ours uses either.
     Ec2,
+    /// Only refusals are spoken in this: no service of ours uses it.
     Cbor,
 }
 
@@ -43,13 +44,13 @@ impl Protocol {
     pub fn operation(self, request: &Parts, body: &[u8]) -> Option<String> {
         match self {
             Self::Json => header_text(request, "x-amz-target")?.rsplit('.').next().map(Into::into),
-            Self::Query | Self::Ec2 => query::action(request, body),
+            Self::Query | Self::Ec2 => form::action(request, body),
             Self::Cbor => Some(request.uri.path().rsplit_once("/operation/")?.1.to_owned()),
         }
     }
 
     /// The request as JSON, still to be checked against its shape.
-    pub fn decode(self, request: &Parts, body: &[u8]) -> Result<Value, Error> {
+    pub fn decode(self, request: &Parts, body: &[u8], shape: &Shape) -> Result<Value, Error> {
         match self {
             Self::Json if body.is_empty() => Ok(json!({})),
             Self::Json => serde_json::from_slice(body).map_err(|error| {
@@ -59,8 +60,8 @@ impl Protocol {
                     format!("The request body is not valid JSON: {error}.")
                 })
             }),
-            Self::Query => Ok(query::decode(request, body)),
-            Self::Ec2 | Self::Cbor => Err(self.unspoken()),
+            Self::Query | Self::Ec2 => form::decode(self, request, body, shape),
+            Self::Cbor => Err(self.unspoken()),
         }
     }
 
@@ -68,12 +69,12 @@ impl Protocol {
     pub fn reply(self, of: &Reply<'_>, json: Vec<u8>) -> Result<Response<Vec<u8>>, Error> {
         match self {
             Self::Json => Ok(response(JSON, of.request_id, json)),
-            Self::Query => {
+            Self::Query | Self::Ec2 => {
                 let value =
                     serde_json::from_slice(&json).map_err(|e| Error::server(e.to_string()))?;
-                Ok(response(XML, of.request_id, query::reply(of, &value).into_bytes()))
+                Ok(response(XML, of.request_id, xml::reply(self, of, &value).into_bytes()))
             }
-            Self::Ec2 | Self::Cbor => Err(self.unspoken()),
+            Self::Cbor => Err(self.unspoken()),
         }
     }
 
@@ -86,8 +87,8 @@ impl Protocol {
                 }
                 response(JSON, request_id, body.to_string().into_bytes())
             }
-            Self::Query => response(XML, request_id, query::refusal(error, request_id).into()),
-            Self::Ec2 => response(XML, request_id, query::ec2_refusal(error, request_id).into()),
+            Self::Query => response(XML, request_id, xml::refusal(error, request_id).into()),
+            Self::Ec2 => response(XML, request_id, xml::ec2_refusal(error, request_id).into()),
             Self::Cbor => {
                 let mut refusal = response(CBOR, request_id, cbor_refusal(error));
                 let protocol = HeaderValue::from_static("rpc-v2-cbor");

@@ -13,10 +13,11 @@ pub use health::{RuntimeHealth, report_runtime};
 use model::{
     Attributes, HealthStatus, InstanceId, Resources, StopCode, Tags, Timestamp, named_enum,
 };
-pub(crate) use presence::reconcile;
 pub use presence::{Absence, Connection, Presence, connect, disconnect};
+pub(crate) use presence::{overslept, reconcile};
 pub(crate) use query::Tenants;
 
+use crate::capacity::machines;
 use crate::clusters::{self, ClusterId, ClusterSpec};
 use crate::{Error, Result, State, Tx, tasks};
 
@@ -57,6 +58,30 @@ pub struct AgentVersions {
 }
 
 impl Instance {
+    pub(crate) fn new(id: InstanceId, cluster: ClusterId, now: Timestamp) -> Self {
+        Self {
+            id,
+            cluster,
+            status: InstanceStatus::Active,
+            client_token: None,
+            registered: Resources::default(),
+            attributes: Attributes::new(),
+            declared: Attributes::new(),
+            runtime: RuntimeHealth { status: HealthStatus::Unknown, reason: None, since: now },
+            agent: AgentVersions::default(),
+            tags: Tags::default(),
+            registered_at: now,
+            lost_at: None,
+            deregistered_at: None,
+            version: 0,
+        }
+    }
+
+    /// Its Auto Scaling group.
+    pub fn group(&self) -> Option<&str> {
+        self.attributes.get(model::attributes::GROUP)?.as_deref()
+    }
+
     pub fn has_our_agent(&self) -> bool {
         self.attributes.contains_key(model::AGENT_ATTRIBUTE)
     }
@@ -95,37 +120,30 @@ pub struct Registration {
 }
 
 /// Agents call this at every start.
-pub fn register(tx: &mut Tx<'_>, request: Registration) -> Result<Arc<Instance>> {
+pub fn register(tx: &mut Tx<'_>, mut request: Registration) -> Result<Arc<Instance>> {
     let cluster = match request.cluster.as_str() {
-        clusters::DEFAULT => clusters::create(tx, ClusterSpec::named(clusters::DEFAULT))?.id,
+        clusters::DEFAULT if tx.active_cluster(clusters::DEFAULT).is_err() => {
+            clusters::create(tx, ClusterSpec::named(clusters::DEFAULT))?.id
+        }
         name => tx.active_cluster(name)?.id,
     };
-    let earlier = request.instance.or_else(|| {
+    let machine = machines::admit(tx, &mut request.attributes)?.map(|m| (m.id, m.instance));
+    let earlier = machine.and_then(|(_, instance)| instance).or(request.instance).or_else(|| {
         tx.indexes.instance_by_token.get(&(cluster, request.client_token.clone()?)).copied()
     });
     let mut instance = match earlier {
         Some(id) => registered(tx, cluster, id)?,
-        None => Instance {
-            id: InstanceId(tx.rng.u128(..)),
-            cluster,
-            status: InstanceStatus::Active,
-            client_token: request.client_token,
-            registered: Resources::default(),
-            attributes: Attributes::new(),
-            declared: Attributes::new(),
-            runtime: RuntimeHealth { status: HealthStatus::Unknown, reason: None, since: tx.now },
-            agent: AgentVersions::default(),
-            tags: Tags::default(),
-            registered_at: tx.now,
-            lost_at: None,
-            deregistered_at: None,
-            version: 0,
-        },
+        None => {
+            let id = InstanceId(tx.rng.u128(..));
+            let id = machine.map_or(id, |(machine, _)| id.on(machine));
+            Instance { client_token: request.client_token, ..Instance::new(id, cluster, tx.now) }
+        }
     };
     instance.declare(request.attributes, tx.account());
     instance.registered = request.resources;
     instance.agent = request.agent;
     instance.tags = instance.tags.with(&request.tags)?;
+    machines::attach(tx, &instance)?;
     Ok(save(tx, instance))
 }
 
@@ -136,16 +154,25 @@ pub fn deregister(
     id: InstanceId,
     force: bool,
 ) -> Result<Arc<Instance>> {
-    let mut instance = registered(tx, tx.active_cluster(cluster)?.id, id)?;
-    let orphans: Vec<_> = tx.live_tasks_on(id).map(|task| task.id).collect();
-    if !orphans.is_empty() && !force {
+    let instance = registered(tx, tx.active_cluster(cluster)?.id, id)?;
+    if tx.live_tasks_on(id).next().is_some() && !force {
         return Err(Error::invalid(
             "The specified instance has one or more tasks running on it. Stop them, or use force.",
         ));
     }
-    for task in orphans {
-        let reason = "Container instance deregistration forced by user";
-        tasks::abandon(tx, task, StopCode::TerminationNotice, reason);
+    let reason = "Container instance deregistration forced by user";
+    Ok(remove(tx, instance, StopCode::TerminationNotice, reason))
+}
+
+pub(crate) fn remove(
+    tx: &mut Tx<'_>,
+    mut instance: Instance,
+    code: StopCode,
+    reason: &str,
+) -> Arc<Instance> {
+    let id = instance.id;
+    for task in tx.live_tasks_on(id).map(|task| task.id).collect::<Vec<_>>() {
+        tasks::abandon(tx, task, code, reason);
     }
     instance.status = InstanceStatus::Inactive;
     instance.deregistered_at = Some(tx.now);
@@ -153,7 +180,7 @@ pub fn deregister(
     instance.tags = Tags::default();
     tx.remove::<Connection>(&id);
     tx.remove::<Absence>(&id);
-    Ok(save(tx, instance))
+    save(tx, instance)
 }
 
 pub fn set_draining(
@@ -164,6 +191,9 @@ pub fn set_draining(
 ) -> Result<Arc<Instance>> {
     let status = if draining { InstanceStatus::Draining } else { InstanceStatus::Active };
     let instance = Instance { status, ..registered(tx, cluster, id)? };
+    if !draining && tx.machine(id.machine_id()).is_some_and(|machine| !machine.is_member()) {
+        return Err(Error::invalid(format!("Container instance {id} is being terminated.")));
+    }
     Ok(save(tx, instance))
 }
 

@@ -87,7 +87,7 @@ pub(crate) fn reconcile(tx: &mut Tx<'_>, id: InstanceId) -> Next {
         Some(Phase::Held) if is_outage => return Next::parked(instance.cluster, Until::OutageEnds),
         _ if tx.connection(id).is_some() => welcome(tx, Instance::clone(&instance)),
         Some(Phase::Silent { .. }) if is_outage => set_phase(tx, &instance, Phase::Held),
-        Some(Phase::Silent { until }) if tx.now - until < OVERSLEPT => {
+        Some(Phase::Silent { until }) if !overslept(until, tx.now) => {
             tx.remove::<Absence>(&id);
             save(tx, Instance { lost_at: Some(tx.now), ..Instance::clone(&instance) });
         }
@@ -95,6 +95,10 @@ pub(crate) fn reconcile(tx: &mut Tx<'_>, id: InstanceId) -> Next {
         _ => fall_silent(tx, &instance, Duration::ZERO),
     }
     Next::default()
+}
+
+pub(crate) fn overslept(deadline: Timestamp, now: Timestamp) -> bool {
+    now - deadline >= OVERSLEPT
 }
 
 fn fall_silent(tx: &mut Tx<'_>, instance: &Instance, already: Duration) {

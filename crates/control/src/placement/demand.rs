@@ -60,6 +60,16 @@ impl Demand {
         self
     }
 
+    /// To the hosts of one Auto Scaling group, in place of any other.
+    pub fn confine_to(&mut self, group: &Name) {
+        self.filters.retain(|filter| !matches!(filter, Filter::Lasting(Lasting::InGroup(_))));
+        self.filters.insert(0, Filter::Lasting(Lasting::InGroup(group.clone())));
+    }
+
+    pub fn unsupported(&self) -> Option<String> {
+        self.filters.iter().find_map(Filter::unsupported)
+    }
+
     /// Whether another task's start or stop, and not only its end, can make room for it.
     pub fn follows_tasks(&self) -> bool {
         self.filters

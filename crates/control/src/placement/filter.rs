@@ -26,6 +26,8 @@ pub enum Filter {
 /// No task changes its answer, so the hosts that pass are cached.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lasting {
+    /// Of a capacity provider's Auto Scaling group.
+    InGroup(Name),
     Active,
     Connected,
     RuntimeWorks,
@@ -36,6 +38,7 @@ pub enum Lasting {
 impl Lasting {
     pub fn passes(&self, host: &Host) -> bool {
         match self {
+            Self::InGroup(group) => host.instance.group() == Some(group),
             Self::Active => host.instance.status == InstanceStatus::Active,
             Self::Connected => host.is_connected && host.instance.lost_at.is_none(),
             Self::RuntimeWorks => host.instance.runtime.status != HealthStatus::Unhealthy,
@@ -95,6 +98,7 @@ impl Filter {
 
     pub fn reason(&self) -> Reason {
         match self {
+            Self::Lasting(Lasting::InGroup(_)) => Reason::Missing,
             Self::Lasting(Lasting::Active) => Reason::Inactive,
             Self::Lasting(Lasting::Connected | Lasting::RuntimeWorks) => Reason::Agent,
             Self::Lasting(Lasting::Requirement(_)) => Reason::Attribute,
@@ -123,6 +127,7 @@ impl Filter {
     /// What the task needs.
     pub fn need(&self) -> String {
         match self {
+            Self::Lasting(Lasting::InGroup(group)) => format!("a host of the group {group}"),
             Self::Lasting(Lasting::Active) => "an ACTIVE host".to_owned(),
             Self::Lasting(Lasting::Connected) => "a connected agent".to_owned(),
             Self::Lasting(Lasting::RuntimeWorks) => "a container runtime that works".to_owned(),
@@ -138,17 +143,20 @@ impl Filter {
         }
     }
 
+    /// Says so, if no host could ever pass.
+    pub fn unsupported(&self) -> Option<String> {
+        let Self::Lasting(Lasting::Requirement(Requirement::Unsupported(settings))) = self else {
+            return None;
+        };
+        Some(format!("Homeport does not support {settings}."))
+    }
+
     /// Of a host that does not pass.
     pub fn failure(&self, fleet: &Fleet, slot: usize) -> Failure {
         let id = fleet.hosts[slot].instance.id;
-        let detail = match self {
-            Self::Lasting(Lasting::Requirement(Requirement::Unsupported(settings))) => {
-                format!("Homeport does not support {settings}.")
-            }
-            _ => {
-                format!("The task needs {}, and host {id} {}.", self.need(), self.fact(fleet, slot))
-            }
-        };
+        let detail = self.unsupported().unwrap_or_else(|| {
+            format!("The task needs {}, and host {id} {}.", self.need(), self.fact(fleet, slot))
+        });
         Failure { instance: Some(id), reason: self.reason(), detail }
     }
 
@@ -157,6 +165,7 @@ impl Filter {
         let host = &fleet.hosts[slot];
         let has = |free: &dyn ToString| format!("has {} free", free.to_string());
         match self {
+            Self::Lasting(Lasting::InGroup(_)) => "is not in the group".to_owned(),
             Self::Lasting(Lasting::Active) => format!("is {}", host.instance.status),
             Self::Lasting(Lasting::Connected) => "is not connected".to_owned(),
             Self::Lasting(Lasting::RuntimeWorks) => {

@@ -64,9 +64,13 @@ impl Fleet {
             }
             return;
         };
-        let slot = self.slot(id).unwrap_or_else(|| self.occupy(instance));
+        self.set(instance, state.connection(id).is_some());
+    }
+
+    pub fn set(&mut self, instance: &Arc<Instance>, is_connected: bool) {
+        let slot = self.slot(instance.id).unwrap_or_else(|| self.occupy(instance));
         let host = &mut self.hosts[slot];
-        (host.instance, host.is_connected) = (instance.clone(), state.connection(id).is_some());
+        (host.instance, host.is_connected) = (instance.clone(), is_connected);
         for (filter, passing) in &mut self.passing {
             passing.grow(self.free_cpu.len());
             passing.set(slot, filter.passes(host));
@@ -102,9 +106,13 @@ impl Fleet {
 
     /// A task is charged until it has exited, so that a new one goes where it can start now.
     pub fn follow(&mut self, before: Option<&Task>, after: Option<&Task>) {
-        let Some(slot) = before.or(after).and_then(|task| self.slot(task.instance)) else { return };
+        let Some(slot) = after.or(before).and_then(|task| self.slot(task.instance?)) else {
+            return;
+        };
         for (task, comes) in [(before, false), (after, true)] {
-            let Some(task) = task.filter(|task| task.is_live()) else { continue };
+            let Some(task) = task.filter(|task| task.is_live() && task.instance.is_some()) else {
+                continue;
+            };
             let step = |count: u32, by: u32| if comes { count + by } else { count - by };
             let (host, charge) = (&mut self.hosts[slot], &task.resources);
             host.used_cpu = step(host.used_cpu, charge.cpu);

@@ -9,6 +9,7 @@ mod filter;
 mod fleet;
 mod placer;
 mod requirement;
+mod trial;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,7 @@ pub(crate) use demand::Demand;
 pub use explanation::{Explanation, Stage};
 use fleet::Fleet;
 pub(crate) use placer::{Peers, Placer};
+pub(crate) use trial::Trial;
 pub(crate) use victims::victims;
 
 use crate::clusters::ClusterId;

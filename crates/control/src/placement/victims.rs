@@ -20,7 +20,7 @@ pub fn victims<W: Ord>(
     let Some(cluster) = tasks.first().map(|(task, _)| task.cluster) else { return Vec::new() };
     let fleet = tx.fleets.fleet(cluster);
     let criteria: Vec<_> = demand.criteria().collect();
-    let slot = |task: &Task| fleet.slot(task.instance);
+    let slot = |task: &Task| fleet.slot(task.instance?);
 
     // Under each criterion a task is in one bin, whose score changes as tasks leave it.
     let bin = |criterion: &Criterion<'_>, task: &Task| match criterion {
@@ -29,7 +29,7 @@ pub fn victims<W: Ord>(
             let host = slot(task).map(|slot| &fleet.hosts[slot].instance);
             host.and_then(|host| host.attributes.get(*name).cloned()?).unwrap_or_default()
         }
-        _ => format!("{}", task.instance),
+        _ => format!("{:?}", task.instance),
     };
     let (mut numbers, mut scores, mut bins) = (BTreeMap::new(), Vec::<u32>::new(), Vec::new());
     for (task, _) in tasks {

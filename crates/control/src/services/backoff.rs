@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{InstanceId, Timestamp};
+use model::{HealthStatus, InstanceId, Timestamp};
 
 use super::{DeploymentId, Kind, Service, ServiceId};
 use crate::agenda::Next;
@@ -26,6 +26,8 @@ pub type BackoffKey = (ServiceId, DeploymentId, Option<InstanceId>);
 pub struct Backoff {
     pub(crate) key: BackoffKey,
     failures: u32,
+    /// How many tasks are failing. It falls slowly, since they do not all fail at once.
+    failing: u32,
     until: Timestamp,
 }
 
@@ -33,14 +35,16 @@ pub(super) fn note_failure(tx: &mut Tx<'_>, service: &Service, task: &Task) {
     let Some(deployment) = task.owner.and_then(|owner| service.deployment(owner.deployment)) else {
         return;
     };
-    let host = (service.kind == Kind::Daemon).then_some(task.instance);
+    let host = task.instance.filter(|_| service.kind == Kind::Daemon);
     let key = (service.id, deployment.id, host);
     let failures = tx.backoffs.get(&key).map_or(0, |each| each.failures).saturating_add(1);
     let own = tx
         .live_tasks_of(service.id)
         .filter(|each| each.is_of(deployment.id) && each.stop.is_none());
-    let stable =
-        own.filter(|each| each.started_at.is_some_and(|at| at + STABLE <= tx.now)).map(|_| 1).sum();
+    let stable = own.filter(|each| each.started_at.is_some_and(|at| at + STABLE <= tx.now));
+    let (stable, ailing) = stable.fold((0, 0), |(all, ailing), each| {
+        (all + 1, ailing + u32::from(each.health() == Some(HealthStatus::Unhealthy)))
+    });
     // A round is one failure of each task that is not stable, be that one in a thousand.
     let shaky = match host {
         Some(_) => 1,
@@ -48,12 +52,20 @@ pub(super) fn note_failure(tx: &mut Tx<'_>, service: &Service, task: &Task) {
     };
     let rounds = failures / shaky.max(1);
     let wait = model::backoff(rounds.saturating_sub(FREE_FAILURES), FIRST_WAIT, LONGEST_WAIT);
-    tx.put(Backoff { key, failures, until: tx.now + wait });
+    let failing =
+        tx.backoffs.get(&key).map_or(0, |each| each.failing - 1).max(shaky + ailing).max(1);
+    tx.put(Backoff { key, failures, failing, until: tx.now + wait });
 }
 
 /// Until when no task may be started, if that is after `now`.
 pub(super) fn wait(state: &State, key: BackoffKey, now: Timestamp) -> Option<Timestamp> {
     state.backoffs.get(&key).map(|each| each.until).filter(|until| *until > now)
+}
+
+/// How many tasks a service keeps trying to start.
+pub(crate) fn failing_tasks(state: &State, service: &Service) -> u32 {
+    let of = |id| state.backoffs.get(&(service.id, id, None)).map_or(0, |each| each.failing);
+    service.deployments.iter().map(|each| of(each.id).min(each.desired_count)).sum()
 }
 
 pub(super) fn reset(tx: &mut Tx<'_>, service: ServiceId) {

@@ -10,6 +10,7 @@ use super::{
     Configuration, Deployment, DeploymentId, DeploymentStatus, Kind, Service, ServiceId,
     ServiceStatus, ServiceUpdate, backoff, service_deployment,
 };
+use crate::capacity::providers::{check_strategy, choose_strategy};
 use crate::definitions::Selector;
 use crate::tasks::{self, Idempotency, Tagging};
 use crate::{Error, Result, State, Tx};
@@ -17,7 +18,7 @@ use crate::{Error, Result, State, Tx};
 #[derive(Clone, Debug)]
 pub struct NewService {
     pub kind: Kind,
-    pub launch_type: LaunchType,
+    pub launch_type: Option<LaunchType>,
     pub tags: Tags,
     pub idempotency: Option<Idempotency>,
     pub created_by: String,
@@ -28,12 +29,17 @@ pub struct NewService {
 impl NewService {
     pub fn new(kind: Kind, settings: ServiceUpdate) -> Self {
         let (tags, idempotency, created_by) = Default::default();
-        Self { kind, launch_type: LaunchType::Ec2, tags, idempotency, created_by, settings }
+        Self { kind, launch_type: None, tags, idempotency, created_by, settings }
     }
 }
 
 pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Result<Arc<Service>> {
-    let cluster = tx.active_cluster(cluster)?.id;
+    let cluster = tx.open_cluster(cluster)?;
+    // A daemon is for every host, whatever the cluster's default.
+    let asked = new.settings.providers.clone().unwrap_or_default();
+    let is_daemon = new.kind == Kind::Daemon && asked.is_empty();
+    let launch_type = new.launch_type.or(is_daemon.then_some(LaunchType::Ec2));
+    let (strategy, cluster) = (choose_strategy(tx, cluster, launch_type, asked)?, cluster.id);
     if !is_valid_name(name) {
         return Err(Error::invalid(
             "serviceName must be 1 to 255 letters, digits, hyphens and underscores.",
@@ -78,7 +84,8 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Re
         placement: Placement::default(),
         rebalancing: None,
         moving: None,
-        launch_type: new.launch_type,
+        launch_type: launch_type.unwrap_or(LaunchType::Ec2),
+        strategy,
         tagging: Tagging::default(),
         tags: new.tags,
         events: Vec::new(),
@@ -108,11 +115,16 @@ pub fn update(
         Some(selector) => Some(deployable(tx, selector)?),
         None => service.definition.clone(),
     };
-    let deploys = asked != service.definition || update.force_new_deployment;
+    let strategy = update.providers.clone().filter(|strategy| *strategy != service.strategy);
+    let deploys = asked != service.definition || strategy.is_some() || update.force_new_deployment;
+    if let Some(strategy) = strategy {
+        check_strategy(tx, tx.active_cluster(cluster)?, &strategy)?;
+        service.strategy = strategy;
+    }
     if deploys && service.kind == Kind::External {
         return Err(Error::invalid(
             "A service with the EXTERNAL deployment controller is deployed with CreateTaskSet, \
-             not with taskDefinition or forceNewDeployment.",
+             not with taskDefinition, capacityProviderStrategy or forceNewDeployment.",
         ));
     }
     apply(tx, &mut service, asked.filter(|_| deploys), update)?;
@@ -128,7 +140,7 @@ fn apply(
 ) -> Result<()> {
     let (deploys, count_before) = (to_deploy.is_some(), service.desired_count);
     if let Some(definition) = to_deploy {
-        let deployment = Deployment::new(tx, definition, service.launch_type);
+        let deployment = Deployment::new(tx, definition, service);
         service.supersede(tx, deployment);
     }
     service.configure(tx, update)?;

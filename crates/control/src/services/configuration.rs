@@ -1,6 +1,7 @@
 //! A service's settings, and which of them go together.
 
 use model::attributes::ZONE;
+use model::capacity::ProviderStrategy;
 use model::placement::{Constraint, Criterion, Strategy};
 use model::{LaunchType, named_enum};
 use serde_json::{Map, Value};
@@ -57,6 +58,7 @@ pub struct ServiceUpdate {
     pub health_check_grace_seconds: Option<u32>,
     pub constraints: Option<Vec<Constraint>>,
     pub strategies: Option<Vec<Strategy>>,
+    pub providers: Option<ProviderStrategy>,
     pub rebalancing: Option<bool>,
     pub propagate_tags: Option<PropagateTags>,
     pub managed_tags: Option<bool>,
@@ -144,6 +146,10 @@ impl Service {
             (
                 is_daemon && !self.placement.strategies.is_empty(),
                 "A DAEMON service cannot have a placementStrategy.",
+            ),
+            (
+                is_daemon && !self.strategy.is_empty(),
+                "A DAEMON service cannot have a capacityProviderStrategy.",
             ),
             (
                 breaker.threshold.is_some_and(is_out_of_range),

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use model::capacity::ProviderStrategy;
 use model::{DefinitionId, LaunchType, Name, Status, Timestamp, named_enum};
 
 use super::service_deployment::{self, DeploymentStatus, Rollback};
@@ -28,6 +29,7 @@ pub struct Deployment {
     pub id: DeploymentId,
     pub definition: DefinitionId,
     pub launch_type: LaunchType,
+    pub strategy: ProviderStrategy,
     /// What its tags meant to the first task that resolved them.
     pub digests: Digests,
     /// How many of its tasks are kept running. Once it is superseded, this falls as they are replaced.
@@ -59,12 +61,13 @@ pub(super) enum Cause {
 }
 
 impl Deployment {
-    pub(super) fn new(tx: &mut Tx<'_>, definition: DefinitionId, launch_type: LaunchType) -> Self {
+    pub(super) fn new(tx: &mut Tx<'_>, definition: DefinitionId, service: &Service) -> Self {
         Self {
             // Below 2^63, for clients and databases that read it as a signed number.
             id: DeploymentId(tx.rng.u64(..1 << 63)),
             definition,
-            launch_type,
+            launch_type: service.launch_type,
+            strategy: service.strategy.clone(),
             digests: Digests::new(),
             desired_count: 0,
             rollout: Rollout::InProgress,
@@ -118,6 +121,7 @@ impl Service {
 
     fn lead_with(&mut self, primary: Deployment) {
         (self.definition, self.moving) = (Some(primary.definition.clone()), None);
+        self.strategy = primary.strategy.clone();
         self.deployments.insert(0, primary);
     }
 

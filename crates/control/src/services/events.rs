@@ -109,6 +109,10 @@ pub fn awaiting_agent(host: InstanceId) -> String {
     format!("is waiting to hear from (container-instance {host}) before it goes on.")
 }
 
+pub fn awaiting_capacity(provider: &str, reason: &str) -> String {
+    format!("has tasks that wait for (capacity-provider {provider}). {reason}")
+}
+
 pub fn replacing_lost(host: InstanceId) -> String {
     format!("is replacing its tasks on (container-instance {host}), which is lost.")
 }

@@ -15,16 +15,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backoff::Backoff;
-pub(crate) use backoff::{BackoffKey, expire_backoff};
+pub(crate) use backoff::{BackoffKey, expire_backoff, failing_tasks};
 pub use commands::{NewService, create, delete, stop_deployment, update};
 pub use configuration::{Breaker, Configuration, ServiceUpdate, Threshold, ThresholdType};
 pub(crate) use deployment::note_exit;
 pub use deployment::{Deployment, DeploymentId, Digests, Rollout};
 pub use events::Event;
+use model::capacity::ProviderStrategy;
 use model::{DefinitionId, LaunchType, Name, Tags, TaskId, Timestamp, named_enum};
 pub use protection::{Unprotectable, protect, protectable};
 pub use scheduler::explain;
-pub(crate) use scheduler::reconcile;
+pub(crate) use scheduler::{daemon_templates, reconcile};
 pub use service_deployment::{DeploymentStatus, Rollback, ServiceDeployment};
 
 use crate::clusters::ClusterId;
@@ -60,6 +61,8 @@ pub struct Service {
     /// The task that is being moved to another zone.
     pub moving: Option<TaskId>,
     pub launch_type: LaunchType,
+    /// That of the PRIMARY deployment or task set.
+    pub strategy: ProviderStrategy,
     pub tagging: Tagging,
     pub tags: Tags,
     /// Newest first.
@@ -92,6 +95,12 @@ named_enum! {
 impl Service {
     pub fn is_steady(&self) -> bool {
         self.conditions.iter().any(|condition| condition == events::STEADY)
+    }
+
+    /// All that its deployments use, some of them more than once.
+    pub(crate) fn providers(&self) -> impl Iterator<Item = &Name> {
+        let strategies = self.deployments.iter().map(|each| &each.strategy);
+        strategies.chain([&self.strategy]).flat_map(ProviderStrategy::providers)
     }
 
     pub fn deployment(&self, id: DeploymentId) -> Option<&Deployment> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use model::capacity::ProviderStrategy;
 use model::{DefinitionId, LaunchType, Timestamp, named_enum};
 
 use super::{Configuration, DeploymentId, Digests, Service, ServiceId};
@@ -18,6 +19,7 @@ pub struct ServiceDeployment {
     pub number: u64,
     pub definition: DefinitionId,
     pub launch_type: LaunchType,
+    pub strategy: ProviderStrategy,
     pub digests: Digests,
     /// The deployments that it set out to replace.
     pub sources: Vec<DeploymentId>,
@@ -73,6 +75,7 @@ pub(super) fn begin(tx: &mut Tx<'_>, service: &mut Service) {
         number,
         definition: primary.definition.clone(),
         launch_type: primary.launch_type,
+        strategy: primary.strategy.clone(),
         digests: Digests::new(),
         sources: older.iter().map(|each| each.id).collect(),
         configuration: service.configuration.clone(),

@@ -1,9 +1,11 @@
 //! Task sets: deployments that stand side by side, each scaled by an EXTERNAL controller.
 
+use model::capacity::ProviderStrategy;
 use model::{LaunchType, Tags, Timestamp, named_enum};
 
 use super::commands::{active, deployable, save};
 use super::{Deployment, DeploymentId, Kind, Service, backoff};
+use crate::capacity::providers::choose_strategy;
 use crate::definitions::Selector;
 use crate::tasks::Idempotency;
 use crate::{Error, Result, State, Tx};
@@ -35,6 +37,7 @@ named_enum! {
 pub struct NewTaskSet {
     pub definition: Selector,
     pub launch_type: Option<LaunchType>,
+    pub strategy: ProviderStrategy,
     pub percent: f64,
     pub external_id: Option<String>,
     pub tags: Tags,
@@ -56,7 +59,8 @@ impl TaskSet {
 }
 
 pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewTaskSet) -> Result<DeploymentId> {
-    let NewTaskSet { definition, launch_type, percent, external_id, tags, idempotency } = new;
+    let NewTaskSet { definition, launch_type, strategy, percent, external_id, tags, idempotency } =
+        new;
     let mut service = external(tx, cluster, name)?;
     for earlier in &service.deployments {
         let used = earlier.task_set.as_ref().and_then(|set| set.idempotency.as_ref());
@@ -77,7 +81,12 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewTaskSet) -> Re
     let percent = checked(percent)?;
     let set = TaskSet { status, percent, external_id, tags, idempotency, is_steady, stability_at };
     let definition = deployable(tx, &definition)?;
-    let deployment = Deployment::new(tx, definition, launch_type.unwrap_or(service.launch_type));
+    let mut deployment = Deployment::new(tx, definition, &service);
+    if launch_type.is_some() || !strategy.is_empty() {
+        deployment.strategy =
+            choose_strategy(tx, tx.active_cluster(cluster)?, launch_type, strategy)?;
+        deployment.launch_type = launch_type.unwrap_or(LaunchType::Ec2);
+    }
     let id = deployment.id;
     service.deployments.insert(0, Deployment { task_set: Some(set), ..deployment });
     service.check(tx)?;
@@ -106,8 +115,11 @@ pub fn promote(tx: &mut Tx<'_>, cluster: &str, name: &str, id: DeploymentId) -> 
         set.status = set.status.max(TaskSetStatus::Active);
     }
     service.task_set_mut(id)?.status = TaskSetStatus::Primary;
-    if let Some(Deployment { definition, launch_type, .. }) = service.deployment(id).cloned() {
-        (service.definition, service.launch_type) = (Some(definition), launch_type);
+    if let Some(Deployment { definition, launch_type, strategy, .. }) =
+        service.deployment(id).cloned()
+    {
+        (service.definition, service.launch_type, service.strategy) =
+            (Some(definition), launch_type, strategy);
     }
     touch(tx, service, id);
     Ok(())

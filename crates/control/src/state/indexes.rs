@@ -1,10 +1,11 @@
 //! Derived state that readers need too. It follows from the changes, and is never stored.
 
 use imbl::{OrdMap, OrdSet};
-use model::{DefinitionId, DesiredStatus, InstanceId, Name, Status, TaskId, Timestamp};
+use model::{DefinitionId, DesiredStatus, InstanceId, MachineId, Name, Status, TaskId, Timestamp};
 
 use super::{Change, Delta};
-use crate::clusters::ClusterId;
+use crate::capacity::machines::Phase;
+use crate::clusters::{Cluster, ClusterId};
 use crate::instances::Instance;
 use crate::services::{Service, ServiceId};
 use crate::tasks::Task;
@@ -27,13 +28,40 @@ pub(crate) struct Indexes {
     pub task_counts: OrdMap<(ClusterId, Status), u32>,
     /// How many live tasks and deployments use each definition.
     pub definition_uses: OrdMap<DefinitionId, u32>,
+    pub teardowns: OrdSet<ClusterId>,
+    pub clusters_by_provider: OrdSet<(Name, ClusterId)>,
+    pub provider_by_group: OrdMap<Name, Name>,
+    pub template_by_name: OrdMap<Name, Name>,
+    /// Without the terminated.
+    pub machines_by_group: OrdSet<(Name, MachineId)>,
+    pub awaiting_driver: OrdSet<MachineId>,
+    pub queue: OrdSet<(Name, Timestamp, TaskId)>,
+    pub queue_lengths: OrdMap<Name, u32>,
+    /// How many tasks of each task group are meant to run on each provider.
+    pub provider_tasks: OrdMap<(Name, ClusterId, Name), u32>,
 }
 
 impl Indexes {
     pub fn apply(&mut self, change: &Change) {
         match change {
-            Change::Cluster(delta) => {
-                remap(&mut self.cluster_by_name, delta.map(|c| Some((c.name.clone(), c.id))));
+            Change::Cluster(delta) => self.apply_cluster(delta),
+            Change::Provider(delta) => {
+                remap(
+                    &mut self.provider_by_group,
+                    delta.map(|p| Some((p.group.clone(), p.name.clone()))),
+                );
+            }
+            Change::LaunchTemplate(delta) => {
+                remap(
+                    &mut self.template_by_name,
+                    delta.map(|t| Some((t.name.clone(), t.id.clone()))),
+                );
+            }
+            Change::Machine(delta) => {
+                let groups =
+                    delta.map(|m| (m.phase != Phase::Terminated).then(|| (m.group.clone(), m.id)));
+                reset(&mut self.machines_by_group, groups);
+                reset(&mut self.awaiting_driver, delta.map(|m| m.awaits_driver().then_some(m.id)));
             }
             Change::Instance(delta) => {
                 reset(&mut self.instances_by_cluster, delta.map(|i| Some((i.cluster, i.id))));
@@ -56,8 +84,22 @@ impl Indexes {
             | Change::Connection(_)
             | Change::ServiceDeployment(_)
             | Change::Backoff(_)
-            | Change::ClientToken(_) => {}
+            | Change::ClientToken(_)
+            | Change::Group(_)
+            | Change::Activity(_)
+            | Change::TemplateVersion(_)
+            | Change::LaunchConfiguration(_) => {}
         }
+    }
+
+    fn apply_cluster(&mut self, delta: &Delta<Cluster>) {
+        remap(&mut self.cluster_by_name, delta.map(|c| Some((c.name.clone(), c.id))));
+        reset(&mut self.teardowns, delta.map(|c| c.teardown.as_ref().and(Some(c.id))));
+        let pairs =
+            |c: &Cluster| Some(c.providers.iter().map(|p| (p.clone(), c.id)).collect::<Vec<_>>());
+        let (before, after) = delta.map(pairs);
+        before.iter().flatten().for_each(|pair| drop(self.clusters_by_provider.remove(pair)));
+        self.clusters_by_provider.extend(after.into_iter().flatten());
     }
 
     fn apply_service(&mut self, delta: &Delta<Service>) {
@@ -72,10 +114,18 @@ impl Indexes {
 
     fn apply_task(&mut self, delta: &Delta<Task>) {
         reset(&mut self.tasks_by_cluster, delta.map(|t| Some((t.cluster, t.desired(), t.id))));
-        let hosts = delta.map(|t| t.is_live().then_some((t.instance, t.id)));
+        let hosts = delta.map(|t| t.is_live().then_some((t.instance?, t.id)));
         reset(&mut self.live_tasks_by_instance, hosts);
         let owners = delta.map(|t| t.is_live().then_some((t.owner?.service, t.id)));
         reset(&mut self.live_tasks_by_service, owners);
+        let queue = |t: &Task| t.queued.as_ref().and(t.provider.clone());
+        reset(&mut self.queue, delta.map(|t| Some((queue(t)?, t.created_at, t.id))));
+        recount(&mut self.queue_lengths, delta.map(queue));
+        let wanted = |t: &Task| t.provider.clone().filter(|_| t.stop.is_none());
+        recount(
+            &mut self.provider_tasks,
+            delta.map(|t| Some((wanted(t)?, t.cluster, t.group.clone()))),
+        );
         reset(&mut self.stopped_tasks, delta.map(|t| Some((t.stopped_at?, t.id))));
         recount(&mut self.task_counts, delta.map(|t| Some((t.cluster, t.status))));
         recount(

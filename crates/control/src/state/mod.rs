@@ -5,11 +5,16 @@ mod indexes;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use model::{Account, DefinitionId, InstanceId, Name, TaskId};
+use model::{Account, DefinitionId, InstanceId, MachineId, Name, TaskId};
 
 pub use indexes::Counts;
 pub(crate) use indexes::Indexes;
 
+use crate::capacity::activities::Activity;
+use crate::capacity::groups::Group;
+use crate::capacity::machines::Machine;
+use crate::capacity::providers::Provider;
+use crate::capacity::templates::{LaunchConfiguration, LaunchTemplate, TemplateVersion};
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::{Definition, Family};
 use crate::instances::{Absence, Connection, Instance};
@@ -99,6 +104,13 @@ tables! {
     backoffs: BackoffKey => Backoff, by |backoff| backoff.key;
     tasks: TaskId => Task, by |task| task.id;
     client_tokens: TokenKey => ClientToken, by |token| token.key.clone();
+    launch_templates: Name => LaunchTemplate, by |template| template.id.clone();
+    template_versions: (Name, u32) => TemplateVersion, by |v| (v.template.clone(), v.number);
+    launch_configurations: Name => LaunchConfiguration, by |each| each.name.clone();
+    groups: Name => Group, by |group| group.name.clone();
+    machines: MachineId => Machine, by |machine| machine.id;
+    activities: (Name, u64) => Activity, by |each| (each.group.clone(), each.number);
+    providers: Name => Provider, by |provider| provider.name.clone();
 }
 
 impl State {

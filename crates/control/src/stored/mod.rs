@@ -13,6 +13,11 @@ use serde::de::Error as _;
 use serde_with::ser::SerializeAsWrap;
 use serde_with::{As, DeserializeAs, SerializeAs};
 
+use crate::capacity::activities::Activity;
+use crate::capacity::groups::Group;
+use crate::capacity::machines::Machine;
+use crate::capacity::providers::Provider;
+use crate::capacity::templates::{LaunchConfiguration, LaunchTemplate, TemplateVersion};
 use crate::clusters::Cluster;
 use crate::definitions::{Definition, Family};
 use crate::instances::Instance;
@@ -62,10 +67,19 @@ macro_rules! kinds {
 
 kinds! {
     "account": Account as v1::Account, by |_| String::new();
+    "auto-scaling-group": Group as v1::Group, by |group| group.name.to_string();
+    "capacity-provider": Provider as v1::Provider, by |provider| provider.name.to_string();
     "client-token": ClientToken as v1::ClientToken, by |t| format!("{}/{}", t.key.0.0, t.key.1);
     "cluster": Cluster as v1::Cluster, by |cluster| cluster.id.0.to_string();
     "container-instance": Instance as v1::Instance, by |instance| instance.id.to_string();
     "family": Family as v1::Family, by |family| family.name.to_string();
+    "launch-configuration": LaunchConfiguration as v1::LaunchConfiguration, by |c| c.name.to_string();
+    "launch-template": LaunchTemplate as v1::LaunchTemplate, by |template| template.id.to_string();
+    "launch-template-version": TemplateVersion as v1::TemplateVersion, by |version| {
+        format!("{}/{}", version.template, version.number)
+    };
+    "machine": Machine as v1::Machine, by |machine| machine.id.to_string();
+    "scaling-activity": Activity as v1::Activity, by |each| format!("{}/{}", each.group, each.number);
     "service": Service as v1::Service, by |service| service.id.0.to_string();
     "service-deployment": ServiceDeployment as v1::ServiceDeployment, by |each| {
         format!("{}/{}", each.service.0, each.id.0)

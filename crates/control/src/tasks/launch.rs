@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use model::capacity::ProviderStrategy;
 use model::placement::Placement;
 use model::{
     HealthStatus, InstanceId, LaunchType, Name, Status, Tags, TaskId, TaskOverride, named_enum,
 };
 
-use super::{Container, Owner, Task};
+use super::{Container, Owner, Queued, Task, Wait};
 use crate::clusters::Cluster;
 use crate::definitions::Definition;
 use crate::placement::Demand;
 use crate::services::{Digests, Service};
-use crate::{Result, Tx};
+use crate::{Result, State, Tx};
 
 named_enum! {
     #[derive(Default)]
@@ -32,35 +33,23 @@ pub struct Tagging {
 }
 
 /// What the caller chooses about new tasks, besides their definition and their place.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Launch {
     pub overrides: Option<Arc<TaskOverride>>,
     pub group: Option<Name>,
     pub started_by: Option<Name>,
-    pub launch_type: LaunchType,
+    pub launch_type: Option<LaunchType>,
+    pub strategy: ProviderStrategy,
     pub tags: Tags,
     pub tagging: Tagging,
     pub placement: Placement,
 }
 
-impl Default for Launch {
-    fn default() -> Self {
-        Self {
-            overrides: None,
-            group: None,
-            started_by: None,
-            launch_type: LaunchType::Ec2,
-            tags: Tags::default(),
-            tagging: Tagging::default(),
-            placement: Placement::default(),
-        }
-    }
-}
-
 /// A task that lacks only its id and its instance.
 pub(crate) struct Template {
-    task: Task,
+    pub task: Task,
     pub demand: Demand,
+    placement: Placement,
 }
 
 impl Template {
@@ -110,13 +99,15 @@ impl Template {
         let task = Task {
             id: TaskId::MIN,
             cluster: cluster.id,
-            instance: InstanceId::MIN,
+            instance: None,
+            provider: None,
+            queued: None,
             definition: definition.id.clone(),
             overrides: launch.overrides,
             owner: None,
             group,
             started_by: launch.started_by,
-            launch_type: launch.launch_type,
+            launch_type: launch.launch_type.unwrap_or(LaunchType::Ec2),
             client_token: None,
             tags,
             resources: demand.resources.clone(),
@@ -124,6 +115,7 @@ impl Template {
             status: Status::Pending,
             stop: None,
             created_at: model::Timestamp(0),
+            placed_at: None,
             pull_started_at: None,
             pull_stopped_at: None,
             started_at: None,
@@ -135,7 +127,30 @@ impl Template {
             protected_until: None,
             version: 1,
         };
-        Ok(Self { task, demand })
+        Ok(Self { task, demand, placement: launch.placement })
+    }
+
+    /// What a queued task was made from, as far as placement goes.
+    pub fn of_queued(state: &State, task: &Task) -> Option<Self> {
+        let service = task.owner.and_then(|owner| state.services.get(&owner.service));
+        let launch = Launch {
+            overrides: task.overrides.clone(),
+            group: Some(task.group.clone()),
+            tags: task.tags.clone(),
+            placement: service.map_or(&task.queued.as_ref()?.placement, |s| &s.placement).clone(),
+            ..Launch::default()
+        };
+        let (cluster, definition) =
+            (state.clusters.get(&task.cluster)?, state.definition(&task.definition)?);
+        Self::new(cluster, definition, launch, service.map(Arc::as_ref)).ok()
+    }
+
+    /// To a provider's hosts. One that has been deleted has none.
+    pub fn confine_to(&mut self, state: &State, provider: Option<&Name>) {
+        if let Some(name) = provider {
+            let group = state.provider(name).map(|provider| provider.group.clone());
+            self.demand.confine_to(&group.unwrap_or_default());
+        }
     }
 
     pub fn owned_by(mut self, owner: Owner, digests: &Digests) -> Self {
@@ -152,14 +167,20 @@ impl Template {
     }
 
     pub fn start_on(&self, tx: &mut Tx<'_>, instance: InstanceId) -> TaskId {
-        let id = TaskId(tx.rng.u128(..));
-        let mut task = Task { id, instance, created_at: tx.now, ..self.task.clone() };
-        let slots = task.containers.iter_mut().flat_map(|container| &mut container.gpus);
-        for (slot, gpu) in slots.zip(tx.fleets.free_gpus(task.cluster, instance)) {
-            slot.clone_from(gpu);
-            task.resources.gpus.insert(gpu.clone());
-        }
-        tx.put(task);
-        id
+        let mut task = Task { placed_at: Some(tx.now), ..self.fresh(tx) };
+        task.assign(instance, tx.fleets.free_gpus(self.task.cluster, instance));
+        tx.put(task).id
+    }
+
+    pub fn enqueue(&self, tx: &mut Tx<'_>) -> TaskId {
+        let placement = self.placement.clone();
+        let queued =
+            Queued { placement, wait: Wait::default(), tried: Vec::new(), retry_at: tx.now };
+        let task = Task { queued: Some(Box::new(queued)), ..self.fresh(tx) };
+        tx.put(task).id
+    }
+
+    fn fresh(&self, tx: &mut Tx<'_>) -> Task {
+        Task { id: TaskId(tx.rng.u128(..)), created_at: tx.now, ..self.task.clone() }
     }
 }

@@ -1,6 +1,7 @@
 //! Tasks: what each was asked to be, and what its agent last said.
 
 mod launch;
+mod launcher;
 mod report;
 mod run;
 mod support;
@@ -8,7 +9,9 @@ mod timeline;
 
 use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
+use model::placement::Placement;
 use model::{
     DefinitionId, DesiredStatus, HealthStatus, InstanceId, LaunchType, Name, NetworkBinding,
     Resources, Status, StopCode, Tags, TaskId, TaskOverride, Timestamp,
@@ -16,6 +19,7 @@ use model::{
 
 pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
+pub(crate) use launcher::Launcher;
 pub use report::{report, report_health};
 pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, run, start};
 pub(crate) use run::{expire_token, release_token};
@@ -26,11 +30,19 @@ use crate::clusters::ClusterId;
 use crate::services::{DeploymentId, ServiceId};
 use crate::{Error, Result, State, Tx};
 
+/// An agent's own default may differ, and we are not told of it.
+const USUAL_STOP_TIMEOUT_SECONDS: u64 = 30;
+const TIME_TO_REPORT: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub id: TaskId,
     pub cluster: ClusterId,
-    pub instance: InstanceId,
+    /// `None` while it is queued, and for good if it was stopped there.
+    pub instance: Option<InstanceId>,
+    pub provider: Option<Name>,
+    /// ECS calls such a task PROVISIONING. In all else it is PENDING.
+    pub queued: Option<Box<Queued>>,
     pub definition: DefinitionId,
     pub overrides: Option<Arc<TaskOverride>>,
     pub owner: Option<Owner>,
@@ -46,6 +58,7 @@ pub struct Task {
     /// Set once, when the desired status becomes STOPPED.
     pub stop: Option<Stop>,
     pub created_at: Timestamp,
+    pub placed_at: Option<Timestamp>,
     pub pull_started_at: Option<Timestamp>,
     pub pull_stopped_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
@@ -58,6 +71,25 @@ pub struct Task {
     pub has_failed: bool,
     pub protected_until: Option<Timestamp>,
     pub version: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Queued {
+    /// As RunTask gave it. A service's task goes by what the service has now.
+    pub placement: Placement,
+    pub wait: Wait,
+    /// The providers that it has fallen back from.
+    pub tried: Vec<Name>,
+    /// When it may try those again.
+    pub retry_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wait {
+    /// Empty until its provider has looked at it.
+    pub reason: Name,
+    /// Whether no host is coming for it.
+    pub is_stuck: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +139,38 @@ impl Task {
         self.owner.is_some_and(|owner| owner.deployment == deployment)
     }
 
+    pub fn is_stuck(&self) -> bool {
+        self.queued.as_ref().is_some_and(|queued| queued.wait.is_stuck)
+    }
+
+    /// Whether just the same hosts would do for both. Most overrides make no difference.
+    pub(crate) fn asks_the_same_as(&self, other: &Self) -> bool {
+        fn asked(task: &Task) -> impl PartialEq {
+            let overrides = task.overrides.iter().flat_map(|each| &each.container_overrides);
+            (
+                (task.cluster, task.owner, &task.definition, &task.group, &task.resources),
+                task.queued.as_ref().map(|queued| &queued.placement),
+                task.containers.iter().map(|container| container.gpus.len()).sum::<usize>(),
+                task.tags.time_limit().is_some(),
+                overrides.flatten().any(|each| each.environment_files.is_some()),
+            )
+        }
+        asked(self) == asked(other)
+    }
+
+    pub(crate) fn assign<'a>(
+        &mut self,
+        host: InstanceId,
+        free_gpus: impl Iterator<Item = &'a String>,
+    ) {
+        (self.instance, self.queued) = (Some(host), None);
+        let slots = self.containers.iter_mut().flat_map(|container| &mut container.gpus);
+        for (slot, gpu) in slots.zip(free_gpus) {
+            slot.clone_from(gpu);
+            self.resources.gpus.insert(gpu.clone());
+        }
+    }
+
     /// When it ends, if it is in force.
     pub fn protection(&self, now: Timestamp) -> Option<Timestamp> {
         self.protected_until.filter(|until| *until > now && self.stop.is_none())
@@ -121,6 +185,10 @@ impl Task {
     fn request_stop(&mut self, code: StopCode, reason: &str, now: Timestamp) {
         self.stop.get_or_insert_with(|| Stop { code, reason: reason.to_owned(), at: now });
         self.status = self.status.max(Status::Stopping);
+        // No agent has heard of it.
+        if self.queued.take().is_some() {
+            self.finish(now);
+        }
     }
 
     fn finish(&mut self, now: Timestamp) {
@@ -142,6 +210,34 @@ pub fn stop(tx: &mut Tx<'_>, cluster: &str, id: TaskId, reason: Option<&str>) ->
 
 pub(crate) fn request_stop(tx: &mut Tx<'_>, id: TaskId, code: StopCode, reason: &str) {
     edit(tx, id, |task, now| task.request_stop(code, reason, now));
+}
+
+/// Gives a queued task its host.
+pub(crate) fn dequeue(tx: &mut Tx<'_>, id: TaskId, host: InstanceId, provider: &Name) {
+    let Some(task) = tx.tasks.get(&id) else { return };
+    let free_gpus: Vec<_> = tx.fleets.free_gpus(task.cluster, host).cloned().collect();
+    // Its deployment may have pinned images meanwhile.
+    let deployment = task.owner.and_then(|o| tx.services.get(&o.service)?.deployment(o.deployment));
+    let digests = deployment.map(|each| each.digests.clone()).unwrap_or_default();
+    edit(tx, id, |task, now| {
+        task.assign(host, free_gpus.iter());
+        (task.provider, task.placed_at) = (Some(provider.clone()), Some(now));
+        task.containers.iter_mut().for_each(|c| c.image_digest = digests.get(&c.name).cloned());
+    });
+}
+
+/// How long the slowest of these may take to stop, if its containers go one after another.
+pub(crate) fn time_to_stop<'a>(state: &State, tasks: impl Iterator<Item = &'a Task>) -> Duration {
+    let seconds = tasks.filter_map(|task| state.definition(&task.definition)).map(|definition| {
+        let timeouts = definition.document.container_definitions.iter().map(|container| {
+            container
+                .stop_timeout
+                .and_then(|s| s.try_into().ok())
+                .unwrap_or(USUAL_STOP_TIMEOUT_SECONDS)
+        });
+        timeouts.sum()
+    });
+    Duration::from_secs(seconds.max().unwrap_or(0)) + TIME_TO_REPORT
 }
 
 /// Ends a task without hearing from its agent.

@@ -19,7 +19,7 @@ pub fn report(
     if !task.is_live() {
         return Ok(());
     }
-    if sender.is_some_and(|sender| sender != task.instance) {
+    if task.instance.is_none_or(|host| sender.is_some_and(|sender| sender != host)) {
         return Err(Error::invalid("The referenced task belongs to another container instance."));
     }
     let was_wanted = task.stop.is_none();
@@ -44,7 +44,7 @@ pub fn report_health(
     containers: &[(String, HealthStatus)],
 ) {
     super::edit(tx, task, |task, _| {
-        if task.instance != sender || !task.is_live() {
+        if task.instance != Some(sender) || !task.is_live() {
             return;
         }
         for container in task.containers.iter_mut().filter(|each| each.health.is_some()) {

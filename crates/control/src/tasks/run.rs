@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use model::{InstanceId, TaskId, Timestamp};
+use model::{InstanceId, Name, TaskId, Timestamp};
 
-use super::{Launch, Task, Template};
+use super::{Launch, Launcher, Task, Template};
 use crate::agenda::Next;
+use crate::capacity::providers::choose_strategy;
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::Selector;
-use crate::placement::{self, Explanation, Failure, Placer, Reason};
+use crate::placement::{self, Explanation, Failure, Reason};
 use crate::{Error, Result, State, Tx, retention};
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -48,7 +49,7 @@ pub fn run(
     count: u8,
     idempotency: Option<Idempotency>,
 ) -> Result<Launched> {
-    let cluster = tx.active_cluster(cluster)?.clone();
+    let cluster = tx.open_cluster(cluster)?.clone();
     if let Some(Idempotency { token, fingerprint }) = &idempotency
         && let Some(first) = tx.client_tokens.get(&(cluster.id, token.clone()))
     {
@@ -58,18 +59,23 @@ pub fn run(
         };
     }
 
+    let strategy = choose_strategy(tx, &cluster, launch.launch_type, launch.strategy.clone())?;
     let template = template(tx, &cluster, definition, launch)?
         .guarded_by(idempotency.as_ref().map(|each| each.token.clone()));
     let mut launched = Launched::default();
-    let mut placer = Placer::new(tx, cluster.id, &template.demand, None);
+    let has = running_on(tx, &template);
+    let mut launcher = Launcher::new(template, strategy, has);
     for _ in 0..count {
-        match placer.next(tx, &template.demand) {
-            Ok(instance) => launched.tasks.push(template.start_on(tx, instance)),
-            Err(failure) if failure.reason == Reason::NoInstances => {
-                return Err(Error::invalid(failure.detail));
-            }
-            Err(failure) => launched.failures.push(failure),
+        match launcher.start(tx) {
+            Ok(task) => launched.tasks.push(task),
+            Err((_, failure)) => launched.failures.push(failure),
         }
+    }
+    if launched.tasks.is_empty()
+        && launched.failures.iter().all(|f| f.reason == Reason::NoInstances)
+        && let Some(failure) = launched.failures.pop()
+    {
+        return Err(Error::invalid(failure.detail));
     }
     if let Some(Idempotency { token, fingerprint }) = idempotency {
         let (key, launched) = ((cluster.id, token), launched.clone());
@@ -85,7 +91,7 @@ pub fn start(
     launch: Launch,
     instances: &[InstanceId],
 ) -> Result<Launched> {
-    let cluster = tx.active_cluster(cluster)?.clone();
+    let cluster = tx.open_cluster(cluster)?.clone();
     let template = template(tx, &cluster, definition, launch)?;
     let mut launched = Launched::default();
     for &instance in instances {
@@ -104,9 +110,21 @@ pub fn explain(
     definition: &Selector,
     launch: Launch,
 ) -> Result<Explanation> {
-    let cluster = tx.active_cluster(cluster)?.clone();
-    let template = template(tx, &cluster, definition, launch)?;
+    let cluster = tx.open_cluster(cluster)?.clone();
+    let strategy = choose_strategy(tx, &cluster, launch.launch_type, launch.strategy.clone())?;
+    let mut template = template(tx, &cluster, definition, launch)?;
+    let provider = strategy.split(running_on(tx, &template)).add();
+    template.confine_to(tx, provider.as_ref());
     Ok(placement::explain(tx, cluster.id, &template.demand, None))
+}
+
+/// Shares go by the whole task group, or calls for one task each would all choose one provider.
+fn running_on<'a>(state: &'a State, template: &Template) -> impl Fn(&Name) -> usize + use<'a> {
+    let (cluster, group) = (template.task.cluster, template.task.group.clone());
+    move |provider| {
+        let key = (provider.clone(), cluster, group.clone());
+        state.indexes.provider_tasks.get(&key).map_or(0, |count| *count as usize)
+    }
 }
 
 fn template(

@@ -30,22 +30,23 @@ impl State {
     /// Oldest first. The task need not be one that the state still holds.
     pub fn timeline(&self, task: &Task) -> Vec<Moment> {
         let stop = task.stop.as_ref();
+        let placed = task.placed_at.unwrap_or(task.created_at);
         // By the agent's clock, so it is fitted between its neighbours.
         let next = task.started_at.or(stop.map(|stop| stop.at));
-        let pulled = task.pull_stopped_at.map(|at| at.min(next.unwrap_or(at)).max(task.created_at));
+        let pulled = task.pull_stopped_at.map(|at| at.min(next.unwrap_or(at)).max(placed));
         let has_failed_pull = task.containers.iter().any(|each| {
             each.reason
                 .as_ref()
                 .is_some_and(|reason| reason.starts_with("CannotPullContainerError"))
         });
-        let host = || Some(format!("container instance {}", task.instance));
+        let host = || task.instance.map(|id| format!("container instance {id}"));
         let moments = [
             (
                 Some(task.created_at),
                 Milestone::Queued,
                 task.started_by.as_ref().map(|by| format!("by {by}")),
             ),
-            (Some(task.created_at), Milestone::Placed, host()),
+            (task.placed_at, Milestone::Placed, host()),
             (pulled.filter(|_| !has_failed_pull), Milestone::Pulled, None),
             (task.started_at, Milestone::Started, None),
             (task.healthy_at, Milestone::Healthy, None),
@@ -63,7 +64,7 @@ impl State {
 
     /// Since when a live task's host has been lost.
     pub fn lost_at(&self, task: &Task) -> Option<Timestamp> {
-        self.instances.get(&task.instance)?.lost_at.filter(|_| task.is_live())
+        self.instances.get(&task.instance?)?.lost_at.filter(|_| task.is_live())
     }
 }
 

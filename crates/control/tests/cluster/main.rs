@@ -1,7 +1,10 @@
 //! The control plane on a controlled clock, with the tests playing its agents.
 #![cfg(test)]
 
+mod capacity;
+mod cloud;
 mod deployments;
+mod groups;
 mod hosts;
 mod placement;
 mod properties;

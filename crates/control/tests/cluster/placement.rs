@@ -222,8 +222,9 @@ fn reference(
 ) -> Option<InstanceId> {
     let hosts: Vec<_> =
         world.state().instances_in(world.cluster(), None).filter(|h| h.is_registered()).collect();
-    let on =
-        |host: &Instance| tasks.iter().filter(|task| task.instance == host.id).collect::<Vec<_>>();
+    let on = |host: &Instance| {
+        tasks.iter().filter(|task| task.instance == Some(host.id)).collect::<Vec<_>>()
+    };
     let free_cpu = |host: &Instance| {
         host.registered.cpu - on(host).iter().map(|t| t.resources.cpu).sum::<u32>()
     };
@@ -354,7 +355,7 @@ proptest! {
 
                     let launched = world.execute(|tx| tasks::run(tx, CLUSTER, definition, launch, count, None)).unwrap_or_default();
                     for task in launched.tasks.iter().map(|id| world.task(*id)) {
-                        prop_assert_eq!(Some(task.instance), reference(&world, &live, &like, &group, &placement));
+                        prop_assert_eq!(task.instance, reference(&world, &live, &like, &group, &placement));
                         live.push(task.clone());
                     }
                     if launched.tasks.len() < count.into() {

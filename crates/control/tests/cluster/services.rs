@@ -119,7 +119,7 @@ fn a_service_that_waits_for_a_silent_host_says_so() {
     let percentages = ServiceUpdate { maximum_percent: Some(100), ..count(1) };
     let mut world = World::steady(1000, percentages);
     let task = world.tasks(Status::Running)[0];
-    world.disconnect(world.task(task).instance);
+    world.disconnect(world.task(task).instance.unwrap());
     world.execute(|tx| control::tasks::stop(tx, CLUSTER, task, None)).unwrap();
     assert!(world.service().events[0].message.contains("agent is not connected"));
 }

@@ -56,7 +56,7 @@ fn silence_is_counted_in_heartbeats_and_not_in_time() {
 #[test]
 fn a_replaced_socket_ends_without_disconnecting_its_successor() {
     let (mut world, mut session, task) = with_a_task();
-    let host = world.task(task).instance;
+    let host = world.task(task).instance.unwrap();
     let older = world.state().connection(host).unwrap().clone();
     let newer = world.connect(host, 2).unwrap();
     assert_eq!(session.poll(world.state(), world.now), Err(Closed::Replaced));

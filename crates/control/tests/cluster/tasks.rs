@@ -15,7 +15,7 @@ fn tasks_spread_and_the_nearest_miss_is_told() {
     let definition = world.define(fixed_port());
     let launched = world.run(&definition, 3).unwrap();
     let hosts: Vec<_> = launched.tasks.iter().map(|id| world.task(*id).instance).collect();
-    assert!(hosts.len() == 2 && large.iter().all(|host| hosts.contains(host)));
+    assert!(hosts.len() == 2 && large.iter().all(|host| hosts.contains(&Some(*host))));
     assert_eq!(launched.failures[0].reason, Reason::Ports);
 }
 

@@ -21,6 +21,7 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct World {
     control: Control,
+    policy: Policy,
     pub now: Timestamp,
     /// What the store would hold, by kind and key.
     pub records: BTreeMap<(&'static str, String), String>,
@@ -28,9 +29,11 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        let control = Control::new(State::default(), Policy::default(), 1);
+        let zones = ["a", "b"].map(str::to_owned).into();
+        let policy = Policy { has_driver: true, zones, ..Policy::default() };
+        let control = Control::new(State::default(), policy.clone(), 1);
         let mut world =
-            Self { control, now: Timestamp(1_800_000_000_000), records: BTreeMap::new() };
+            Self { control, policy, now: Timestamp(1_800_000_000_000), records: BTreeMap::new() };
         world.execute(|tx| clusters::create(tx, ClusterSpec::named(CLUSTER))).unwrap();
         world
     }
@@ -104,7 +107,7 @@ impl World {
         }
         state.keep_volatile_of(self.state());
         assert_eq!(&state, self.state());
-        self.control = Control::new(state, Policy::default(), seed);
+        self.control = Control::new(state, self.policy.clone(), seed);
         self.wait(Duration::ZERO);
     }
 
@@ -218,7 +221,7 @@ impl World {
     }
 
     pub fn report_health(&mut self, task: TaskId, health: model::HealthStatus) {
-        let host = self.task(task).instance;
+        let host = self.task(task).instance.unwrap();
         let report = |tx: &mut Tx<'_>| {
             tasks::report_health(tx, host, task, &[("app".to_owned(), health)]);
             Ok(())
@@ -233,6 +236,9 @@ impl World {
                 [(Status::Pending, Status::Running), (Status::Stopping, Status::Stopped)]
             {
                 for task in self.tasks(from) {
+                    if self.task(task).instance.is_none() {
+                        continue;
+                    }
                     self.report(task, to);
                     check(self);
                 }

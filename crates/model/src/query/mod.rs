@@ -73,6 +73,11 @@ impl Expression {
         self.root.has(&mut |each| matches!(each, Subject::TaskGroup | Subject::RunningTasksCount))
     }
 
+    /// Whether it asks what only an agent that has started can tell.
+    pub fn asks_about_agent(&self) -> bool {
+        self.root.has(&mut |each| *each == Subject::AgentVersion)
+    }
+
     /// The names of those that it asks about.
     pub fn attributes(&self) -> impl Iterator<Item = &str> {
         let mut names = BTreeSet::new();
@@ -122,7 +127,7 @@ impl Subject {
             Self::AgentConnected => holds(if host.is_connected { "true" } else { "false" }),
             Self::AgentVersion => host.agent_version.is_some_and(holds),
             Self::ContainerRuntimeStatus => holds(host.runtime.as_str()),
-            Self::Ec2InstanceId => holds(&host.id.machine_id()),
+            Self::Ec2InstanceId => holds(&host.id.ec2_id(host.attributes)),
             Self::RegisteredAt => holds(&host.registered_at.0.div_euclid(1000).to_string()),
             Self::RunningTasksCount => holds(&host.running_tasks.to_string()),
         }

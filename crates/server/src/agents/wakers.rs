@@ -1,4 +1,4 @@
-//! Tells an instance's sessions that the committed state has news for them.
+//! Tells an instance's sessions, and the instance driver, that the committed state has news for them.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -6,10 +6,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use control::Change;
 use control::session::concerned;
 use model::InstanceId;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 #[derive(Default)]
-pub struct Wakers(Mutex<HashMap<InstanceId, watch::Sender<()>>>);
+pub struct Wakers {
+    sessions: Mutex<HashMap<InstanceId, watch::Sender<()>>>,
+    driver: Notify,
+}
 
 impl Wakers {
     pub fn subscribe(&self, instance: InstanceId) -> watch::Receiver<()> {
@@ -26,7 +29,15 @@ impl Wakers {
         }
     }
 
+    /// It has one caller, who misses no wake-up between two calls.
+    pub async fn for_driver(&self) {
+        self.driver.notified().await;
+    }
+
     pub fn wake_for(&self, changes: &[Change]) {
+        if changes.iter().any(|change| matches!(change, Change::Machine(_))) {
+            self.driver.notify_one();
+        }
         let senders = self.senders();
         for sender in changes.iter().filter_map(concerned).filter_map(|id| senders.get(&id)) {
             sender.send_replace(());
@@ -34,10 +45,11 @@ impl Wakers {
     }
 
     pub fn wake_all(&self) {
+        self.driver.notify_one();
         self.senders().values().for_each(|sender| sender.send_replace(()));
     }
 
     fn senders(&self) -> MutexGuard<'_, HashMap<InstanceId, watch::Sender<()>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,6 +1,6 @@
 //! Whatever stops a handler, under ECS's codes.
 
-use aws::Error;
+use aws::{Error, Protocol};
 
 use crate::writer::Refused;
 
@@ -16,6 +16,24 @@ pub fn invalid(message: impl Into<String>) -> ApiError {
 
 pub fn unsupported(what: impl std::fmt::Display) -> ApiError {
     invalid(format!("Homeport does not support {what}."))
+}
+
+/// Refuses the first of these settings that is used.
+pub fn refuse_any<const N: usize>(settings: [(&str, bool); N]) -> Result<()> {
+    settings.iter().find(|(_, is_used)| *is_used).map_or(Ok(()), |(name, _)| Err(unsupported(name)))
+}
+
+impl ApiError {
+    /// The Query services have other codes for a bad parameter.
+    pub fn spoken_in(self, protocol: Protocol) -> Error {
+        let general = ["ClientException", "InvalidParameterException", "SerializationException"];
+        match protocol {
+            _ if !general.contains(&self.0.code.as_str()) => self.0,
+            Protocol::Query => Error::new("ValidationError", self.0.message),
+            Protocol::Ec2 => Error::new("InvalidParameterValue", self.0.message),
+            Protocol::Json | Protocol::Cbor => self.0,
+        }
+    }
 }
 
 impl From<Error> for ApiError {
@@ -53,8 +71,10 @@ impl From<control::Error> for ApiError {
             Client(_) => "ClientException",
             InvalidParameter(_) => "InvalidParameterException",
             ClusterNotFound => "ClusterNotFoundException",
-            ClusterContainsContainerInstances => "ClusterContainsContainerInstancesException",
-            ClusterContainsServices => "ClusterContainsServicesException",
+            ClusterContainsContainerInstances(_) => "ClusterContainsContainerInstancesException",
+            ClusterContainsServices(_) => "ClusterContainsServicesException",
+            ClusterContainsTasks(_) => "ClusterContainsTasksException",
+            Coded(code, _) => code,
             ServiceNotFound => "ServiceNotFoundException",
             ServiceNotActive => "ServiceNotActiveException",
             ServiceDeploymentNotFound => "ServiceDeploymentNotFoundException",

@@ -52,6 +52,10 @@ impl Call {
         self.shared.writer.snapshot()
     }
 
+    pub fn policy(&self) -> &control::Policy {
+        &self.shared.policy
+    }
+
     pub fn history(&self) -> &History {
         &self.shared.history
     }
@@ -78,7 +82,7 @@ pub struct Route {
     pub service: &'static Service,
     pub operation: &'static str,
     pub output: &'static Shape,
-    input: &'static Shape,
+    pub input: &'static Shape,
     takes: &'static str,
     handle: fn(String, Call, Value) -> BoxFuture<'static, Result<Vec<u8>>>,
 }
@@ -126,7 +130,7 @@ async fn handle<H: Handler>(action: String, call: Call, input: Value) -> Result<
 }
 
 /// Tools send these for a setting that their user left out.
-fn is_blank(value: &Value) -> bool {
+pub fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
         Value::String(text) => text.is_empty(),

@@ -1,10 +1,14 @@
 //! Our own operations. `models/homeport.json` describes them, for the generator and for clients.
 
+use std::time::Duration;
+
 use aws::homeport;
+use control::capacity::machines;
 use control::tasks::{self, Launch};
-use control::{Tx, services};
+use control::{Tx, services, teardown};
 use model::{Account, Name};
 
+use super::ec2;
 use super::ecs::names::{self, Names, cluster_resource};
 use super::ecs::parameters::{self, convert};
 use super::ecs::{placement, views};
@@ -12,9 +16,16 @@ use super::errors::{Result, invalid};
 use super::handler::{Call, Handler, Route};
 
 const MOST_LISTED: usize = 100;
+/// EC2's.
+const USUAL_NOTICE_SECONDS: u32 = 120;
 
 pub fn routes() -> Vec<Route> {
-    vec![Route::to::<homeport::DescribeTaskTimeline>(), Route::to::<homeport::ExplainPlacement>()]
+    vec![
+        Route::to::<homeport::DescribeTaskTimeline>(),
+        Route::to::<homeport::DestroyCluster>(),
+        Route::to::<homeport::InterruptInstances>(),
+        Route::to::<homeport::ExplainPlacement>(),
+    ]
 }
 
 impl Handler for homeport::DescribeTaskTimeline {
@@ -96,5 +107,54 @@ impl Handler for homeport::ExplainPlacement {
                 &explanation.nearest_miss.map(|miss| placement::failure(&names, miss)),
             )?,
         })
+    }
+}
+
+impl Handler for homeport::DestroyCluster {
+    const TAKES: &str = "cluster dryRun";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        cluster_resource(account, Some(&input.cluster))
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::to_delete(call.account(), &input.cluster)?;
+        let cluster = names.cluster.clone();
+        let plan = match input.dry_run {
+            Some(true) => teardown::plan(&call.read(), &cluster)?,
+            _ => call.write(move |tx| teardown::begin(tx, &cluster)).await?.0,
+        };
+        let provider_arn = |name: &Name| names::provider_arn(names.account, name);
+        let steps: [(_, Vec<_>); 7] = [
+            (names::SERVICE, plan.services.iter().map(|name| names.service_arn(name)).collect()),
+            (names::TASK, plan.tasks.iter().map(|id| names.task_arn(*id)).collect()),
+            ("instance", plan.machines.iter().map(ToString::to_string).collect()),
+            (names::INSTANCE, plan.instances.iter().map(|id| names.instance_arn(*id)).collect()),
+            ("auto-scaling-group", plan.groups.iter().map(ToString::to_string).collect()),
+            (names::CLUSTER, vec![names.cluster_arn()]),
+            (names::PROVIDER, plan.providers.iter().map(provider_arn).collect()),
+        ];
+        let resources = steps.into_iter().flat_map(|(kind, ids)| {
+            ids.into_iter()
+                .map(move |id| homeport::Resource { r#type: views::text(kind), id: Some(id) })
+        });
+        Ok(homeport::DestroyClusterResponse { resources: Some(resources.collect()) })
+    }
+}
+
+impl Handler for homeport::InterruptInstances {
+    const TAKES: &str = "instanceIds noticeSeconds";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        ec2::instance_resources(account, &input.instance_ids)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        parameters::check_batch("instanceIds", &input.instance_ids, 1000)?;
+        let ids = ec2::instance_ids(&input.instance_ids)?;
+        let seconds = parameters::count("noticeSeconds", input.notice_seconds)?;
+        let notice = Duration::from_secs(seconds.unwrap_or(USUAL_NOTICE_SECONDS).into());
+        let (at, _) = call.write(move |tx| machines::interrupt(tx, &ids, notice)).await?;
+        Ok(homeport::InterruptInstancesResponse { termination_time: views::time(at) })
     }
 }

@@ -1,9 +1,12 @@
 //! A request's way to its handler: read, authenticate, route, check, authorize, run, encode.
 
 mod auth;
+mod autoscaling;
 mod body;
+mod ec2;
 pub mod ecs;
 pub mod errors;
+mod filters;
 mod handler;
 mod homeport;
 mod paging;
@@ -50,7 +53,8 @@ impl Api {
 }
 
 fn routes() -> Vec<Route> {
-    ecs::routes().into_iter().chain(homeport::routes()).chain(sts::routes()).collect()
+    let services = [autoscaling::routes, ec2::routes, ecs::routes, homeport::routes, sts::routes];
+    services.iter().flat_map(|routes| routes()).collect()
 }
 
 pub async fn answer(
@@ -100,8 +104,8 @@ impl Exchange<'_> {
         let host = request.headers.get("host").and_then(|host| host.to_str().ok());
         let host = host.unwrap_or_default().to_owned();
         let call = Call { shared: shared.clone(), principal, operation: route.operation, host };
-        let json =
-            route.run(call, protocol.decode(request, body)?).await.map_err(|error| error.0)?;
+        let answer = async { route.run(call, protocol.decode(request, body, route.input)?).await };
+        let json = answer.await.map_err(|error| error.spoken_in(*protocol))?;
         let Route { service, operation, output: shape, .. } = route;
         protocol.reply(&Reply { service, operation, shape, request_id: &self.id }, json)
     }

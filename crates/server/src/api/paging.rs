@@ -11,12 +11,13 @@ use super::handler::Call;
 
 #[derive(Clone, Copy)]
 pub struct PageSize {
-    pub usual: u8,
-    pub most: u8,
+    pub usual: u16,
+    pub most: u16,
 }
 
 impl PageSize {
     pub const HUNDRED: Self = Self { usual: 100, most: 100 };
+    pub const THOUSAND: Self = Self { usual: 1000, most: 1000 };
 }
 
 pub struct PageKey(hmac::Key);
@@ -56,10 +57,10 @@ impl Call {
         max_results: Option<i32>,
         token: &Option<String>,
     ) -> Result<Page<'_, K>> {
-        let size = max_results.map_or(Some(usual), |asked| u8::try_from(asked).ok());
-        let size = size
-            .filter(|size| (1..=most).contains(size))
-            .ok_or_else(|| invalid(format!("maxResults must be between 1 and {most}.")))?;
+        let size = max_results.map_or(Some(usual), |asked| u16::try_from(asked).ok());
+        let size = size.filter(|size| (1..=most).contains(size)).ok_or_else(|| {
+            invalid(format!("The page size (maxResults) must be between 1 and {most}."))
+        })?;
         let after = token.as_deref().filter(|token| !token.is_empty()).map(|token| {
             let last = self.shared.api.page_key.open(self.operation, token);
             last.and_then(|last| last.parse().ok())
@@ -85,6 +86,21 @@ impl<K: ToString> Page<'_, K> {
         let Call { shared, operation, .. } = self.call;
         let token = last.map(|last| shared.api.page_key.seal(operation, &last.to_string()));
         (Some(page.iter().map(show).collect()), token)
+    }
+}
+
+impl<K: ToString + Ord> Page<'_, K> {
+    /// For a list that is short enough to be walked from its start, in the order of its keys.
+    pub fn of<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        key: impl Fn(&T) -> K,
+    ) -> (Vec<T>, Option<String>) {
+        let is_new = |item: &T| self.after.as_ref().is_none_or(|after| key(item) > *after);
+        let mut page: Vec<T> = items.into_iter().filter(is_new).take(self.size + 1).collect();
+        let (_, token) = self.fill(page.iter().map(&key), |_| ());
+        page.truncate(self.size);
+        (page, token)
     }
 }
 

@@ -61,7 +61,7 @@ impl MainLoop {
             }
         })?;
         Ok(Self {
-            control: control(state, policy)?,
+            control: control(state, policy.clone())?,
             policy,
             pipeline: Pipeline::default(),
             commits,
@@ -153,7 +153,7 @@ impl MainLoop {
         let mut state = *reloaded?;
         state.keep_volatile_of(self.control.state());
         self.snapshot.store(Arc::new(state.clone()));
-        self.control = control(state, self.policy)?;
+        self.control = control(state, self.policy.clone())?;
         self.wakers.wake_all();
         self.pipeline.failed().into_iter().for_each(|reply| reply(Err(&cause)));
         self.failure = Some((Timestamp::now(), cause));

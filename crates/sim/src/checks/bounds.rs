@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use control::capacity::machines::{Machine, Phase};
+use control::capacity::providers::Provider;
 use control::instances::{Instance, InstanceStatus};
 use control::services::{Kind, Service, ServiceId, ServiceStatus};
 use control::tasks::Task;
-use control::{Change, Policy, State};
-use model::{HealthStatus, InstanceId, Status, TaskId, Timestamp};
+use control::{Change, Delta, Policy, State};
+use model::{HealthStatus, InstanceId, MachineId, Name, Status, TaskId, Timestamp};
 
 use super::{is_allowed_on, share};
 use crate::clock::Clock;
@@ -21,20 +23,33 @@ pub struct Bounds {
     connected: BTreeMap<InstanceId, Timestamp>,
     hosts: BTreeMap<InstanceId, Arc<Instance>>,
     services: BTreeMap<ServiceId, Arc<Service>>,
+    machines: BTreeMap<MachineId, Arc<Machine>>,
+    providers: BTreeMap<Name, Arc<Provider>>,
     /// Those that have not stopped.
     tasks: BTreeMap<TaskId, Arc<Task>>,
 }
 
 impl Bounds {
     pub fn new(state: &State, policy: Policy, started_at: Timestamp) -> Self {
-        let (last_heard, connected, hosts, services, tasks) = Default::default();
-        let mut bounds = Self { policy, started_at, last_heard, connected, hosts, services, tasks };
+        let (last_heard, connected, hosts, services, machines, providers, tasks) =
+            Default::default();
+        let mut bounds = Self {
+            policy,
+            started_at,
+            last_heard,
+            connected,
+            hosts,
+            services,
+            machines,
+            providers,
+            tasks,
+        };
         bounds.reload(state);
         bounds
     }
 
     pub fn reload(&mut self, state: &State) {
-        (self.hosts, self.services, self.tasks) = Default::default();
+        (self.hosts, self.services, self.machines, self.tasks) = Default::default();
         let records = state.replay().filter(|change| !matches!(change, Change::Connection(_)));
         records.for_each(|change| self.apply(&change, self.started_at));
     }
@@ -48,7 +63,13 @@ impl Bounds {
             self.apply(change, clock.now);
             match change {
                 Change::Task(delta) => match (&delta.before, &delta.after) {
-                    (None, Some(task)) => self.check_start(task),
+                    (None, Some(task)) => {
+                        self.check_placement(task);
+                        self.check_ceiling(task);
+                    }
+                    (Some(before), Some(after)) if before.instance != after.instance => {
+                        self.check_placement(after)
+                    }
                     (Some(before), Some(after))
                         if is_by_controller && before.stop != after.stop =>
                     {
@@ -56,6 +77,11 @@ impl Bounds {
                     }
                     _ => {}
                 },
+                Change::Machine(Delta { before: Some(before), after: Some(after) })
+                    if before.phase != after.phase =>
+                {
+                    self.check_exit(after, clock.now);
+                }
                 Change::Instance(delta) => {
                     if let (None, Some(host)) = delta.map(|host| host.lost_at.and(Some(host.id))) {
                         clock.mark("hosts lost");
@@ -89,6 +115,10 @@ impl Bounds {
         match change {
             Change::Instance(d) => set(&mut self.hosts, d.either().unwrap().id, d.after.clone()),
             Change::Service(d) => set(&mut self.services, d.either().unwrap().id, d.after.clone()),
+            Change::Machine(d) => set(&mut self.machines, d.either().unwrap().id, d.after.clone()),
+            Change::Provider(d) => {
+                set(&mut self.providers, d.either().unwrap().name.clone(), d.after.clone())
+            }
             Change::Task(d) => {
                 let live = d.after.clone().filter(|task| task.status != Status::Stopped);
                 set(&mut self.tasks, d.either().unwrap().id, live);
@@ -104,8 +134,32 @@ impl Bounds {
         }
     }
 
-    fn check_start(&self, task: &Task) {
-        let (id, host) = (task.id, &self.hosts[&task.instance]);
+    fn check_exit(&self, machine: &Machine, now: Timestamp) {
+        let Some((departure, host)) = machine.departure.as_ref().zip(machine.instance) else {
+            return;
+        };
+        let (id, mut tasks) = (machine.id, self.on(host));
+        if machine.phase == Phase::Terminating {
+            let is_past_help = departure.gone_at.is_some_and(|at| at <= now)
+                || self.hosts[&host].lost_at.is_some();
+            assert!(is_past_help || tasks.next().is_none(), "{id} is terminated under a task");
+        } else if machine.phase == Phase::Draining {
+            let is_guarded = departure.cause.starts_with("The capacity provider")
+                || (departure.cause.contains("desired capacity")
+                    && self.providers[&machine.group].protects);
+            let is_daemon = |task: &Arc<Task>| {
+                self.service_of(task).is_some_and(|each| each.kind == Kind::Daemon)
+            };
+            assert!(!is_guarded || tasks.all(is_daemon), "{id} is scaled in while it is busy");
+        }
+    }
+
+    fn check_placement(&self, task: &Task) {
+        let (id, Some(host)) = (task.id, self.host_of(task)) else { return };
+        assert!(
+            task.provider.as_deref().is_none_or(|name| host.group() == Some(name)),
+            "task {id} is on another provider's host"
+        );
         let charges = || self.on(host.id).map(|each| &each.resources);
         let mut ports = BTreeSet::new();
         assert!(
@@ -124,8 +178,13 @@ impl Bounds {
         if service.kind == Kind::Daemon {
             let twins =
                 self.on(host.id).filter(|each| each.owner.map(|o| o.service) == Some(service.id));
-            return assert_eq!(twins.count(), 1, "daemon task {id} has a twin");
+            assert_eq!(twins.count(), 1, "daemon task {id} has a twin");
         }
+    }
+
+    fn check_ceiling(&self, task: &Task) {
+        let (id, service) = (task.id, self.service_of(task));
+        let Some(service) = service.filter(|each| each.kind != Kind::Daemon) else { return };
         let percent = service.configuration.maximum_percent as usize;
         let tag = service.tags.iter().find(|(key, _)| *key == "homeport:replace-lost");
         let counts_lost = tag.map_or(percent == 100, |(_, value)| value == "false");
@@ -140,7 +199,13 @@ impl Bounds {
 
     /// `task` is as it was just before.
     fn check_stop(&self, task: &Task, now: Timestamp) {
-        let (id, host) = (task.id, &self.hosts[&task.instance]);
+        let (id, Some(host)) = (task.id, self.host_of(task)) else { return };
+        let machine = self.machines.get(&host.id.machine_id());
+        if machine.is_some_and(|m| {
+            m.phase >= Phase::Terminating || m.departure.as_ref().is_some_and(|d| d.evict_at <= now)
+        }) {
+            return;
+        }
         let service = self.service_of(task);
         assert!(service.is_some(), "a controller stopped the standalone task {id}");
         let grace =
@@ -183,7 +248,11 @@ impl Bounds {
     }
 
     fn on(&self, host: InstanceId) -> impl Iterator<Item = &Arc<Task>> {
-        self.tasks.values().filter(move |task| task.instance == host)
+        self.tasks.values().filter(move |task| task.instance == Some(host))
+    }
+
+    fn host_of(&self, task: &Task) -> Option<&Instance> {
+        Some(&self.hosts[&task.instance?])
     }
 
     fn service_of(&self, task: &Task) -> Option<&Service> {
@@ -223,6 +292,6 @@ impl Bounds {
     }
 
     fn is_lost(&self, task: &Task) -> bool {
-        self.hosts[&task.instance].lost_at.is_some()
+        self.host_of(task).is_some_and(|host| host.lost_at.is_some())
     }
 }

@@ -40,7 +40,10 @@ pub fn steady_or_explained(state: &State, now: Timestamp) {
         let is_sound = |each: &Deployment| {
             each.rollout != Rollout::Failed && &*each.definition.family != "port"
         };
+        let is_crowded_out = state.providers().next().is_some()
+            && services(state).any(|each| each.kind == Kind::Daemon);
         let has_no_excuse = !is_trying
+            && !is_crowded_out
             && (service.kind, service.configuration.maximum_percent) == (Kind::Replica, 200)
             && service.placement.constraints.is_empty()
             && service.tags.iter().all(|(_, replaces_lost)| replaces_lost == "true")
@@ -51,7 +54,7 @@ pub fn steady_or_explained(state: &State, now: Timestamp) {
             service.name
         );
         let mut wanted = state.live_tasks_of(service.id).filter(|task| task.stop.is_none());
-        let is_alive = |task: &Task| state.connection(task.instance).is_some();
+        let is_alive = |task: &Task| task.instance.and_then(|id| state.connection(id)).is_some();
         assert!(
             !has_no_excuse || wanted.all(is_alive),
             "service {} counts on a dead host",
@@ -62,6 +65,7 @@ pub fn steady_or_explained(state: &State, now: Timestamp) {
 
 pub fn exact(state: &State, machines: &[Host]) {
     let cluster = state.cluster(CLUSTER).unwrap().id;
+    let machines: Vec<_> = machines.iter().filter(|machine| !machine.is_gone).collect();
     let hosts: Vec<_> =
         state.instances_in(cluster, None).filter(|host| host.is_registered()).collect();
     assert_eq!(hosts.len(), machines.len(), "the hosts are not the machines");
@@ -95,7 +99,10 @@ fn check_service(state: &State, service: &Service, hosts: &[&Instance]) {
     let open =
         hosts.iter().filter(|h| h.status == InstanceStatus::Active && is_allowed_on(service, h));
     let open: BTreeMap<_, _> = open.map(|host| (host.id, host.zone())).collect();
-    assert!(tasks().all(|task| open.contains_key(&task.instance)), "{name} is on the wrong host");
+    assert!(
+        tasks().all(|task| open.contains_key(&task.instance.unwrap())),
+        "{name} is on the wrong host"
+    );
     assert!(tasks().all(|task| task.health() < Some(HealthStatus::Unknown)), "{name} is unhealthy");
 
     let wanted = |deployment: &Deployment| match &deployment.task_set {
@@ -127,11 +134,13 @@ fn check_service(state: &State, service: &Service, hosts: &[&Instance]) {
 
     // Only where nothing can stand in the way: every zone has a roomy host.
     let is_free = service.placement.constraints.is_empty()
+        && state.providers().next().is_none()
         && service.configuration.maximum_percent == 200
         && tasks().all(|task| task.resources.ports.is_empty());
     if service.rebalances() && is_free {
-        let counts =
-            open.values().map(|zone| tasks().filter(|t| open[&t.instance] == *zone).count());
+        let counts = open
+            .values()
+            .map(|zone| tasks().filter(|t| open[&t.instance.unwrap()] == *zone).count());
         let (fewest, most) = (counts.clone().min().unwrap(), counts.max().unwrap());
         assert!(most - fewest < 2, "service {name} is not balanced");
     }

@@ -1,6 +1,7 @@
 //! The rules that must hold. They read records and changes, and call none of the controllers' code.
 
 mod bounds;
+pub mod capacity;
 pub mod convergence;
 mod progress;
 pub mod promises;

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use control::capacity::machines::{Machine, Phase};
 use control::services::{DeploymentId, DeploymentStatus, Service, ServiceId, ServiceStatus};
 use control::tasks::Task;
 use control::{Change, Delta};
 
 use crate::clock::Clock;
 
-/// Words of a service's events, to count how often the seeds get there.
-const RARE: [&str; 11] = [
+/// Words of events and of scaling activities, to count how often the seeds get there.
+const RARE: [&str; 18] = [
     "deployment completed",
     "deployment failed",
     "rolling back",
@@ -22,12 +23,20 @@ const RARE: [&str; 11] = [
     "is not replacing its tasks",
     "has paused replacing",
     "minimumHealthyPercent",
+    "It failed.",
+    "did not register",
+    "was interrupted",
+    "no longer lists it",
+    "the host is lost",
+    "refresh replaced it",
+    "protected from scale-in",
 ];
 
 #[derive(Default)]
 pub struct Progress {
     tasks: BTreeMap<model::TaskId, Arc<Task>>,
     services: BTreeMap<ServiceId, ServiceStatus>,
+    machines: BTreeMap<model::MachineId, Phase>,
     finished: BTreeMap<DeploymentId, DeploymentStatus>,
 }
 
@@ -57,6 +66,15 @@ impl Progress {
                     host.id, host.status
                 ));
             }
+            Change::Machine(Delta { after: Some(machine), .. }) => {
+                let Machine { id, group, phase, departure, .. } = &**machine;
+                clock.say(format_args!("  machine {id} of {group} {phase} {departure:?}"));
+                assert!(self.machines.insert(*id, *phase) <= Some(*phase), "{id} moved backwards");
+            }
+            Change::Activity(Delta { after: Some(activity), .. }) => {
+                let text = format!("{} {:?}", activity.cause, activity.message);
+                RARE.into_iter().filter(|words| text.contains(words)).for_each(|w| clock.mark(w));
+            }
             _ => {}
         }
     }
@@ -65,7 +83,7 @@ impl Progress {
         let Task { id, status, group, definition, instance, stop, .. } = &**task;
         let (health, why) = (task.health(), stop.as_ref().map(|stop| &stop.reason));
         clock.say(format_args!(
-            "  task {id} {group} {definition} on {instance} {status} {health:?} {why:?}"
+            "  task {id} {group} {definition} on {instance:?} {status} {health:?} {why:?}"
         ));
         let Some(earlier) = self.tasks.insert(*id, task.clone()) else { return };
         let mut containers = earlier.containers.iter().zip(&task.containers);
@@ -73,7 +91,7 @@ impl Progress {
             earlier.status <= *status
                 && containers.all(|(was, is)| was.status <= is.status)
                 && (earlier.stop.is_none() || earlier.stop == *stop)
-                && earlier.instance == *instance
+                && (earlier.instance.is_none() || earlier.instance == *instance)
                 && earlier.version < task.version,
             "task {id} moved backwards"
         );

@@ -13,17 +13,20 @@ pub static SERVICE: crate::Service = crate::Service {
     protocols: &[crate::Protocol::Json],
 };
 
+operation!(CreateCapacityProvider, CreateCapacityProviderRequest, shapes::CREATE_CAPACITY_PROVIDER_REQUEST, CreateCapacityProviderResponse, shapes::CREATE_CAPACITY_PROVIDER_RESPONSE);
 operation!(CreateCluster, CreateClusterRequest, shapes::CREATE_CLUSTER_REQUEST, CreateClusterResponse, shapes::CREATE_CLUSTER_RESPONSE);
 operation!(CreateService, CreateServiceRequest, shapes::CREATE_SERVICE_REQUEST, CreateServiceResponse, shapes::CREATE_SERVICE_RESPONSE);
 operation!(CreateTaskSet, CreateTaskSetRequest, shapes::CREATE_TASK_SET_REQUEST, CreateTaskSetResponse, shapes::CREATE_TASK_SET_RESPONSE);
 operation!(DeleteAccountSetting, DeleteAccountSettingRequest, shapes::DELETE_ACCOUNT_SETTING_REQUEST, DeleteAccountSettingResponse, shapes::DELETE_ACCOUNT_SETTING_RESPONSE);
 operation!(DeleteAttributes, DeleteAttributesRequest, shapes::DELETE_ATTRIBUTES_REQUEST, DeleteAttributesResponse, shapes::DELETE_ATTRIBUTES_RESPONSE);
+operation!(DeleteCapacityProvider, DeleteCapacityProviderRequest, shapes::DELETE_CAPACITY_PROVIDER_REQUEST, DeleteCapacityProviderResponse, shapes::DELETE_CAPACITY_PROVIDER_RESPONSE);
 operation!(DeleteCluster, DeleteClusterRequest, shapes::DELETE_CLUSTER_REQUEST, DeleteClusterResponse, shapes::DELETE_CLUSTER_RESPONSE);
 operation!(DeleteService, DeleteServiceRequest, shapes::DELETE_SERVICE_REQUEST, DeleteServiceResponse, shapes::DELETE_SERVICE_RESPONSE);
 operation!(DeleteTaskDefinitions, DeleteTaskDefinitionsRequest, shapes::DELETE_TASK_DEFINITIONS_REQUEST, DeleteTaskDefinitionsResponse, shapes::DELETE_TASK_DEFINITIONS_RESPONSE);
 operation!(DeleteTaskSet, DeleteTaskSetRequest, shapes::DELETE_TASK_SET_REQUEST, DeleteTaskSetResponse, shapes::DELETE_TASK_SET_RESPONSE);
 operation!(DeregisterContainerInstance, DeregisterContainerInstanceRequest, shapes::DEREGISTER_CONTAINER_INSTANCE_REQUEST, DeregisterContainerInstanceResponse, shapes::DEREGISTER_CONTAINER_INSTANCE_RESPONSE);
 operation!(DeregisterTaskDefinition, DeregisterTaskDefinitionRequest, shapes::DEREGISTER_TASK_DEFINITION_REQUEST, DeregisterTaskDefinitionResponse, shapes::DEREGISTER_TASK_DEFINITION_RESPONSE);
+operation!(DescribeCapacityProviders, DescribeCapacityProvidersRequest, shapes::DESCRIBE_CAPACITY_PROVIDERS_REQUEST, DescribeCapacityProvidersResponse, shapes::DESCRIBE_CAPACITY_PROVIDERS_RESPONSE);
 operation!(DescribeClusters, DescribeClustersRequest, shapes::DESCRIBE_CLUSTERS_REQUEST, DescribeClustersResponse, shapes::DESCRIBE_CLUSTERS_RESPONSE);
 operation!(DescribeContainerInstances, DescribeContainerInstancesRequest, shapes::DESCRIBE_CONTAINER_INSTANCES_REQUEST, DescribeContainerInstancesResponse, shapes::DESCRIBE_CONTAINER_INSTANCES_RESPONSE);
 operation!(DescribeServiceDeployments, DescribeServiceDeploymentsRequest, shapes::DESCRIBE_SERVICE_DEPLOYMENTS_REQUEST, DescribeServiceDeploymentsResponse, shapes::DESCRIBE_SERVICE_DEPLOYMENTS_RESPONSE);
@@ -47,6 +50,7 @@ operation!(ListTasks, ListTasksRequest, shapes::LIST_TASKS_REQUEST, ListTasksRes
 operation!(PutAccountSetting, PutAccountSettingRequest, shapes::PUT_ACCOUNT_SETTING_REQUEST, PutAccountSettingResponse, shapes::PUT_ACCOUNT_SETTING_RESPONSE);
 operation!(PutAccountSettingDefault, PutAccountSettingDefaultRequest, shapes::PUT_ACCOUNT_SETTING_DEFAULT_REQUEST, PutAccountSettingDefaultResponse, shapes::PUT_ACCOUNT_SETTING_DEFAULT_RESPONSE);
 operation!(PutAttributes, PutAttributesRequest, shapes::PUT_ATTRIBUTES_REQUEST, PutAttributesResponse, shapes::PUT_ATTRIBUTES_RESPONSE);
+operation!(PutClusterCapacityProviders, PutClusterCapacityProvidersRequest, shapes::PUT_CLUSTER_CAPACITY_PROVIDERS_REQUEST, PutClusterCapacityProvidersResponse, shapes::PUT_CLUSTER_CAPACITY_PROVIDERS_RESPONSE);
 operation!(RegisterContainerInstance, RegisterContainerInstanceRequest, shapes::REGISTER_CONTAINER_INSTANCE_REQUEST, RegisterContainerInstanceResponse, shapes::REGISTER_CONTAINER_INSTANCE_RESPONSE);
 operation!(RegisterTaskDefinition, RegisterTaskDefinitionRequest, shapes::REGISTER_TASK_DEFINITION_REQUEST, RegisterTaskDefinitionResponse, shapes::REGISTER_TASK_DEFINITION_RESPONSE);
 operation!(RunTask, RunTaskRequest, shapes::RUN_TASK_REQUEST, RunTaskResponse, shapes::RUN_TASK_RESPONSE);
@@ -56,6 +60,7 @@ operation!(StopTask, StopTaskRequest, shapes::STOP_TASK_REQUEST, StopTaskRespons
 operation!(SubmitTaskStateChange, SubmitTaskStateChangeRequest, shapes::SUBMIT_TASK_STATE_CHANGE_REQUEST, SubmitTaskStateChangeResponse, shapes::SUBMIT_TASK_STATE_CHANGE_RESPONSE);
 operation!(TagResource, TagResourceRequest, shapes::TAG_RESOURCE_REQUEST, TagResourceResponse, shapes::TAG_RESOURCE_RESPONSE);
 operation!(UntagResource, UntagResourceRequest, shapes::UNTAG_RESOURCE_REQUEST, UntagResourceResponse, shapes::UNTAG_RESOURCE_RESPONSE);
+operation!(UpdateCapacityProvider, UpdateCapacityProviderRequest, shapes::UPDATE_CAPACITY_PROVIDER_REQUEST, UpdateCapacityProviderResponse, shapes::UPDATE_CAPACITY_PROVIDER_RESPONSE);
 operation!(UpdateCluster, UpdateClusterRequest, shapes::UPDATE_CLUSTER_REQUEST, UpdateClusterResponse, shapes::UPDATE_CLUSTER_RESPONSE);
 operation!(UpdateClusterSettings, UpdateClusterSettingsRequest, shapes::UPDATE_CLUSTER_SETTINGS_REQUEST, UpdateClusterSettingsResponse, shapes::UPDATE_CLUSTER_SETTINGS_RESPONSE);
 operation!(UpdateContainerInstancesState, UpdateContainerInstancesStateRequest, shapes::UPDATE_CONTAINER_INSTANCES_STATE_REQUEST, UpdateContainerInstancesStateResponse, shapes::UPDATE_CONTAINER_INSTANCES_STATE_RESPONSE);

@@ -2,6 +2,17 @@
 
 use crate::shape::{Member, Shape};
 
+pub static ACCELERATOR_COUNT_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Integer),
+    Member::optional("min", &Shape::Integer),
+]);
+pub static ACCELERATOR_MANUFACTURER: Shape = Shape::Enum(&["amazon-web-services", "amd", "nvidia", "xilinx", "habana"]);
+pub static ACCELERATOR_NAME: Shape = Shape::Enum(&["a100", "inferentia", "k520", "k80", "m60", "radeon-pro-v520", "t4", "vu9p", "v100", "a10g", "h100", "t4g", "l40s", "l4"]);
+pub static ACCELERATOR_TOTAL_MEMORY_MI_B_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Integer),
+    Member::optional("min", &Shape::Integer),
+]);
+pub static ACCELERATOR_TYPE: Shape = Shape::Enum(&["gpu", "fpga", "inference"]);
 pub static ACCESS_TYPE: Shape = Shape::Enum(&["PUBLIC", "PRIVATE"]);
 pub static ADVANCED_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("alternateTargetGroupArn", &Shape::String),
@@ -29,21 +40,64 @@ pub static ATTRIBUTE: Shape = Shape::Structure(&[
     Member::optional("targetType", &TARGET_TYPE),
     Member::optional("value", &Shape::String),
 ]);
+pub static AUTO_REPAIR_ACTIONS_STATUS: Shape = Shape::Enum(&["ENABLED", "DISABLED"]);
+pub static AUTO_REPAIR_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("actionsStatus", &AUTO_REPAIR_ACTIONS_STATUS),
+]);
+pub static AUTO_SCALING_GROUP_PROVIDER: Shape = Shape::Structure(&[
+    Member::required("autoScalingGroupArn", &Shape::String),
+    Member::optional("managedDraining", &MANAGED_DRAINING),
+    Member::optional("managedScaling", &MANAGED_SCALING),
+    Member::optional("managedTerminationProtection", &MANAGED_TERMINATION_PROTECTION),
+]);
+pub static AUTO_SCALING_GROUP_PROVIDER_UPDATE: Shape = Shape::Structure(&[
+    Member::optional("managedDraining", &MANAGED_DRAINING),
+    Member::optional("managedScaling", &MANAGED_SCALING),
+    Member::optional("managedTerminationProtection", &MANAGED_TERMINATION_PROTECTION),
+]);
 pub static AVAILABILITY_ZONE_REBALANCING: Shape = Shape::Enum(&["ENABLED", "DISABLED"]);
 pub static AWS_VPC_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("assignPublicIp", &ASSIGN_PUBLIC_IP),
     Member::optional("securityGroups", &Shape::List { item: &Shape::String, location: "member" }),
     Member::required("subnets", &Shape::List { item: &Shape::String, location: "member" }),
 ]);
+pub static BARE_METAL: Shape = Shape::Enum(&["included", "required", "excluded"]);
+pub static BASELINE_EBS_BANDWIDTH_MBPS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Integer),
+    Member::optional("min", &Shape::Integer),
+]);
+pub static BURSTABLE_PERFORMANCE: Shape = Shape::Enum(&["included", "required", "excluded"]);
 pub static CPU_ARCHITECTURE: Shape = Shape::Enum(&["X86_64", "ARM64"]);
 pub static CANARY_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("canaryBakeTimeInMinutes", &Shape::Integer),
     Member::optional("canaryPercent", &Shape::Double),
 ]);
+pub static CAPACITY_OPTION_TYPE: Shape = Shape::Enum(&["ON_DEMAND", "SPOT", "RESERVED"]);
+pub static CAPACITY_PROVIDER: Shape = Shape::Structure(&[
+    Member::optional("autoScalingGroupProvider", &AUTO_SCALING_GROUP_PROVIDER),
+    Member::optional("capacityProviderArn", &Shape::String),
+    Member::optional("cluster", &Shape::String),
+    Member::optional("managedInstancesProvider", &MANAGED_INSTANCES_PROVIDER),
+    Member::optional("name", &Shape::String),
+    Member::optional("status", &CAPACITY_PROVIDER_STATUS),
+    Member::optional("tags", &Shape::List { item: &TAG, location: "member" }),
+    Member::optional("type", &CAPACITY_PROVIDER_TYPE),
+    Member::optional("updateStatus", &CAPACITY_PROVIDER_UPDATE_STATUS),
+    Member::optional("updateStatusReason", &Shape::String),
+]);
+pub static CAPACITY_PROVIDER_FIELD: Shape = Shape::Enum(&["TAGS"]);
+pub static CAPACITY_PROVIDER_STATUS: Shape = Shape::Enum(&["PROVISIONING", "ACTIVE", "DEPROVISIONING", "INACTIVE"]);
 pub static CAPACITY_PROVIDER_STRATEGY_ITEM: Shape = Shape::Structure(&[
     Member::optional("base", &Shape::Integer),
     Member::required("capacityProvider", &Shape::String),
     Member::optional("weight", &Shape::Integer),
+]);
+pub static CAPACITY_PROVIDER_TYPE: Shape = Shape::Enum(&["EC2_AUTOSCALING", "MANAGED_INSTANCES", "FARGATE", "FARGATE_SPOT"]);
+pub static CAPACITY_PROVIDER_UPDATE_STATUS: Shape = Shape::Enum(&["CREATE_IN_PROGRESS", "CREATE_COMPLETE", "CREATE_FAILED", "DELETE_IN_PROGRESS", "DELETE_COMPLETE", "DELETE_FAILED", "UPDATE_IN_PROGRESS", "UPDATE_COMPLETE", "UPDATE_FAILED"]);
+pub static CAPACITY_RESERVATION_PREFERENCE: Shape = Shape::Enum(&["RESERVATIONS_ONLY", "RESERVATIONS_FIRST", "RESERVATIONS_EXCLUDED"]);
+pub static CAPACITY_RESERVATION_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("reservationGroupArn", &Shape::String),
+    Member::optional("reservationPreference", &CAPACITY_RESERVATION_PREFERENCE),
 ]);
 pub static CLUSTER: Shape = Shape::Structure(&[
     Member::optional("activeServicesCount", &Shape::Integer),
@@ -211,6 +265,17 @@ pub static CONTAINER_STATE_CHANGE: Shape = Shape::Structure(&[
     Member::optional("runtimeId", &Shape::String),
     Member::optional("status", &Shape::String),
 ]);
+pub static CPU_MANUFACTURER: Shape = Shape::Enum(&["intel", "amd", "amazon-web-services"]);
+pub static CREATE_CAPACITY_PROVIDER_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("autoScalingGroupProvider", &AUTO_SCALING_GROUP_PROVIDER),
+    Member::optional("cluster", &Shape::String),
+    Member::optional("managedInstancesProvider", &CREATE_MANAGED_INSTANCES_PROVIDER_CONFIGURATION),
+    Member::required("name", &Shape::String),
+    Member::optional("tags", &Shape::List { item: &TAG, location: "member" }),
+]);
+pub static CREATE_CAPACITY_PROVIDER_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("capacityProvider", &CAPACITY_PROVIDER),
+]);
 pub static CREATE_CLUSTER_REQUEST: Shape = Shape::Structure(&[
     Member::optional("capacityProviders", &Shape::List { item: &Shape::String, location: "member" }),
     Member::optional("clusterName", &Shape::String),
@@ -222,6 +287,13 @@ pub static CREATE_CLUSTER_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static CREATE_CLUSTER_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("cluster", &CLUSTER),
+]);
+pub static CREATE_MANAGED_INSTANCES_PROVIDER_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("autoRepairConfiguration", &AUTO_REPAIR_CONFIGURATION),
+    Member::optional("infrastructureOptimization", &INFRASTRUCTURE_OPTIMIZATION),
+    Member::required("infrastructureRoleArn", &Shape::String),
+    Member::required("instanceLaunchTemplate", &INSTANCE_LAUNCH_TEMPLATE),
+    Member::optional("propagateTags", &PROPAGATE_MI_TAGS),
 ]);
 pub static CREATE_SERVICE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("availabilityZoneRebalancing", &AVAILABILITY_ZONE_REBALANCING),
@@ -291,6 +363,13 @@ pub static DELETE_ATTRIBUTES_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DELETE_ATTRIBUTES_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
+]);
+pub static DELETE_CAPACITY_PROVIDER_REQUEST: Shape = Shape::Structure(&[
+    Member::required("capacityProvider", &Shape::String),
+    Member::optional("cluster", &Shape::String),
+]);
+pub static DELETE_CAPACITY_PROVIDER_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("capacityProvider", &CAPACITY_PROVIDER),
 ]);
 pub static DELETE_CLUSTER_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),
@@ -419,6 +498,18 @@ pub static DEREGISTER_TASK_DEFINITION_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DEREGISTER_TASK_DEFINITION_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("taskDefinition", &TASK_DEFINITION),
+]);
+pub static DESCRIBE_CAPACITY_PROVIDERS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("capacityProviders", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("cluster", &Shape::String),
+    Member::optional("include", &Shape::List { item: &CAPACITY_PROVIDER_FIELD, location: "member" }),
+    Member::optional("maxResults", &Shape::Integer),
+    Member::optional("nextToken", &Shape::String),
+]);
+pub static DESCRIBE_CAPACITY_PROVIDERS_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("capacityProviders", &Shape::List { item: &CAPACITY_PROVIDER, location: "member" }),
+    Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+    Member::optional("nextToken", &Shape::String),
 ]);
 pub static DESCRIBE_CLUSTERS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("clusters", &Shape::List { item: &Shape::String, location: "member" }),
@@ -667,6 +758,10 @@ pub static INFERENCE_ACCELERATOR_OVERRIDE: Shape = Shape::Structure(&[
     Member::optional("deviceName", &Shape::String),
     Member::optional("deviceType", &Shape::String),
 ]);
+pub static INFRASTRUCTURE_OPTIMIZATION: Shape = Shape::Structure(&[
+    Member::optional("scaleInAfter", &Shape::Integer),
+]);
+pub static INSTANCE_GENERATION: Shape = Shape::Enum(&["current", "previous"]);
 pub static INSTANCE_HEALTH_CHECK_RESULT: Shape = Shape::Structure(&[
     Member::optional("lastStatusChange", &Shape::Timestamp),
     Member::optional("lastUpdated", &Shape::Timestamp),
@@ -676,6 +771,55 @@ pub static INSTANCE_HEALTH_CHECK_RESULT: Shape = Shape::Structure(&[
 ]);
 pub static INSTANCE_HEALTH_CHECK_STATE: Shape = Shape::Enum(&["OK", "IMPAIRED", "INSUFFICIENT_DATA", "INITIALIZING"]);
 pub static INSTANCE_HEALTH_CHECK_TYPE: Shape = Shape::Enum(&["CONTAINER_RUNTIME", "ACCELERATED_COMPUTE", "DAEMON", "AGENT_CONNECTIVITY"]);
+pub static INSTANCE_LAUNCH_TEMPLATE: Shape = Shape::Structure(&[
+    Member::optional("capacityOptionType", &CAPACITY_OPTION_TYPE),
+    Member::optional("capacityReservations", &CAPACITY_RESERVATION_REQUEST),
+    Member::required("ec2InstanceProfileArn", &Shape::String),
+    Member::optional("fipsEnabled", &Shape::Boolean),
+    Member::optional("instanceMetadataTagsPropagation", &Shape::Boolean),
+    Member::optional("instanceRequirements", &INSTANCE_REQUIREMENTS_REQUEST),
+    Member::optional("localStorageConfiguration", &MANAGED_INSTANCES_LOCAL_STORAGE_CONFIGURATION),
+    Member::optional("monitoring", &MANAGED_INSTANCES_MONITORING_OPTIONS),
+    Member::required("networkConfiguration", &MANAGED_INSTANCES_NETWORK_CONFIGURATION),
+    Member::optional("nitroEnclavesEnabled", &Shape::Boolean),
+    Member::optional("storageConfiguration", &MANAGED_INSTANCES_STORAGE_CONFIGURATION),
+]);
+pub static INSTANCE_LAUNCH_TEMPLATE_UPDATE: Shape = Shape::Structure(&[
+    Member::optional("capacityReservations", &CAPACITY_RESERVATION_REQUEST),
+    Member::optional("ec2InstanceProfileArn", &Shape::String),
+    Member::optional("instanceMetadataTagsPropagation", &Shape::Boolean),
+    Member::optional("instanceRequirements", &INSTANCE_REQUIREMENTS_REQUEST),
+    Member::optional("localStorageConfiguration", &MANAGED_INSTANCES_LOCAL_STORAGE_CONFIGURATION),
+    Member::optional("monitoring", &MANAGED_INSTANCES_MONITORING_OPTIONS),
+    Member::optional("networkConfiguration", &MANAGED_INSTANCES_NETWORK_CONFIGURATION),
+    Member::optional("storageConfiguration", &MANAGED_INSTANCES_STORAGE_CONFIGURATION),
+]);
+pub static INSTANCE_REQUIREMENTS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("acceleratorCount", &ACCELERATOR_COUNT_REQUEST),
+    Member::optional("acceleratorManufacturers", &Shape::List { item: &ACCELERATOR_MANUFACTURER, location: "member" }),
+    Member::optional("acceleratorNames", &Shape::List { item: &ACCELERATOR_NAME, location: "member" }),
+    Member::optional("acceleratorTotalMemoryMiB", &ACCELERATOR_TOTAL_MEMORY_MI_B_REQUEST),
+    Member::optional("acceleratorTypes", &Shape::List { item: &ACCELERATOR_TYPE, location: "member" }),
+    Member::optional("allowedInstanceTypes", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("bareMetal", &BARE_METAL),
+    Member::optional("baselineEbsBandwidthMbps", &BASELINE_EBS_BANDWIDTH_MBPS_REQUEST),
+    Member::optional("burstablePerformance", &BURSTABLE_PERFORMANCE),
+    Member::optional("cpuManufacturers", &Shape::List { item: &CPU_MANUFACTURER, location: "member" }),
+    Member::optional("excludedInstanceTypes", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("instanceGenerations", &Shape::List { item: &INSTANCE_GENERATION, location: "member" }),
+    Member::optional("localStorage", &LOCAL_STORAGE),
+    Member::optional("localStorageTypes", &Shape::List { item: &LOCAL_STORAGE_TYPE, location: "member" }),
+    Member::optional("maxSpotPriceAsPercentageOfOptimalOnDemandPrice", &Shape::Integer),
+    Member::optional("memoryGiBPerVCpu", &MEMORY_GI_B_PER_V_CPU_REQUEST),
+    Member::required("memoryMiB", &MEMORY_MI_B_REQUEST),
+    Member::optional("networkBandwidthGbps", &NETWORK_BANDWIDTH_GBPS_REQUEST),
+    Member::optional("networkInterfaceCount", &NETWORK_INTERFACE_COUNT_REQUEST),
+    Member::optional("onDemandMaxPricePercentageOverLowestPrice", &Shape::Integer),
+    Member::optional("requireHibernateSupport", &Shape::Boolean),
+    Member::optional("spotMaxPricePercentageOverLowestPrice", &Shape::Integer),
+    Member::optional("totalLocalStorageGB", &TOTAL_LOCAL_STORAGE_GB_REQUEST),
+    Member::required("vCpuCount", &V_CPU_COUNT_RANGE_REQUEST),
+]);
 pub static IPC_MODE: Shape = Shape::Enum(&["host", "task", "none"]);
 pub static ISOLATION_MODE: Shape = Shape::Enum(&["SHARED", "ISOLATED_SANDBOX", "CONFIDENTIAL_SANDBOX"]);
 pub static KERNEL_CAPABILITIES: Shape = Shape::Structure(&[
@@ -817,6 +961,8 @@ pub static LOAD_BALANCER: Shape = Shape::Structure(&[
     Member::optional("loadBalancerName", &Shape::String),
     Member::optional("targetGroupArn", &Shape::String),
 ]);
+pub static LOCAL_STORAGE: Shape = Shape::Enum(&["included", "required", "excluded"]);
+pub static LOCAL_STORAGE_TYPE: Shape = Shape::Enum(&["hdd", "ssd"]);
 pub static LOG_CONFIGURATION: Shape = Shape::Structure(&[
     Member::required("logDriver", &LOG_DRIVER),
     Member::optional("options", &Shape::Map(&Shape::String)),
@@ -856,6 +1002,7 @@ pub static MANAGED_CERTIFICATE: Shape = Shape::Structure(&[
     Member::optional("statusReason", &Shape::String),
     Member::required("updatedAt", &Shape::Timestamp),
 ]);
+pub static MANAGED_DRAINING: Shape = Shape::Enum(&["ENABLED", "DISABLED"]);
 pub static MANAGED_INGRESS_PATH: Shape = Shape::Structure(&[
     Member::required("accessType", &ACCESS_TYPE),
     Member::optional("certificate", &MANAGED_CERTIFICATE),
@@ -865,6 +1012,27 @@ pub static MANAGED_INGRESS_PATH: Shape = Shape::Structure(&[
     Member::optional("loadBalancerSecurityGroups", &Shape::List { item: &MANAGED_SECURITY_GROUP, location: "member" }),
     Member::optional("rule", &MANAGED_LISTENER_RULE),
     Member::optional("targetGroups", &Shape::List { item: &MANAGED_TARGET_GROUP, location: "member" }),
+]);
+pub static MANAGED_INSTANCES_LOCAL_STORAGE_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("useLocalStorage", &Shape::Boolean),
+]);
+pub static MANAGED_INSTANCES_MONITORING_OPTIONS: Shape = Shape::Enum(&["BASIC", "DETAILED"]);
+pub static MANAGED_INSTANCES_NETWORK_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("securityGroups", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("subnets", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static MANAGED_INSTANCES_PROVIDER: Shape = Shape::Structure(&[
+    Member::optional("autoRepairConfiguration", &AUTO_REPAIR_CONFIGURATION),
+    Member::optional("infrastructureOptimization", &INFRASTRUCTURE_OPTIMIZATION),
+    Member::optional("infrastructureRoleArn", &Shape::String),
+    Member::optional("instanceLaunchTemplate", &INSTANCE_LAUNCH_TEMPLATE),
+    Member::optional("propagateTags", &PROPAGATE_MI_TAGS),
+]);
+pub static MANAGED_INSTANCES_STORAGE_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("iops", &Shape::Integer),
+    Member::optional("storageSizeGiB", &Shape::Integer),
+    Member::optional("throughputMiBps", &Shape::Integer),
+    Member::optional("volumeType", &Shape::String),
 ]);
 pub static MANAGED_LISTENER: Shape = Shape::Structure(&[
     Member::optional("arn", &Shape::String),
@@ -909,6 +1077,14 @@ pub static MANAGED_SCALABLE_TARGET: Shape = Shape::Structure(&[
     Member::optional("statusReason", &Shape::String),
     Member::required("updatedAt", &Shape::Timestamp),
 ]);
+pub static MANAGED_SCALING: Shape = Shape::Structure(&[
+    Member::optional("instanceWarmupPeriod", &Shape::Integer),
+    Member::optional("maximumScalingStepSize", &Shape::Integer),
+    Member::optional("minimumScalingStepSize", &Shape::Integer),
+    Member::optional("status", &MANAGED_SCALING_STATUS),
+    Member::optional("targetCapacity", &Shape::Integer),
+]);
+pub static MANAGED_SCALING_STATUS: Shape = Shape::Enum(&["ENABLED", "DISABLED"]);
 pub static MANAGED_SECURITY_GROUP: Shape = Shape::Structure(&[
     Member::optional("arn", &Shape::String),
     Member::required("status", &MANAGED_RESOURCE_STATUS),
@@ -928,6 +1104,15 @@ pub static MANAGED_TARGET_GROUP: Shape = Shape::Structure(&[
     Member::optional("statusReason", &Shape::String),
     Member::required("updatedAt", &Shape::Timestamp),
 ]);
+pub static MANAGED_TERMINATION_PROTECTION: Shape = Shape::Enum(&["ENABLED", "DISABLED"]);
+pub static MEMORY_GI_B_PER_V_CPU_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Double),
+    Member::optional("min", &Shape::Double),
+]);
+pub static MEMORY_MI_B_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Integer),
+    Member::required("min", &Shape::Integer),
+]);
 pub static METRIC_CONFIGURATION: Shape = Shape::Structure(&[
     Member::required("metricNames", &Shape::List { item: &Shape::String, location: "member" }),
     Member::required("resolutionSeconds", &Shape::Integer),
@@ -939,6 +1124,10 @@ pub static MOUNT_POINT: Shape = Shape::Structure(&[
     Member::optional("containerPath", &Shape::String),
     Member::optional("readOnly", &Shape::Boolean),
     Member::optional("sourceVolume", &Shape::String),
+]);
+pub static NETWORK_BANDWIDTH_GBPS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Double),
+    Member::optional("min", &Shape::Double),
 ]);
 pub static NETWORK_BINDING: Shape = Shape::Structure(&[
     Member::optional("bindIP", &Shape::String),
@@ -955,6 +1144,10 @@ pub static NETWORK_INTERFACE: Shape = Shape::Structure(&[
     Member::optional("attachmentId", &Shape::String),
     Member::optional("ipv6Address", &Shape::String),
     Member::optional("privateIpv4Address", &Shape::String),
+]);
+pub static NETWORK_INTERFACE_COUNT_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Integer),
+    Member::optional("min", &Shape::Integer),
 ]);
 pub static NETWORK_MODE: Shape = Shape::Enum(&["bridge", "host", "awsvpc", "none"]);
 pub static NVIDIA_MPS_ALLOCATION: Shape = Shape::Structure(&[
@@ -986,6 +1179,7 @@ pub static PORT_MAPPING: Shape = Shape::Structure(&[
     Member::optional("name", &Shape::String),
     Member::optional("protocol", &TRANSPORT_PROTOCOL),
 ]);
+pub static PROPAGATE_MI_TAGS: Shape = Shape::Enum(&["CAPACITY_PROVIDER", "NONE"]);
 pub static PROPAGATE_TAGS: Shape = Shape::Enum(&["TASK_DEFINITION", "SERVICE", "NONE"]);
 pub static PROTECTED_TASK: Shape = Shape::Structure(&[
     Member::optional("expirationDate", &Shape::Timestamp),
@@ -1019,6 +1213,14 @@ pub static PUT_ATTRIBUTES_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static PUT_ATTRIBUTES_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
+]);
+pub static PUT_CLUSTER_CAPACITY_PROVIDERS_REQUEST: Shape = Shape::Structure(&[
+    Member::required("capacityProviders", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("cluster", &Shape::String),
+    Member::required("defaultCapacityProviderStrategy", &Shape::List { item: &CAPACITY_PROVIDER_STRATEGY_ITEM, location: "member" }),
+]);
+pub static PUT_CLUSTER_CAPACITY_PROVIDERS_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("cluster", &CLUSTER),
 ]);
 pub static REGISTER_CONTAINER_INSTANCE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("attributes", &Shape::List { item: &ATTRIBUTE, location: "member" }),
@@ -1584,6 +1786,10 @@ pub static TMPFS: Shape = Shape::Structure(&[
     Member::optional("mountOptions", &Shape::List { item: &Shape::String, location: "member" }),
     Member::required("size", &Shape::Integer),
 ]);
+pub static TOTAL_LOCAL_STORAGE_GB_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Double),
+    Member::optional("min", &Shape::Double),
+]);
 pub static TRANSPORT_PROTOCOL: Shape = Shape::Enum(&["tcp", "udp"]);
 pub static TRUSTED_EXECUTION_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("attestationPolicy", &Shape::String),
@@ -1604,6 +1810,15 @@ pub static UNTAG_RESOURCE_REQUEST: Shape = Shape::Structure(&[
     Member::required("tagKeys", &Shape::List { item: &Shape::String, location: "member" }),
 ]);
 pub static UNTAG_RESOURCE_RESPONSE: Shape = Shape::Structure(&[
+]);
+pub static UPDATE_CAPACITY_PROVIDER_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("autoScalingGroupProvider", &AUTO_SCALING_GROUP_PROVIDER_UPDATE),
+    Member::optional("cluster", &Shape::String),
+    Member::optional("managedInstancesProvider", &UPDATE_MANAGED_INSTANCES_PROVIDER_CONFIGURATION),
+    Member::required("name", &Shape::String),
+]);
+pub static UPDATE_CAPACITY_PROVIDER_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("capacityProvider", &CAPACITY_PROVIDER),
 ]);
 pub static UPDATE_CLUSTER_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),
@@ -1629,6 +1844,13 @@ pub static UPDATE_CONTAINER_INSTANCES_STATE_REQUEST: Shape = Shape::Structure(&[
 pub static UPDATE_CONTAINER_INSTANCES_STATE_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("containerInstances", &Shape::List { item: &CONTAINER_INSTANCE, location: "member" }),
     Member::optional("failures", &Shape::List { item: &FAILURE, location: "member" }),
+]);
+pub static UPDATE_MANAGED_INSTANCES_PROVIDER_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("autoRepairConfiguration", &AUTO_REPAIR_CONFIGURATION),
+    Member::optional("infrastructureOptimization", &INFRASTRUCTURE_OPTIMIZATION),
+    Member::required("infrastructureRoleArn", &Shape::String),
+    Member::required("instanceLaunchTemplate", &INSTANCE_LAUNCH_TEMPLATE_UPDATE),
+    Member::optional("propagateTags", &PROPAGATE_MI_TAGS),
 ]);
 pub static UPDATE_SERVICE_PRIMARY_TASK_SET_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),
@@ -1685,6 +1907,10 @@ pub static UPDATE_TASK_SET_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static UPDATE_TASK_SET_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("taskSet", &TASK_SET),
+]);
+pub static V_CPU_COUNT_RANGE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("max", &Shape::Integer),
+    Member::required("min", &Shape::Integer),
 ]);
 pub static VERSION_CONSISTENCY: Shape = Shape::Enum(&["enabled", "disabled"]);
 pub static VERSION_INFO: Shape = Shape::Structure(&[

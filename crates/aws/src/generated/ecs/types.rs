@@ -3,6 +3,51 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AcceleratorCountRequest {
+    pub max: Option<i32>,
+    pub min: Option<i32>,
+}
+
+enumeration!(AcceleratorManufacturer {
+    AmazonWebServices = "amazon-web-services",
+    Amd = "amd",
+    Nvidia = "nvidia",
+    Xilinx = "xilinx",
+    Habana = "habana",
+});
+
+enumeration!(AcceleratorName {
+    A100 = "a100",
+    Inferentia = "inferentia",
+    K520 = "k520",
+    K80 = "k80",
+    M60 = "m60",
+    RadeonProV520 = "radeon-pro-v520",
+    T4 = "t4",
+    Vu9p = "vu9p",
+    V100 = "v100",
+    A10g = "a10g",
+    H100 = "h100",
+    T4g = "t4g",
+    L40s = "l40s",
+    L4 = "l4",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AcceleratorTotalMemoryMiBRequest {
+    pub max: Option<i32>,
+    pub min: Option<i32>,
+}
+
+enumeration!(AcceleratorType {
+    Gpu = "gpu",
+    Fpga = "fpga",
+    Inference = "inference",
+});
+
 enumeration!(AccessType {
     Public = "PUBLIC",
     Private = "PRIVATE",
@@ -47,7 +92,7 @@ pub struct Attachment {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AttachmentStateChange {
     #[serde(rename = "attachmentArn")] pub attachment_arn: String,
     pub status: String,
@@ -58,12 +103,40 @@ enumeration!(AttestationPolicyStatus {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attribute {
     pub name: String,
     #[serde(rename = "targetId")] pub target_id: Option<String>,
     #[serde(rename = "targetType")] pub target_type: Option<TargetType>,
     pub value: Option<String>,
+}
+
+enumeration!(AutoRepairActionsStatus {
+    Enabled = "ENABLED",
+    Disabled = "DISABLED",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AutoRepairConfiguration {
+    #[serde(rename = "actionsStatus")] pub actions_status: Option<AutoRepairActionsStatus>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AutoScalingGroupProvider {
+    #[serde(rename = "autoScalingGroupArn")] pub auto_scaling_group_arn: String,
+    #[serde(rename = "managedDraining")] pub managed_draining: Option<ManagedDraining>,
+    #[serde(rename = "managedScaling")] pub managed_scaling: Option<ManagedScaling>,
+    #[serde(rename = "managedTerminationProtection")] pub managed_termination_protection: Option<ManagedTerminationProtection>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AutoScalingGroupProviderUpdate {
+    #[serde(rename = "managedDraining")] pub managed_draining: Option<ManagedDraining>,
+    #[serde(rename = "managedScaling")] pub managed_scaling: Option<ManagedScaling>,
+    #[serde(rename = "managedTerminationProtection")] pub managed_termination_protection: Option<ManagedTerminationProtection>,
 }
 
 enumeration!(AvailabilityZoneRebalancing {
@@ -72,12 +145,31 @@ enumeration!(AvailabilityZoneRebalancing {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AwsVpcConfiguration {
     #[serde(rename = "assignPublicIp")] pub assign_public_ip: Option<AssignPublicIp>,
     #[serde(rename = "securityGroups")] pub security_groups: Option<Vec<String>>,
     pub subnets: Vec<String>,
 }
+
+enumeration!(BareMetal {
+    Included = "included",
+    Required = "required",
+    Excluded = "excluded",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BaselineEbsBandwidthMbpsRequest {
+    pub max: Option<i32>,
+    pub min: Option<i32>,
+}
+
+enumeration!(BurstablePerformance {
+    Included = "included",
+    Required = "required",
+    Excluded = "excluded",
+});
 
 enumeration!(CPUArchitecture {
     X8664 = "X86_64",
@@ -91,12 +183,76 @@ pub struct CanaryConfiguration {
     #[serde(rename = "canaryPercent")] pub canary_percent: Option<f64>,
 }
 
+enumeration!(CapacityOptionType {
+    OnDemand = "ON_DEMAND",
+    Spot = "SPOT",
+    Reserved = "RESERVED",
+});
+
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CapacityProvider {
+    #[serde(rename = "autoScalingGroupProvider")] pub auto_scaling_group_provider: Option<AutoScalingGroupProvider>,
+    #[serde(rename = "capacityProviderArn")] pub capacity_provider_arn: Option<String>,
+    pub cluster: Option<String>,
+    #[serde(rename = "managedInstancesProvider")] pub managed_instances_provider: Option<ManagedInstancesProvider>,
+    pub name: Option<String>,
+    pub status: Option<CapacityProviderStatus>,
+    pub tags: Option<Vec<Tag>>,
+    pub r#type: Option<CapacityProviderType>,
+    #[serde(rename = "updateStatus")] pub update_status: Option<CapacityProviderUpdateStatus>,
+    #[serde(rename = "updateStatusReason")] pub update_status_reason: Option<String>,
+}
+
+enumeration!(CapacityProviderField {
+    Tags = "TAGS",
+});
+
+enumeration!(CapacityProviderStatus {
+    Provisioning = "PROVISIONING",
+    Active = "ACTIVE",
+    Deprovisioning = "DEPROVISIONING",
+    Inactive = "INACTIVE",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CapacityProviderStrategyItem {
     pub base: Option<i32>,
     #[serde(rename = "capacityProvider")] pub capacity_provider: String,
     pub weight: Option<i32>,
+}
+
+enumeration!(CapacityProviderType {
+    Ec2Autoscaling = "EC2_AUTOSCALING",
+    ManagedInstances = "MANAGED_INSTANCES",
+    Fargate = "FARGATE",
+    FargateSpot = "FARGATE_SPOT",
+});
+
+enumeration!(CapacityProviderUpdateStatus {
+    CreateInProgress = "CREATE_IN_PROGRESS",
+    CreateComplete = "CREATE_COMPLETE",
+    CreateFailed = "CREATE_FAILED",
+    DeleteInProgress = "DELETE_IN_PROGRESS",
+    DeleteComplete = "DELETE_COMPLETE",
+    DeleteFailed = "DELETE_FAILED",
+    UpdateInProgress = "UPDATE_IN_PROGRESS",
+    UpdateComplete = "UPDATE_COMPLETE",
+    UpdateFailed = "UPDATE_FAILED",
+});
+
+enumeration!(CapacityReservationPreference {
+    ReservationsOnly = "RESERVATIONS_ONLY",
+    ReservationsFirst = "RESERVATIONS_FIRST",
+    ReservationsExcluded = "RESERVATIONS_EXCLUDED",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CapacityReservationRequest {
+    #[serde(rename = "reservationGroupArn")] pub reservation_group_arn: Option<String>,
+    #[serde(rename = "reservationPreference")] pub reservation_preference: Option<CapacityReservationPreference>,
 }
 
 #[skip_serializing_none]
@@ -142,7 +298,7 @@ pub struct ClusterServiceConnectDefaults {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterServiceConnectDefaultsRequest {
     pub namespace: String,
 }
@@ -328,7 +484,7 @@ pub struct ContainerOverride {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ContainerRestartPolicy {
     pub enabled: bool,
     #[serde(rename = "ignoredExitCodes")] pub ignored_exit_codes: Option<Vec<i32>>,
@@ -345,6 +501,28 @@ pub struct ContainerStateChange {
     pub reason: Option<String>,
     #[serde(rename = "runtimeId")] pub runtime_id: Option<String>,
     pub status: Option<String>,
+}
+
+enumeration!(CpuManufacturer {
+    Intel = "intel",
+    Amd = "amd",
+    AmazonWebServices = "amazon-web-services",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateCapacityProviderRequest {
+    #[serde(rename = "autoScalingGroupProvider")] pub auto_scaling_group_provider: Option<AutoScalingGroupProvider>,
+    pub cluster: Option<String>,
+    #[serde(rename = "managedInstancesProvider")] pub managed_instances_provider: Option<CreateManagedInstancesProviderConfiguration>,
+    pub name: String,
+    pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateCapacityProviderResponse {
+    #[serde(rename = "capacityProvider")] pub capacity_provider: Option<CapacityProvider>,
 }
 
 #[skip_serializing_none]
@@ -367,6 +545,16 @@ pub struct CreateClusterResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CreateManagedInstancesProviderConfiguration {
+    #[serde(rename = "autoRepairConfiguration")] pub auto_repair_configuration: Option<AutoRepairConfiguration>,
+    #[serde(rename = "infrastructureOptimization")] pub infrastructure_optimization: Option<InfrastructureOptimization>,
+    #[serde(rename = "infrastructureRoleArn")] pub infrastructure_role_arn: String,
+    #[serde(rename = "instanceLaunchTemplate")] pub instance_launch_template: InstanceLaunchTemplate,
+    #[serde(rename = "propagateTags")] pub propagate_tags: Option<PropagateMITags>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreateServiceRequest {
     #[serde(rename = "availabilityZoneRebalancing")] pub availability_zone_rebalancing: Option<AvailabilityZoneRebalancing>,
     #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
@@ -405,7 +593,7 @@ pub struct CreateServiceResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreateTaskSetRequest {
     #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
     #[serde(rename = "clientToken")] pub client_token: Option<String>,
@@ -449,7 +637,7 @@ pub struct DeleteAccountSettingResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteAttributesRequest {
     pub attributes: Vec<Attribute>,
     pub cluster: Option<String>,
@@ -462,7 +650,20 @@ pub struct DeleteAttributesResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteCapacityProviderRequest {
+    #[serde(rename = "capacityProvider")] pub capacity_provider: String,
+    pub cluster: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteCapacityProviderResponse {
+    #[serde(rename = "capacityProvider")] pub capacity_provider: Option<CapacityProvider>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteClusterRequest {
     pub cluster: String,
 }
@@ -474,7 +675,7 @@ pub struct DeleteClusterResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteServiceRequest {
     pub cluster: Option<String>,
     pub force: Option<bool>,
@@ -488,7 +689,7 @@ pub struct DeleteServiceResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteTaskDefinitionsRequest {
     #[serde(rename = "taskDefinitions")] pub task_definitions: Vec<String>,
 }
@@ -501,7 +702,7 @@ pub struct DeleteTaskDefinitionsResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteTaskSetRequest {
     pub cluster: String,
     pub force: Option<bool>,
@@ -542,7 +743,7 @@ pub struct Deployment {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeploymentAlarms {
     #[serde(rename = "alarmNames")] pub alarm_names: Vec<String>,
     pub enable: bool,
@@ -550,7 +751,7 @@ pub struct DeploymentAlarms {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeploymentCircuitBreaker {
     pub enable: bool,
     #[serde(rename = "resetOnHealthyTask")] pub reset_on_healthy_task: Option<bool>,
@@ -586,7 +787,7 @@ enumeration!(DeploymentControllerType {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeploymentEarlySuccessCriteria {
     pub enable: bool,
     #[serde(rename = "healthyPercent")] pub healthy_percent: Option<i32>,
@@ -671,7 +872,7 @@ enumeration!(DeploymentStrategy {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeregisterContainerInstanceRequest {
     pub cluster: Option<String>,
     #[serde(rename = "containerInstance")] pub container_instance: String,
@@ -685,7 +886,7 @@ pub struct DeregisterContainerInstanceResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeregisterTaskDefinitionRequest {
     #[serde(rename = "taskDefinition")] pub task_definition: String,
 }
@@ -694,6 +895,24 @@ pub struct DeregisterTaskDefinitionRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeregisterTaskDefinitionResponse {
     #[serde(rename = "taskDefinition")] pub task_definition: Option<TaskDefinition>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeCapacityProvidersRequest {
+    #[serde(rename = "capacityProviders")] pub capacity_providers: Option<Vec<String>>,
+    pub cluster: Option<String>,
+    pub include: Option<Vec<CapacityProviderField>>,
+    #[serde(rename = "maxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeCapacityProvidersResponse {
+    #[serde(rename = "capacityProviders")] pub capacity_providers: Option<Vec<CapacityProvider>>,
+    pub failures: Option<Vec<Failure>>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -711,7 +930,7 @@ pub struct DescribeClustersResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeContainerInstancesRequest {
     pub cluster: Option<String>,
     #[serde(rename = "containerInstances")] pub container_instances: Vec<String>,
@@ -726,7 +945,7 @@ pub struct DescribeContainerInstancesResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeServiceDeploymentsRequest {
     #[serde(rename = "serviceDeploymentArns")] pub service_deployment_arns: Vec<String>,
 }
@@ -739,7 +958,7 @@ pub struct DescribeServiceDeploymentsResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeServiceRevisionsRequest {
     #[serde(rename = "serviceRevisionArns")] pub service_revision_arns: Vec<String>,
 }
@@ -752,7 +971,7 @@ pub struct DescribeServiceRevisionsResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeServicesRequest {
     pub cluster: Option<String>,
     pub include: Option<Vec<ServiceField>>,
@@ -767,7 +986,7 @@ pub struct DescribeServicesResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTaskDefinitionRequest {
     pub include: Option<Vec<TaskDefinitionField>>,
     #[serde(rename = "taskDefinition")] pub task_definition: String,
@@ -781,7 +1000,7 @@ pub struct DescribeTaskDefinitionResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTaskSetsRequest {
     pub cluster: String,
     pub include: Option<Vec<TaskSetField>>,
@@ -797,7 +1016,7 @@ pub struct DescribeTaskSetsResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTasksRequest {
     pub cluster: Option<String>,
     pub include: Option<Vec<TaskField>>,
@@ -818,7 +1037,7 @@ enumeration!(DesiredStatus {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     #[serde(rename = "containerPath")] pub container_path: Option<String>,
     #[serde(rename = "hostPath")] pub host_path: String,
@@ -898,7 +1117,7 @@ enumeration!(EFSTransitEncryption {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EFSVolumeConfiguration {
     #[serde(rename = "authorizationConfig")] pub authorization_config: Option<EFSAuthorizationConfig>,
     #[serde(rename = "fileSystemId")] pub file_system_id: String,
@@ -919,7 +1138,7 @@ enumeration!(EnvironmentFileType {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EphemeralStorage {
     #[serde(rename = "sizeInGiB")] pub size_in_gi_b: i32,
 }
@@ -949,7 +1168,7 @@ enumeration!(ExecuteCommandLogging {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FSxWindowsFileServerAuthorizationConfig {
     #[serde(rename = "credentialsParameter")] pub credentials_parameter: String,
     pub domain: String,
@@ -1015,7 +1234,7 @@ pub struct GatewayConnectionResources {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GatewayConnector {
     #[serde(rename = "deregistrationDelay")] pub deregistration_delay: Option<GatewayConnectorDeregistrationDelay>,
     pub filters: Option<GatewayConnectorFilters>,
@@ -1071,7 +1290,7 @@ enumeration!(GatewayRouteStatus {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GetTaskProtectionRequest {
     pub cluster: String,
     pub tasks: Option<Vec<String>>,
@@ -1101,7 +1320,7 @@ enumeration!(GpuSharingMode {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HealthCheck {
     pub command: Vec<String>,
     pub interval: Option<i32>,
@@ -1117,7 +1336,7 @@ enumeration!(HealthStatus {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostEntry {
     pub hostname: String,
     #[serde(rename = "ipAddress")] pub ip_address: String,
@@ -1130,7 +1349,7 @@ pub struct HostVolumeProperties {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InferenceAccelerator {
     #[serde(rename = "deviceName")] pub device_name: String,
     #[serde(rename = "deviceType")] pub device_type: String,
@@ -1142,6 +1361,17 @@ pub struct InferenceAcceleratorOverride {
     #[serde(rename = "deviceName")] pub device_name: Option<String>,
     #[serde(rename = "deviceType")] pub device_type: Option<String>,
 }
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InfrastructureOptimization {
+    #[serde(rename = "scaleInAfter")] pub scale_in_after: Option<i32>,
+}
+
+enumeration!(InstanceGeneration {
+    Current = "current",
+    Previous = "previous",
+});
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -1166,6 +1396,64 @@ enumeration!(InstanceHealthCheckType {
     Daemon = "DAEMON",
     AgentConnectivity = "AGENT_CONNECTIVITY",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceLaunchTemplate {
+    #[serde(rename = "capacityOptionType")] pub capacity_option_type: Option<CapacityOptionType>,
+    #[serde(rename = "capacityReservations")] pub capacity_reservations: Option<CapacityReservationRequest>,
+    #[serde(rename = "ec2InstanceProfileArn")] pub ec2_instance_profile_arn: String,
+    #[serde(rename = "fipsEnabled")] pub fips_enabled: Option<bool>,
+    #[serde(rename = "instanceMetadataTagsPropagation")] pub instance_metadata_tags_propagation: Option<bool>,
+    #[serde(rename = "instanceRequirements")] pub instance_requirements: Option<InstanceRequirementsRequest>,
+    #[serde(rename = "localStorageConfiguration")] pub local_storage_configuration: Option<ManagedInstancesLocalStorageConfiguration>,
+    pub monitoring: Option<ManagedInstancesMonitoringOptions>,
+    #[serde(rename = "networkConfiguration")] pub network_configuration: ManagedInstancesNetworkConfiguration,
+    #[serde(rename = "nitroEnclavesEnabled")] pub nitro_enclaves_enabled: Option<bool>,
+    #[serde(rename = "storageConfiguration")] pub storage_configuration: Option<ManagedInstancesStorageConfiguration>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InstanceLaunchTemplateUpdate {
+    #[serde(rename = "capacityReservations")] pub capacity_reservations: Option<CapacityReservationRequest>,
+    #[serde(rename = "ec2InstanceProfileArn")] pub ec2_instance_profile_arn: Option<String>,
+    #[serde(rename = "instanceMetadataTagsPropagation")] pub instance_metadata_tags_propagation: Option<bool>,
+    #[serde(rename = "instanceRequirements")] pub instance_requirements: Option<InstanceRequirementsRequest>,
+    #[serde(rename = "localStorageConfiguration")] pub local_storage_configuration: Option<ManagedInstancesLocalStorageConfiguration>,
+    pub monitoring: Option<ManagedInstancesMonitoringOptions>,
+    #[serde(rename = "networkConfiguration")] pub network_configuration: Option<ManagedInstancesNetworkConfiguration>,
+    #[serde(rename = "storageConfiguration")] pub storage_configuration: Option<ManagedInstancesStorageConfiguration>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceRequirementsRequest {
+    #[serde(rename = "acceleratorCount")] pub accelerator_count: Option<AcceleratorCountRequest>,
+    #[serde(rename = "acceleratorManufacturers")] pub accelerator_manufacturers: Option<Vec<AcceleratorManufacturer>>,
+    #[serde(rename = "acceleratorNames")] pub accelerator_names: Option<Vec<AcceleratorName>>,
+    #[serde(rename = "acceleratorTotalMemoryMiB")] pub accelerator_total_memory_mi_b: Option<AcceleratorTotalMemoryMiBRequest>,
+    #[serde(rename = "acceleratorTypes")] pub accelerator_types: Option<Vec<AcceleratorType>>,
+    #[serde(rename = "allowedInstanceTypes")] pub allowed_instance_types: Option<Vec<String>>,
+    #[serde(rename = "bareMetal")] pub bare_metal: Option<BareMetal>,
+    #[serde(rename = "baselineEbsBandwidthMbps")] pub baseline_ebs_bandwidth_mbps: Option<BaselineEbsBandwidthMbpsRequest>,
+    #[serde(rename = "burstablePerformance")] pub burstable_performance: Option<BurstablePerformance>,
+    #[serde(rename = "cpuManufacturers")] pub cpu_manufacturers: Option<Vec<CpuManufacturer>>,
+    #[serde(rename = "excludedInstanceTypes")] pub excluded_instance_types: Option<Vec<String>>,
+    #[serde(rename = "instanceGenerations")] pub instance_generations: Option<Vec<InstanceGeneration>>,
+    #[serde(rename = "localStorage")] pub local_storage: Option<LocalStorage>,
+    #[serde(rename = "localStorageTypes")] pub local_storage_types: Option<Vec<LocalStorageType>>,
+    #[serde(rename = "maxSpotPriceAsPercentageOfOptimalOnDemandPrice")] pub max_spot_price_as_percentage_of_optimal_on_demand_price: Option<i32>,
+    #[serde(rename = "memoryGiBPerVCpu")] pub memory_gi_b_per_v_cpu: Option<MemoryGiBPerVCpuRequest>,
+    #[serde(rename = "memoryMiB")] pub memory_mi_b: MemoryMiBRequest,
+    #[serde(rename = "networkBandwidthGbps")] pub network_bandwidth_gbps: Option<NetworkBandwidthGbpsRequest>,
+    #[serde(rename = "networkInterfaceCount")] pub network_interface_count: Option<NetworkInterfaceCountRequest>,
+    #[serde(rename = "onDemandMaxPricePercentageOverLowestPrice")] pub on_demand_max_price_percentage_over_lowest_price: Option<i32>,
+    #[serde(rename = "requireHibernateSupport")] pub require_hibernate_support: Option<bool>,
+    #[serde(rename = "spotMaxPricePercentageOverLowestPrice")] pub spot_max_price_percentage_over_lowest_price: Option<i32>,
+    #[serde(rename = "totalLocalStorageGB")] pub total_local_storage_gb: Option<TotalLocalStorageGBRequest>,
+    #[serde(rename = "vCpuCount")] pub v_cpu_count: VCpuCountRangeRequest,
+}
 
 enumeration!(IpcMode {
     Host = "host",
@@ -1287,7 +1575,7 @@ pub struct ListContainerInstancesResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListServiceDeploymentsRequest {
     pub cluster: Option<String>,
     #[serde(rename = "createdAt")] pub created_at: Option<CreatedAt>,
@@ -1323,7 +1611,7 @@ pub struct ListServicesResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListTagsForResourceRequest {
     #[serde(rename = "resourceArn")] pub resource_arn: String,
 }
@@ -1399,6 +1687,17 @@ pub struct LoadBalancer {
     #[serde(rename = "targetGroupArn")] pub target_group_arn: Option<String>,
 }
 
+enumeration!(LocalStorage {
+    Included = "included",
+    Required = "required",
+    Excluded = "excluded",
+});
+
+enumeration!(LocalStorageType {
+    Hdd = "hdd",
+    Ssd = "ssd",
+});
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogConfiguration {
@@ -1469,6 +1768,11 @@ pub struct ManagedCertificate {
     #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
 }
 
+enumeration!(ManagedDraining {
+    Enabled = "ENABLED",
+    Disabled = "DISABLED",
+});
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ManagedIngressPath {
@@ -1480,6 +1784,43 @@ pub struct ManagedIngressPath {
     #[serde(rename = "loadBalancerSecurityGroups")] pub load_balancer_security_groups: Option<Vec<ManagedSecurityGroup>>,
     pub rule: Option<ManagedListenerRule>,
     #[serde(rename = "targetGroups")] pub target_groups: Option<Vec<ManagedTargetGroup>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManagedInstancesLocalStorageConfiguration {
+    #[serde(rename = "useLocalStorage")] pub use_local_storage: Option<bool>,
+}
+
+enumeration!(ManagedInstancesMonitoringOptions {
+    Basic = "BASIC",
+    Detailed = "DETAILED",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManagedInstancesNetworkConfiguration {
+    #[serde(rename = "securityGroups")] pub security_groups: Option<Vec<String>>,
+    pub subnets: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManagedInstancesProvider {
+    #[serde(rename = "autoRepairConfiguration")] pub auto_repair_configuration: Option<AutoRepairConfiguration>,
+    #[serde(rename = "infrastructureOptimization")] pub infrastructure_optimization: Option<InfrastructureOptimization>,
+    #[serde(rename = "infrastructureRoleArn")] pub infrastructure_role_arn: Option<String>,
+    #[serde(rename = "instanceLaunchTemplate")] pub instance_launch_template: Option<InstanceLaunchTemplate>,
+    #[serde(rename = "propagateTags")] pub propagate_tags: Option<PropagateMITags>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManagedInstancesStorageConfiguration {
+    pub iops: Option<i32>,
+    #[serde(rename = "storageSizeGiB")] pub storage_size_gi_b: Option<i32>,
+    #[serde(rename = "throughputMiBps")] pub throughput_mi_bps: Option<i32>,
+    #[serde(rename = "volumeType")] pub volume_type: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -1551,6 +1892,21 @@ pub struct ManagedScalableTarget {
 }
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ManagedScaling {
+    #[serde(rename = "instanceWarmupPeriod")] pub instance_warmup_period: Option<i32>,
+    #[serde(rename = "maximumScalingStepSize")] pub maximum_scaling_step_size: Option<i32>,
+    #[serde(rename = "minimumScalingStepSize")] pub minimum_scaling_step_size: Option<i32>,
+    pub status: Option<ManagedScalingStatus>,
+    #[serde(rename = "targetCapacity")] pub target_capacity: Option<i32>,
+}
+
+enumeration!(ManagedScalingStatus {
+    Enabled = "ENABLED",
+    Disabled = "DISABLED",
+});
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ManagedSecurityGroup {
     pub arn: Option<String>,
@@ -1578,8 +1934,27 @@ pub struct ManagedTargetGroup {
     #[serde(rename = "updatedAt")] pub updated_at: crate::EpochSeconds,
 }
 
+enumeration!(ManagedTerminationProtection {
+    Enabled = "ENABLED",
+    Disabled = "DISABLED",
+});
+
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryGiBPerVCpuRequest {
+    pub max: Option<f64>,
+    pub min: Option<f64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryMiBRequest {
+    pub max: Option<i32>,
+    pub min: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MetricConfiguration {
     #[serde(rename = "metricNames")] pub metric_names: Vec<String>,
     #[serde(rename = "resolutionSeconds")] pub resolution_seconds: i32,
@@ -1597,6 +1972,13 @@ pub struct MountPoint {
     #[serde(rename = "containerPath")] pub container_path: Option<String>,
     #[serde(rename = "readOnly")] pub read_only: Option<bool>,
     #[serde(rename = "sourceVolume")] pub source_volume: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkBandwidthGbpsRequest {
+    pub max: Option<f64>,
+    pub min: Option<f64>,
 }
 
 #[skip_serializing_none]
@@ -1624,6 +2006,13 @@ pub struct NetworkInterface {
     #[serde(rename = "privateIpv4Address")] pub private_ipv4_address: Option<String>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkInterfaceCountRequest {
+    pub max: Option<i32>,
+    pub min: Option<i32>,
+}
+
 enumeration!(NetworkMode {
     Bridge = "bridge",
     Host = "host",
@@ -1632,7 +2021,7 @@ enumeration!(NetworkMode {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NvidiaMpsAllocation {
     #[serde(rename = "maxComputePercent")] pub max_compute_percent: Option<i32>,
     pub memory: i32,
@@ -1704,6 +2093,11 @@ pub struct PortMapping {
     pub protocol: Option<TransportProtocol>,
 }
 
+enumeration!(PropagateMITags {
+    CapacityProvider = "CAPACITY_PROVIDER",
+    None = "NONE",
+});
+
 enumeration!(PropagateTags {
     TaskDefinition = "TASK_DEFINITION",
     Service = "SERVICE",
@@ -1719,7 +2113,7 @@ pub struct ProtectedTask {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProxyConfiguration {
     #[serde(rename = "containerName")] pub container_name: String,
     pub properties: Option<Vec<KeyValuePair>>,
@@ -1758,7 +2152,7 @@ pub struct PutAccountSettingResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PutAttributesRequest {
     pub attributes: Vec<Attribute>,
     pub cluster: Option<String>,
@@ -1768,6 +2162,20 @@ pub struct PutAttributesRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PutAttributesResponse {
     pub attributes: Option<Vec<Attribute>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PutClusterCapacityProvidersRequest {
+    #[serde(rename = "capacityProviders")] pub capacity_providers: Vec<String>,
+    pub cluster: String,
+    #[serde(rename = "defaultCapacityProviderStrategy")] pub default_capacity_provider_strategy: Vec<CapacityProviderStrategyItem>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PutClusterCapacityProvidersResponse {
+    pub cluster: Option<Cluster>,
 }
 
 #[skip_serializing_none]
@@ -1792,7 +2200,7 @@ pub struct RegisterContainerInstanceResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RegisterTaskDefinitionRequest {
     #[serde(rename = "containerDefinitions")] pub container_definitions: Vec<ContainerDefinition>,
     pub cpu: Option<String>,
@@ -1823,7 +2231,7 @@ pub struct RegisterTaskDefinitionResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RepositoryCredentials {
     #[serde(rename = "credentialsParameter")] pub credentials_parameter: String,
 }
@@ -1874,7 +2282,7 @@ pub struct Rollback {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunTaskRequest {
     #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
     #[serde(rename = "clientToken")] pub client_token: Option<String>,
@@ -1918,7 +2326,7 @@ pub struct RuntimePlatformOverride {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct S3FilesVolumeConfiguration {
     #[serde(rename = "accessPointArn")] pub access_point_arn: Option<String>,
     #[serde(rename = "fileSystemArn")] pub file_system_arn: String,
@@ -1948,7 +2356,7 @@ enumeration!(Scope {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Secret {
     pub name: String,
     #[serde(rename = "valueFrom")] pub value_from: String,
@@ -2007,7 +2415,7 @@ enumeration!(ServiceConnectAccessLoggingFormat {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceConnectClientAlias {
     #[serde(rename = "dnsName")] pub dns_name: Option<String>,
     pub port: i32,
@@ -2015,7 +2423,7 @@ pub struct ServiceConnectClientAlias {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceConnectConfiguration {
     #[serde(rename = "accessLogConfiguration")] pub access_log_configuration: Option<ServiceConnectAccessLogConfiguration>,
     #[serde(rename = "containerConfigurations")] pub container_configurations: Option<Vec<ServiceConnectContainerConfiguration>>,
@@ -2042,7 +2450,7 @@ enumeration!(ServiceConnectIncludeQueryParameters {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceConnectService {
     #[serde(rename = "clientAliases")] pub client_aliases: Option<Vec<ServiceConnectClientAlias>>,
     #[serde(rename = "discoveryName")] pub discovery_name: Option<String>,
@@ -2060,13 +2468,13 @@ pub struct ServiceConnectServiceResource {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceConnectTestTrafficHeaderMatchRules {
     pub exact: String,
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceConnectTestTrafficHeaderRules {
     pub name: String,
     pub value: Option<ServiceConnectTestTrafficHeaderMatchRules>,
@@ -2199,7 +2607,7 @@ enumeration!(ServiceField {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceManagedEBSVolumeConfiguration {
     pub encrypted: Option<bool>,
     #[serde(rename = "filesystemType")] pub filesystem_type: Option<TaskFilesystemType>,
@@ -2288,7 +2696,7 @@ pub struct ServiceRevisionVpcLatticeConfiguration {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceVolumeConfiguration {
     #[serde(rename = "managedEBSVolume")] pub managed_ebs_volume: Option<ServiceManagedEBSVolumeConfiguration>,
     pub name: String,
@@ -2339,7 +2747,7 @@ enumeration!(StabilityStatus {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StartTaskRequest {
     pub cluster: Option<String>,
     #[serde(rename = "containerInstances")] pub container_instances: Vec<String>,
@@ -2364,7 +2772,7 @@ pub struct StartTaskResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StopServiceDeploymentRequest {
     #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: String,
     #[serde(rename = "stopType")] pub stop_type: Option<StopServiceDeploymentStopType>,
@@ -2382,7 +2790,7 @@ enumeration!(StopServiceDeploymentStopType {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StopTaskRequest {
     pub cluster: Option<String>,
     pub reason: Option<String>,
@@ -2431,7 +2839,7 @@ pub struct Tag {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TagResourceRequest {
     #[serde(rename = "resourceArn")] pub resource_arn: String,
     pub tags: Vec<Tag>,
@@ -2567,7 +2975,7 @@ enumeration!(TaskFilesystemType {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskManagedEBSVolumeConfiguration {
     pub encrypted: Option<bool>,
     #[serde(rename = "filesystemType")] pub filesystem_type: Option<TaskFilesystemType>,
@@ -2584,7 +2992,7 @@ pub struct TaskManagedEBSVolumeConfiguration {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskManagedEBSVolumeTerminationPolicy {
     #[serde(rename = "deleteOnTermination")] pub delete_on_termination: bool,
 }
@@ -2646,7 +3054,7 @@ enumeration!(TaskStopCode {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskVolumeConfiguration {
     #[serde(rename = "managedEBSVolume")] pub managed_ebs_volume: Option<TaskManagedEBSVolumeConfiguration>,
     pub name: String,
@@ -2673,11 +3081,18 @@ pub struct TimeoutConfiguration {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tmpfs {
     #[serde(rename = "containerPath")] pub container_path: String,
     #[serde(rename = "mountOptions")] pub mount_options: Option<Vec<String>>,
     pub size: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TotalLocalStorageGBRequest {
+    pub max: Option<f64>,
+    pub min: Option<f64>,
 }
 
 enumeration!(TransportProtocol {
@@ -2726,7 +3141,7 @@ enumeration!(UlimitName {
 });
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UntagResourceRequest {
     #[serde(rename = "resourceArn")] pub resource_arn: String,
     #[serde(rename = "tagKeys")] pub tag_keys: Vec<String>,
@@ -2738,7 +3153,22 @@ pub struct UntagResourceResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateCapacityProviderRequest {
+    #[serde(rename = "autoScalingGroupProvider")] pub auto_scaling_group_provider: Option<AutoScalingGroupProviderUpdate>,
+    pub cluster: Option<String>,
+    #[serde(rename = "managedInstancesProvider")] pub managed_instances_provider: Option<UpdateManagedInstancesProviderConfiguration>,
+    pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateCapacityProviderResponse {
+    #[serde(rename = "capacityProvider")] pub capacity_provider: Option<CapacityProvider>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateClusterRequest {
     pub cluster: String,
     pub configuration: Option<ClusterConfiguration>,
@@ -2753,7 +3183,7 @@ pub struct UpdateClusterResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateClusterSettingsRequest {
     pub cluster: String,
     pub settings: Vec<ClusterSetting>,
@@ -2782,6 +3212,16 @@ pub struct UpdateContainerInstancesStateResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateManagedInstancesProviderConfiguration {
+    #[serde(rename = "autoRepairConfiguration")] pub auto_repair_configuration: Option<AutoRepairConfiguration>,
+    #[serde(rename = "infrastructureOptimization")] pub infrastructure_optimization: Option<InfrastructureOptimization>,
+    #[serde(rename = "infrastructureRoleArn")] pub infrastructure_role_arn: String,
+    #[serde(rename = "instanceLaunchTemplate")] pub instance_launch_template: InstanceLaunchTemplateUpdate,
+    #[serde(rename = "propagateTags")] pub propagate_tags: Option<PropagateMITags>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateServicePrimaryTaskSetRequest {
     pub cluster: String,
     #[serde(rename = "primaryTaskSet")] pub primary_task_set: String,
@@ -2795,7 +3235,7 @@ pub struct UpdateServicePrimaryTaskSetResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateServiceRequest {
     #[serde(rename = "availabilityZoneRebalancing")] pub availability_zone_rebalancing: Option<AvailabilityZoneRebalancing>,
     #[serde(rename = "capacityProviderStrategy")] pub capacity_provider_strategy: Option<Vec<CapacityProviderStrategyItem>>,
@@ -2830,7 +3270,7 @@ pub struct UpdateServiceResponse {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateTaskProtectionRequest {
     pub cluster: String,
     #[serde(rename = "expiresInMinutes")] pub expires_in_minutes: Option<i32>,
@@ -2858,6 +3298,13 @@ pub struct UpdateTaskSetRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpdateTaskSetResponse {
     #[serde(rename = "taskSet")] pub task_set: Option<TaskSet>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VCpuCountRangeRequest {
+    pub max: Option<i32>,
+    pub min: i32,
 }
 
 enumeration!(VersionConsistency {
@@ -2901,7 +3348,7 @@ pub struct VpcLatticeAdvancedConfiguration {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VpcLatticeConfiguration {
     #[serde(rename = "advancedConfiguration")] pub advanced_configuration: Option<VpcLatticeAdvancedConfiguration>,
     #[serde(rename = "portName")] pub port_name: String,

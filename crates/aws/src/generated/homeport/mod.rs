@@ -14,4 +14,6 @@ pub static SERVICE: crate::Service = crate::Service {
 };
 
 operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
+operation!(DestroyCluster, DestroyClusterRequest, shapes::DESTROY_CLUSTER_REQUEST, DestroyClusterResponse, shapes::DESTROY_CLUSTER_RESPONSE);
 operation!(ExplainPlacement, ExplainPlacementRequest, shapes::EXPLAIN_PLACEMENT_REQUEST, ExplainPlacementResponse, shapes::EXPLAIN_PLACEMENT_RESPONSE);
+operation!(InterruptInstances, InterruptInstancesRequest, shapes::INTERRUPT_INSTANCES_REQUEST, InterruptInstancesResponse, shapes::INTERRUPT_INSTANCES_RESPONSE);

@@ -10,6 +10,13 @@ pub static DESCRIBE_TASK_TIMELINE_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("taskArn", &Shape::String),
     Member::optional("timeline", &Shape::List { item: &MOMENT, location: "member" }),
 ]);
+pub static DESTROY_CLUSTER_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::optional("dryRun", &Shape::Boolean),
+]);
+pub static DESTROY_CLUSTER_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("resources", &Shape::List { item: &RESOURCE, location: "member" }),
+]);
 pub static EXPLAIN_PLACEMENT_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("group", &Shape::String),
@@ -36,6 +43,13 @@ pub static FILTER: Shape = Shape::Structure(&[
     Member::optional("reason", &Shape::String),
     Member::optional("removedCount", &Shape::Integer),
 ]);
+pub static INTERRUPT_INSTANCES_REQUEST: Shape = Shape::Structure(&[
+    Member::required("instanceIds", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("noticeSeconds", &Shape::Integer),
+]);
+pub static INTERRUPT_INSTANCES_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("terminationTime", &Shape::Timestamp),
+]);
 pub static MOMENT: Shape = Shape::Structure(&[
     Member::optional("at", &Shape::Timestamp),
     Member::optional("detail", &Shape::String),
@@ -47,5 +61,9 @@ pub static PLACEMENT_CONSTRAINT: Shape = Shape::Structure(&[
 ]);
 pub static PLACEMENT_STRATEGY: Shape = Shape::Structure(&[
     Member::optional("field", &Shape::String),
+    Member::optional("type", &Shape::String),
+]);
+pub static RESOURCE: Shape = Shape::Structure(&[
+    Member::optional("id", &Shape::String),
     Member::optional("type", &Shape::String),
 ]);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTaskTimelineRequest {
     pub cluster: Option<String>,
     pub task: String,
@@ -15,6 +15,19 @@ pub struct DescribeTaskTimelineRequest {
 pub struct DescribeTaskTimelineResponse {
     #[serde(rename = "taskArn")] pub task_arn: Option<String>,
     pub timeline: Option<Vec<Moment>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DestroyClusterRequest {
+    pub cluster: String,
+    #[serde(rename = "dryRun")] pub dry_run: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DestroyClusterResponse {
+    pub resources: Option<Vec<Resource>>,
 }
 
 #[skip_serializing_none]
@@ -57,6 +70,19 @@ pub struct Filter {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InterruptInstancesRequest {
+    #[serde(rename = "instanceIds")] pub instance_ids: Vec<String>,
+    #[serde(rename = "noticeSeconds")] pub notice_seconds: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InterruptInstancesResponse {
+    #[serde(rename = "terminationTime")] pub termination_time: Option<crate::EpochSeconds>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moment {
     pub at: Option<crate::EpochSeconds>,
     pub detail: Option<String>,
@@ -74,5 +100,12 @@ pub struct PlacementConstraint {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlacementStrategy {
     pub field: Option<String>,
+    pub r#type: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub id: Option<String>,
     pub r#type: Option<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{HealthStatus, Status, Timestamp};
+use model::{HealthStatus, Name, Status, Timestamp};
 
 use crate::instances::{Instance, InstanceStatus, Presence};
 use crate::placement::Peers;
@@ -51,7 +51,9 @@ pub struct Census<'a> {
     pub members: Vec<Member<'a>>,
     /// Without the lost.
     pub stopping: Vec<Member<'a>>,
-    /// By this pass, and so in neither list.
+    /// Those that wait for a capacity provider.
+    pub queue: Vec<(&'a Task, Role)>,
+    /// By this pass, and so in no list.
     pub started: usize,
     /// When time alone next changes a judgement.
     pub expires_at: Option<Timestamp>,
@@ -72,7 +74,15 @@ impl<'a> Census<'a> {
         let mut census = Self::default();
         let tasks = state.live_tasks_of(service.id);
         for task in tasks.filter(|task| target.task_set.is_none() || task.is_of(target.id)) {
-            let Some(host) = state.instance(task.cluster, task.instance) else { continue };
+            let role = match belongs(task, target) {
+                true => Role::Current,
+                false if fallback.is_some_and(|fallback| belongs(task, fallback)) => Role::Kept,
+                false => Role::Outgoing,
+            };
+            let Some(host) = task.instance.and_then(|id| state.instance(task.cluster, id)) else {
+                census.queue.push((task, role));
+                continue;
+            };
             let (presence, health) = (state.presence(host), task.health());
             let proven_at = task.started_at.and_then(|at| match health {
                 None => Some(at + settle),
@@ -94,11 +104,7 @@ impl<'a> Census<'a> {
             let is_staying = fitness > Fitness::Ailing
                 && (host.status == InstanceStatus::Active || presence == Presence::Lost)
                 && service.moving != Some(task.id);
-            let role = match is_staying {
-                true if belongs(task, target) => Role::Current,
-                true if fallback.is_some_and(|fallback| belongs(task, fallback)) => Role::Kept,
-                _ => Role::Outgoing,
-            };
+            let role = if is_staying { role } else { Role::Outgoing };
             let protection = task.protection(now).filter(|_| fitness > Fitness::Ailing);
             let is_protected = protection.is_some();
             let member = Member { task, host, presence, role, fitness, is_proven, is_protected };
@@ -115,6 +121,20 @@ impl<'a> Census<'a> {
 
     pub fn each(&self, role: Role) -> impl Iterator<Item = &Member<'a>> + Clone {
         self.members.iter().filter(move |member| member.role == role)
+    }
+
+    pub fn queued(&self, role: Role) -> impl Iterator<Item = &'a Task> + use<'a, '_> {
+        self.queue.iter().filter(move |(_, own)| *own == role).map(|(task, _)| *task)
+    }
+
+    /// With those that are queued.
+    pub fn count(&self, role: Role) -> usize {
+        self.each(role).count() + self.queued(role).count()
+    }
+
+    pub fn count_on(&self, provider: &Name, role: Role) -> usize {
+        let tasks = self.each(role).map(|each| each.task).chain(self.queued(role));
+        tasks.filter(|task| task.provider.as_ref() == Some(provider)).count()
     }
 
     pub fn healthy(&self, role: Role) -> usize {

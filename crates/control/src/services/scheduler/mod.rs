@@ -7,6 +7,7 @@ mod census;
 mod daemon;
 mod lessons;
 mod pass;
+mod providers;
 mod rebalancing;
 mod replica;
 
@@ -21,6 +22,7 @@ use super::{
     service_deployment,
 };
 use crate::agenda::Next;
+use crate::clusters::ClusterId;
 use crate::instances::Presence;
 use crate::placement::{self, Explanation};
 use crate::tasks::{self, Launch, Owner, Template};
@@ -129,8 +131,8 @@ impl Pass<'_, '_> {
 
     /// Whether it has just the tasks that it should. A short silence changes nothing.
     fn is_whole(&self) -> bool {
-        let Census { members, started, .. } = &self.census;
-        (members.len(), *started) == (self.desired, 0)
+        let Census { members, queue, started, .. } = &self.census;
+        (members.len(), queue.len() + started) == (self.desired, 0)
             && members.iter().all(|each| {
                 each.role == Role::Current && each.is_proven && each.presence != Presence::Lost
             })
@@ -150,7 +152,7 @@ impl Pass<'_, '_> {
             return false;
         }
         if let Some(unheard) = self.census.members.iter().find(|m| m.fitness != Fitness::Healthy) {
-            self.note(events::awaiting_agent(unheard.task.instance));
+            self.note(events::awaiting_agent(unheard.host.id));
             return false;
         }
         !old_are_exiting
@@ -175,17 +177,33 @@ impl Pass<'_, '_> {
 pub fn explain(tx: &mut Tx<'_>, cluster: &str, name: &str) -> Result<Explanation> {
     let (snapshot, service) = (tx.state.clone(), commands::active(tx, cluster, name)?);
     let newest = service.deployments.first();
-    let (newest, template) = (newest.and_then(|each| Some((each, template(tx, &service, each)?))))
-        .ok_or_else(|| Error::invalid("The service has no task set."))?;
-    let peers = Census::take(&snapshot, &service, newest, tx.policy, tx.now).peers(Role::Current);
-    Ok(placement::explain(tx, service.cluster, &template.demand, Some(&peers)))
+    let (newest, mut template) = (newest
+        .and_then(|each| Some((each, template(tx, &service, each)?))))
+    .ok_or_else(|| Error::invalid("The service has no task set."))?;
+    let census = Census::take(&snapshot, &service, newest, tx.policy, tx.now);
+    let waiting = census.queued(Role::Current).find_map(|task| task.provider.clone());
+    let next = || newest.strategy.split(|name| census.count_on(name, Role::Current)).add();
+    template.confine_to(tx, waiting.or_else(next).as_ref());
+    Ok(placement::explain(
+        tx,
+        service.cluster,
+        &template.demand,
+        Some(&census.peers(Role::Current)),
+    ))
+}
+
+/// What a new host of the cluster would run before anything else.
+pub fn daemon_templates(state: &State, cluster: ClusterId) -> Vec<Template> {
+    let services = state.services_in(cluster, None);
+    let daemons = services.filter(|s| s.kind == Kind::Daemon && s.status == ServiceStatus::Active);
+    daemons.filter_map(|service| template(state, service, service.deployments.first()?)).collect()
 }
 
 fn template(state: &State, service: &Service, deployment: &Deployment) -> Option<Template> {
     let launch = Launch {
         group: Some(format!("service:{}", service.name).into()),
         started_by: Some(deployment.id.to_string().into()),
-        launch_type: deployment.launch_type,
+        launch_type: Some(deployment.launch_type),
         tagging: service.tagging,
         placement: service.placement.clone(),
         ..Launch::default()

@@ -10,7 +10,7 @@ use model::TaskId;
 use super::census::{Fitness, Role};
 use super::pass::Pass;
 use crate::agenda::Until;
-use crate::placement::{self, Placer};
+use crate::placement;
 use crate::services::events;
 
 impl<'a> Pass<'a, '_> {
@@ -59,11 +59,17 @@ impl<'a> Pass<'a, '_> {
         if self.room() == 0 || self.census.members.iter().any(|m| m.fitness != Fitness::Healthy) {
             return None;
         }
-        let (cluster, template) = (self.service.cluster, self.template(self.target)?);
-        let peers = self.census.peers(Role::Current);
-        let mut placer = Placer::new(self.tx, cluster, &template.demand, Some(&peers));
-        let to = self.snapshot.instance(cluster, placer.next(self.tx, &template.demand).ok()?)?;
         let victim = self.scale_in_order(1).pop().filter(|each| !each.is_protected)?;
+        // Its replacement must be for the same provider, or it might not go where we expect.
+        let provider = victim.task.provider.as_ref();
+        let has = |name: &_| {
+            self.census.count_on(name, Role::Current) - usize::from(Some(name) == provider)
+        };
+        if self.target().strategy.split(has).add().as_ref() != provider {
+            return None;
+        }
+        let to = self.launcher(self.target, Role::Current)?.place(self.tx, provider).ok()?;
+        let to = self.snapshot.instance(self.service.cluster, to)?;
         (*zones.get(victim.host.zone())? >= zones.get(to.zone())? + 2).then_some(victim.task.id)
     }
 }

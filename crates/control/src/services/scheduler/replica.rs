@@ -8,7 +8,7 @@ use super::census::{Fitness, Member, Role};
 use super::pass::Pass;
 use crate::agenda::Until;
 use crate::instances::{InstanceStatus, Presence};
-use crate::placement::{self, Failure, Placer, Reason};
+use crate::placement::{self, Failure, Reason};
 use crate::services::{DeploymentId, events};
 use crate::tasks::Template;
 
@@ -20,6 +20,7 @@ enum Blocked {
 
 impl<'a> Pass<'a, '_> {
     pub fn schedule_replicas(&mut self) {
+        self.cancel_surplus();
         self.scale_in();
         self.stop_replaced();
         // What is known to work has the first claim on room only once the new has begun to fail.
@@ -32,7 +33,10 @@ impl<'a> Pass<'a, '_> {
         if !is_failing {
             self.keep_up_fallback();
         }
-        if let Some((blocked, missing)) = blocked {
+        let stuck = self.attend_to_queue().map(|(failure, template, count)| {
+            (Blocked::ByPlacement(failure, Box::new(template)), count)
+        });
+        if let Some((blocked, missing)) = stuck.or(blocked) {
             self.make_room(&blocked, missing);
         }
         self.tell_of_lost_hosts();
@@ -50,7 +54,9 @@ impl<'a> Pass<'a, '_> {
     pub(super) fn scale_in_order(&mut self, count: usize) -> Vec<Member<'a>> {
         let Some(template) = self.template(self.target) else { return Vec::new() };
         let members: Vec<_> = self.census.each(Role::Current).copied().collect();
-        let tasks: Vec<_> = members.iter().map(|m| (m.task, (m.is_protected, m.fitness))).collect();
+        let surplus = self.beyond_their_share(&template, &members, count);
+        let worth = |m: &Member<'_>| (m.is_protected, !surplus.contains(&m.task.id), m.fitness);
+        let tasks: Vec<_> = members.iter().map(|each| (each.task, worth(each))).collect();
         let order = placement::victims(self.tx, &template.demand, &tasks, count);
         order.into_iter().map(|position| members[position]).collect()
     }
@@ -60,6 +66,8 @@ impl<'a> Pass<'a, '_> {
         let relied_on = if self.has_failed() { 0 } else { self.census.healthy(Role::Current) };
         let short_by = self.desired.saturating_sub(relied_on);
         let keep = self.lower_fallback(|count| count.min(short_by));
+        let still_useful = keep.saturating_sub(self.census.each(Role::Kept).count());
+        self.cancel(self.census.queued(Role::Kept).skip(still_useful).collect());
         self.keep_best(Role::Kept, keep);
 
         // An outgoing task that is still pending serves nobody.
@@ -70,7 +78,11 @@ impl<'a> Pass<'a, '_> {
 
     fn keep_best(&mut self, role: Role, count: usize) {
         let mut victims = self.census.worst_first(|member| member.role == role);
-        victims.truncate(victims.len().saturating_sub(count));
+        let surplus = victims.len().saturating_sub(count);
+        if let Some(fallback) = self.fallback().filter(|_| role == Role::Kept && surplus > 0) {
+            self.order_by_share(fallback, &mut victims, surplus);
+        }
+        victims.truncate(surplus);
         self.stop(victims, usize::MAX);
     }
 
@@ -98,27 +110,29 @@ impl<'a> Pass<'a, '_> {
 
     /// Brings a role up to `count`. If it cannot, it tells why, and how many are missing.
     fn start(&mut self, of: DeploymentId, role: Role, count: usize) -> Option<(Blocked, usize)> {
-        let missing = count.saturating_sub(self.census.each(role).count());
+        let missing = count.saturating_sub(self.census.count(role));
         if missing == 0 || self.is_backing_off(of, None) {
             return None;
         }
-        let (template, room) = (self.template(of)?, self.room());
+        let (mut launcher, room) = (self.launcher(of, role)?, self.room());
         if room == 0 {
             return Some((Blocked::ByMaximumPercent, missing));
         }
-        let (peers, demand) = (self.census.peers(role), &template.demand);
-        let mut placer = Placer::new(self.tx, self.service.cluster, demand, Some(&peers));
         let (mut started, mut refusal) = (Vec::new(), None);
-        while started.len() < missing.min(room).min(self.most) && refusal.is_none() {
-            match placer.next(self.tx, demand) {
-                Ok(instance) => started.push(template.start_on(self.tx, instance)),
-                Err(failure) => refusal = Some(failure),
+        for _ in 0..missing {
+            match launcher.start(self.tx) {
+                Ok(task) => started.push(task),
+                Err(refused) => refusal = refusal.or(Some(refused)),
+            }
+            if started.len() == room.min(self.most) || launcher.is_exhausted() {
+                break;
             }
         }
         self.count_started(&started);
         // If it started any, they wake it, and it finds what is left in its way then.
-        let failure = refusal.filter(|_| started.is_empty())?;
-        self.park(if demand.follows_tasks() { Until::AnyTask } else { Until::Capacity });
+        let (provider, failure) = refusal.filter(|_| started.is_empty())?;
+        let template = launcher.into_template(self.tx, provider.as_ref());
+        self.park(if template.demand.follows_tasks() { Until::AnyTask } else { Until::Capacity });
         Some((Blocked::ByPlacement(failure, Box::new(template)), missing))
     }
 
@@ -128,7 +142,9 @@ impl<'a> Pass<'a, '_> {
         // 100% is how people ask for "never more than this", so there a stopping task counts.
         let stopping = if configuration.maximum_percent == 100 { census.stopping.len() } else { 0 };
         let wanted = census.members.iter().filter(|each| each.fitness != Fitness::Lost).count();
-        configuration.ceiling(self.desired).saturating_sub(wanted + stopping + census.started)
+        configuration
+            .ceiling(self.desired)
+            .saturating_sub(wanted + stopping + census.queue.len() + census.started)
     }
 
     /// Stops older tasks before they are replaced, as far as the floor allows and as that helps.
@@ -138,6 +154,7 @@ impl<'a> Pass<'a, '_> {
             return;
         }
         let is_under_way = self.census.started > 0
+            || self.census.queued(Role::Current).any(|task| !task.is_stuck())
             || self.census.stopping.iter().any(Member::is_reachable)
             || (self.census.each(Role::Current)).any(|m| !m.is_proven && m.is_reachable());
         let (mut candidates, bundles) = self.obstacles(blocked);

@@ -1,4 +1,5 @@
 use aws::ecs;
+use control::capacity::providers;
 use control::clusters::{self, ClusterSpec};
 use model::Account;
 
@@ -13,7 +14,8 @@ const ALL_FIELDS: &[ecs::ClusterField] =
     &[ecs::ClusterField::Configurations, ecs::ClusterField::Settings, ecs::ClusterField::Tags];
 
 impl Handler for ecs::CreateCluster {
-    const TAKES: &str = "clusterName configuration settings tags";
+    const TAKES: &str =
+        "capacityProviders clusterName configuration defaultCapacityProviderStrategy settings tags";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         cluster_resource(account, input.cluster_name.as_deref())
@@ -22,7 +24,17 @@ impl Handler for ecs::CreateCluster {
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let name = input.cluster_name.as_deref().unwrap_or(clusters::DEFAULT);
         let tags = parameters::tags(input.tags)?;
-        let spec = ClusterSpec { tags, ..spec(name, input.settings, input.configuration)? };
+        let providers =
+            input.capacity_providers.map(|asked| parameters::providers(call.account(), &asked));
+        let spec = ClusterSpec {
+            tags,
+            providers: providers.transpose()?,
+            default_strategy: parameters::strategy(
+                call.account(),
+                input.default_capacity_provider_strategy,
+            )?,
+            ..spec(name, input.settings, input.configuration)?
+        };
         let (cluster, state) = call.write(|tx| clusters::create(tx, spec)).await?;
         let cluster = views::cluster(call.account(), &state, &cluster, ALL_FIELDS)?;
         Ok(ecs::CreateClusterResponse { cluster: Some(cluster) })
@@ -84,6 +96,25 @@ fn spec(
     Ok(spec)
 }
 
+impl Handler for ecs::PutClusterCapacityProviders {
+    const TAKES: &str = "capacityProviders cluster defaultCapacityProviderStrategy";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        cluster_resource(account, Some(&input.cluster))
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let name = Names::new(call.account(), Some(&input.cluster))?.cluster;
+        let list = parameters::providers(call.account(), &input.capacity_providers)?;
+        let strategy = Some(input.default_capacity_provider_strategy);
+        let strategy = parameters::strategy(call.account(), strategy)?.unwrap_or_default();
+        let (cluster, state) =
+            call.write(move |tx| providers::associate(tx, &name, list, strategy)).await?;
+        let cluster = views::cluster(call.account(), &state, &cluster, ALL_FIELDS)?;
+        Ok(ecs::PutClusterCapacityProvidersResponse { cluster: Some(cluster) })
+    }
+}
+
 impl Handler for ecs::DeleteCluster {
     const TAKES: &str = "cluster";
 
@@ -92,11 +123,7 @@ impl Handler for ecs::DeleteCluster {
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        // Elsewhere an empty name means `default`, which a script's unset variable must not delete.
-        if input.cluster.is_empty() {
-            return Err(invalid("cluster cannot be empty."));
-        }
-        let name = Names::new(call.account(), Some(&input.cluster))?.cluster;
+        let name = Names::to_delete(call.account(), &input.cluster)?.cluster;
         let (cluster, state) = call.write(move |tx| clusters::delete(tx, &name)).await?;
         let cluster = views::cluster(call.account(), &state, &cluster, ALL_FIELDS)?;
         Ok(ecs::DeleteClusterResponse { cluster: Some(cluster) })

@@ -9,6 +9,7 @@ pub mod names;
 pub mod parameters;
 pub mod placement;
 mod protection;
+mod providers;
 mod service_deployments;
 mod services;
 mod settings;
@@ -30,6 +31,11 @@ pub fn routes() -> Vec<Route> {
         Route::to::<UpdateCluster>(),
         Route::to::<UpdateClusterSettings>(),
         Route::to::<DeleteCluster>(),
+        Route::to::<CreateCapacityProvider>(),
+        Route::to::<DescribeCapacityProviders>(),
+        Route::to::<UpdateCapacityProvider>(),
+        Route::to::<DeleteCapacityProvider>(),
+        Route::to::<PutClusterCapacityProviders>(),
         Route::to::<RegisterTaskDefinition>(),
         Route::to::<DescribeTaskDefinition>(),
         Route::to::<ListTaskDefinitions>(),

@@ -8,13 +8,14 @@ use control::State;
 use control::clusters::{self, Cluster};
 use control::definitions::Selector;
 use control::services::{DeploymentId, Service};
-use model::{Account, Arn, DefinitionId, InstanceId, TaskId};
+use model::{Account, Arn, DefinitionId, InstanceId, Name, TaskId};
 
 use crate::api::errors::{Result, invalid};
 
 pub const CLUSTER: &str = "cluster";
 pub const DEFINITION: &str = "task-definition";
 pub const INSTANCE: &str = "container-instance";
+pub const PROVIDER: &str = "capacity-provider";
 pub const SERVICE: &str = "service";
 pub const SERVICE_DEPLOYMENT: &str = "service-deployment";
 pub const SERVICE_REVISION: &str = "service-revision";
@@ -31,6 +32,14 @@ impl<'a> Names<'a> {
     pub fn new(account: &'a Account, cluster: Option<&str>) -> Result<Self> {
         let text = cluster.filter(|text| !text.is_empty()).unwrap_or(clusters::DEFAULT);
         Ok(Self { account, cluster: split(account, CLUSTER, text)?.1.to_owned() })
+    }
+
+    /// Elsewhere an empty name means `default`, which a script's unset variable must not delete.
+    pub fn to_delete(account: &'a Account, cluster: &str) -> Result<Self> {
+        match cluster.is_empty() {
+            true => Err(invalid("cluster cannot be empty.")),
+            false => Self::new(account, Some(cluster)),
+        }
     }
 
     /// A deleted cluster is found too, because clients wait to see what was in it end.
@@ -131,6 +140,14 @@ pub fn definition_resource(account: &Account, text: &str) -> Result<Vec<String>>
     Ok(vec![account.ecs_arn(format_args!("{DEFINITION}/{name}"))])
 }
 
+pub fn provider(account: &Account, text: &str) -> Result<Name> {
+    Ok(split(account, PROVIDER, text)?.1.into())
+}
+
+pub fn provider_arn(account: &Account, name: &str) -> String {
+    account.ecs_arn(format_args!("{PROVIDER}/{name}"))
+}
+
 /// A family alone means its latest ACTIVE revision.
 pub fn definition(account: &Account, text: &str) -> Result<Selector> {
     let (_, name) = split(account, DEFINITION, text)?;
@@ -164,7 +181,8 @@ fn split<'t>(account: &Account, kind: &str, text: &'t str) -> Result<(Option<&'t
         return Ok((None, text));
     }
     let arn = own_arn(account, text)?;
-    if arn.kind != kind || (arn.parent.is_some() && [CLUSTER, DEFINITION].contains(&kind)) {
+    if arn.kind != kind || (arn.parent.is_some() && [CLUSTER, DEFINITION, PROVIDER].contains(&kind))
+    {
         return Err(invalid(format!("'{text}' is not the ARN of a {kind}.")));
     }
     Ok((arn.parent, arn.name))

@@ -2,7 +2,8 @@
 
 use aws::{Error, ecs};
 use control::tasks::{Idempotency, PropagateTags};
-use model::{LaunchType, Tags};
+use model::capacity::{ProviderStrategy, Share};
+use model::{Account, LaunchType, Name, Tags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -40,9 +41,30 @@ pub fn tags(tags: Option<Vec<ecs::Tag>>) -> Result<Tags> {
     Ok(Tags::from_user(tags.into_iter().flatten().map(pair))?)
 }
 
-pub fn launch_type(asked: Option<ecs::LaunchType>) -> Result<LaunchType> {
-    let name = asked.unwrap_or(ecs::LaunchType::Ec2).as_str();
-    LaunchType::parse(name).ok_or_else(|| unsupported(format_args!("launchType {name}")))
+pub fn launch_type(asked: Option<ecs::LaunchType>) -> Result<Option<LaunchType>> {
+    let read = |name| {
+        LaunchType::parse(name).ok_or_else(|| unsupported(format_args!("launchType {name}")))
+    };
+    asked.map(|kind| read(kind.as_str())).transpose()
+}
+
+pub fn strategy(
+    account: &Account,
+    asked: Option<Vec<ecs::CapacityProviderStrategyItem>>,
+) -> Result<Option<ProviderStrategy>> {
+    let share = |item: ecs::CapacityProviderStrategyItem| {
+        Ok(Share {
+            provider: super::names::provider(account, &item.capacity_provider)?,
+            base: count("base", item.base)?.unwrap_or(0),
+            weight: count("weight", item.weight)?.unwrap_or(0),
+        })
+    };
+    let shares = asked.map(|items| items.into_iter().map(share).collect::<Result<_>>());
+    Ok(shares.transpose()?.map(ProviderStrategy::new).transpose()?)
+}
+
+pub fn providers(account: &Account, asked: &[String]) -> Result<Vec<Name>> {
+    asked.iter().map(|text| super::names::provider(account, text)).collect()
 }
 
 pub fn propagate_tags(asked: Option<ecs::PropagateTags>) -> Option<PropagateTags> {

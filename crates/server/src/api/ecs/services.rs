@@ -27,6 +27,7 @@ macro_rules! settings {
             propagate_tags: parameters::propagate_tags($input.propagate_tags),
             constraints: placement::constraints($input.placement_constraints)?,
             strategies: placement::strategies($input.placement_strategy)?,
+            providers: parameters::strategy($call.account(), $input.capacity_provider_strategy)?,
             managed_tags: $input.enable_ecs_managed_tags,
             ..deployment_settings($input.deployment_configuration.unwrap_or_default())?
         }
@@ -97,10 +98,10 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
 }
 
 impl Handler for ecs::CreateService {
-    const TAKES: &str = "availabilityZoneRebalancing clientToken cluster deploymentConfiguration \
-        deploymentController desiredCount enableECSManagedTags healthCheckGracePeriodSeconds \
-        launchType placementConstraints placementStrategy propagateTags schedulingStrategy \
-        serviceName tags taskDefinition";
+    const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy clientToken cluster \
+        deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
+        healthCheckGracePeriodSeconds launchType placementConstraints placementStrategy \
+        propagateTags schedulingStrategy serviceName tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         member_resources(account, &input.cluster, SERVICE, [&input.service_name])
@@ -137,10 +138,10 @@ impl Handler for ecs::CreateService {
 }
 
 impl Handler for ecs::UpdateService {
-    const TAKES: &str = "availabilityZoneRebalancing cluster deploymentConfiguration \
-        deploymentController desiredCount enableECSManagedTags forceNewDeployment \
-        healthCheckGracePeriodSeconds placementConstraints placementStrategy propagateTags \
-        service taskDefinition";
+    const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy cluster \
+        deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
+        forceNewDeployment healthCheckGracePeriodSeconds placementConstraints placementStrategy \
+        propagateTags service taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         member_resources(account, &input.cluster, SERVICE, [&input.service])

@@ -2,7 +2,9 @@ use aws::ecs;
 use control::tags::{self, Taggable};
 use model::Account;
 
-use super::names::{self, CLUSTER, DEFINITION, INSTANCE, SERVICE, ServicePart, TASK, TASK_SET};
+use super::names::{
+    self, CLUSTER, DEFINITION, INSTANCE, PROVIDER, SERVICE, ServicePart, TASK, TASK_SET,
+};
 use super::{parameters, views};
 use crate::api::errors::{Result, invalid, unsupported};
 use crate::api::handler::{Call, Handler};
@@ -64,6 +66,7 @@ fn taggable(account: &Account, text: &str) -> Result<Taggable> {
         (CLUSTER, None) => Taggable::Cluster(arn.name.to_owned()),
         (DEFINITION, None) => Taggable::Definition(arn.name.parse()?),
         (INSTANCE, Some(cluster)) => Taggable::Instance(cluster, arn.name.parse()?),
+        (PROVIDER, None) => Taggable::Provider(arn.name.to_owned()),
         (SERVICE, Some(cluster)) => Taggable::Service(cluster, arn.name.to_owned()),
         (TASK, Some(cluster)) => Taggable::Task(cluster, arn.name.parse()?),
         (TASK_SET, _) => {

@@ -68,7 +68,7 @@ impl Filter {
 
     fn passes(&self, task: &Summary) -> bool {
         self.service.is_none_or(|id| task.service == Some(id.0))
-            && self.instance.is_none_or(|id| task.instance == id)
+            && self.instance.is_none_or(|id| task.instance == Some(id))
             && self.family.as_deref().is_none_or(|family| *task.family == *family)
             && self.started_by.as_deref().is_none_or(|by| task.started_by.as_deref() == Some(by))
             && self.launch_type.is_none_or(|kind| kind.as_str() == task.launch_type.as_str())

@@ -75,8 +75,8 @@ fn percent(scale: ecs::Scale) -> Result<f64> {
 }
 
 impl Handler for ecs::CreateTaskSet {
-    const TAKES: &str =
-        "clientToken cluster externalId launchType scale service tags taskDefinition";
+    const TAKES: &str = "capacityProviderStrategy clientToken cluster externalId launchType scale \
+        service tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         Target::new(account, &input.cluster, &input.service)?.resources(["*"])
@@ -90,10 +90,9 @@ impl Handler for ecs::CreateTaskSet {
         let new = NewTaskSet {
             idempotency: parameters::idempotency(token, &input),
             definition: names::definition(call.account(), &input.task_definition)?,
-            launch_type: input
-                .launch_type
-                .map(|kind| parameters::launch_type(Some(kind)))
-                .transpose()?,
+            launch_type: parameters::launch_type(input.launch_type)?,
+            strategy: parameters::strategy(call.account(), input.capacity_provider_strategy)?
+                .unwrap_or_default(),
             percent: input.scale.map_or(Ok(0.0), percent)?,
             external_id: parameters::text("externalId", input.external_id, 255)?,
             tags: parameters::tags(input.tags)?,

@@ -35,9 +35,9 @@ fn tagging(propagate: Option<ecs::PropagateTags>, managed: Option<bool>) -> Resu
 }
 
 impl Handler for ecs::RunTask {
-    const TAKES: &str = "clientToken cluster count enableECSManagedTags group launchType \
-        overrides placementConstraints placementStrategy propagateTags referenceId startedBy \
-        tags taskDefinition";
+    const TAKES: &str = "capacityProviderStrategy clientToken cluster count enableECSManagedTags \
+        group launchType overrides placementConstraints placementStrategy propagateTags \
+        referenceId startedBy tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         definition_resource(account, &input.task_definition)
@@ -52,7 +52,9 @@ impl Handler for ecs::RunTask {
         let count = count.ok_or_else(|| invalid("count must be between 1 and 10."))?;
         let launch_type = parameters::launch_type(input.launch_type)?;
         let placement = placement::read(input.placement_constraints, input.placement_strategy)?;
-        let launch = Launch { launch_type, placement, ..launch!(input) };
+        let strategy = parameters::strategy(call.account(), input.capacity_provider_strategy)?
+            .unwrap_or_default();
+        let launch = Launch { launch_type, strategy, placement, ..launch!(input) };
 
         let cluster = names.cluster.clone();
         let run = move |tx: &mut control::Tx<'_>| match tasks::run(

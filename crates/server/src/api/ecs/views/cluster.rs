@@ -4,6 +4,7 @@ use control::services::ServiceStatus;
 use control::{Counts, State};
 use model::{Account, DesiredStatus, LaunchType};
 
+use super::provider::shares;
 use super::{number, tags, text};
 use crate::api::ecs::parameters::convert;
 use crate::api::errors::Result;
@@ -28,7 +29,11 @@ pub fn cluster(
     Ok(ecs::Cluster {
         cluster_arn: Some(account.cluster_arn(&cluster.name)),
         cluster_name: text(&cluster.name),
-        status: text(if cluster.deleted_at.is_some() { "INACTIVE" } else { "ACTIVE" }),
+        status: text(match (cluster.deleted_at, &cluster.teardown) {
+            (Some(_), _) => "INACTIVE",
+            (None, Some(_)) => "DEPROVISIONING",
+            (None, None) => "ACTIVE",
+        }),
         registered_container_instances_count: number(instances.count()),
         running_tasks_count: number(counts.running),
         pending_tasks_count: number(counts.pending),
@@ -41,8 +46,10 @@ pub fn cluster(
         }),
         tags: tags(&cluster.tags, wants(ClusterField::Tags)),
         attachments: wants(ClusterField::Attachments).then(Vec::new),
-        capacity_providers: Some(Vec::new()),
-        default_capacity_provider_strategy: Some(Vec::new()),
+        capacity_providers: Some(cluster.providers.iter().filter_map(text).collect()),
+        default_capacity_provider_strategy: Some(
+            shares(&cluster.default_strategy).unwrap_or_default(),
+        ),
         ..Default::default()
     })
 }

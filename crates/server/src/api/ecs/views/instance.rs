@@ -30,9 +30,14 @@ pub fn instance(
             Presence::Held => {
                 text("The host is not given up, since over half of the cluster is silent.")
             }
-            Presence::Heard | Presence::Silent => None,
+            Presence::Heard | Presence::Silent => state
+                .machine(instance.id.machine_id())
+                .and_then(|each| text(&each.departure.as_ref()?.cause)),
         },
-        ec2_instance_id: Some(instance.id.machine_id()),
+        ec2_instance_id: Some(instance.id.ec2_id(&instance.attributes)),
+        capacity_provider_name: instance
+            .group()
+            .and_then(|group| text(&state.provider_of(group)?.name)),
         agent_connected: Some(is_connected),
         health: Some(ecs::ContainerInstanceHealth {
             container_runtime_status: text(instance.runtime_status(is_connected)),

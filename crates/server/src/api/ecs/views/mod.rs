@@ -3,6 +3,7 @@
 mod cluster;
 mod definition;
 mod instance;
+mod provider;
 mod service;
 mod service_deployment;
 mod task;
@@ -13,6 +14,7 @@ use model::{Tags, Timestamp};
 pub use cluster::cluster;
 pub use definition::{definition, definition_status};
 pub use instance::{instance, instance_health};
+pub use provider::provider;
 pub use service::{service, strategy, task_set};
 pub use service_deployment::{service_deployment, service_deployment_brief, service_revision};
 pub use task::task;
@@ -43,7 +45,7 @@ pub fn tags(tags: &Tags, wanted: bool) -> Option<Vec<ecs::Tag>> {
     Some(tags.iter().filter(|_| wanted).map(tag).collect())
 }
 
-fn text(value: impl ToString) -> Option<String> {
+pub fn text(value: impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 

@@ -2,6 +2,7 @@ use aws::ecs;
 use control::State;
 use control::services::{Configuration, Deployment, Kind, Rollout, Service};
 
+use super::provider::{launch_type, shares};
 use super::service_deployment::revision_summary;
 use super::{number, tags, text, time};
 use crate::api::ecs::names::{Names, SERVICE_DEPLOYMENT, TASK_SET};
@@ -45,7 +46,8 @@ pub fn service(
         desired_count: number(service.desired_count),
         running_count: number(counts.running),
         pending_count: number(counts.pending),
-        launch_type: ecs::LaunchType::parse(service.launch_type.as_str()),
+        launch_type: launch_type(service.launch_type, &service.strategy),
+        capacity_provider_strategy: shares(&service.strategy),
         scheduling_strategy: Some(strategy(service)),
         deployment_controller: Some(ecs::DeploymentController {
             r#type: match is_external {
@@ -128,7 +130,8 @@ fn deployment(
         running_count: number(counts.running),
         pending_count: number(counts.pending),
         failed_tasks: number(deployment.failed_tasks),
-        launch_type: ecs::LaunchType::parse(deployment.launch_type.as_str()),
+        launch_type: launch_type(deployment.launch_type, &deployment.strategy),
+        capacity_provider_strategy: shares(&deployment.strategy),
         rollout_state: ecs::DeploymentRolloutState::parse(deployment.rollout.as_str()),
         rollout_state_reason: Some(deployment.rollout_reason.clone().unwrap_or_else(usual_reason)),
         created_at: time(deployment.created_at),
@@ -159,7 +162,8 @@ pub fn task_set(
         computed_desired_count: number(deployment.desired_count),
         running_count: number(counts.running),
         pending_count: number(counts.pending),
-        launch_type: ecs::LaunchType::parse(deployment.launch_type.as_str()),
+        launch_type: launch_type(deployment.launch_type, &deployment.strategy),
+        capacity_provider_strategy: shares(&deployment.strategy),
         load_balancers: Some(Vec::new()),
         service_registries: Some(Vec::new()),
         stability_status: Some(match set.is_steady {

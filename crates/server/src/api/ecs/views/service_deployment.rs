@@ -3,6 +3,7 @@ use aws::ecs::ServiceDeploymentRollbackMonitorsStatus as Monitor;
 use control::State;
 use control::services::{DeploymentId, Service, ServiceDeployment};
 
+use super::provider::{launch_type, shares};
 use super::service::configuration;
 use super::{number, text, time};
 use crate::api::ecs::names::{Names, SERVICE_DEPLOYMENT, SERVICE_REVISION};
@@ -93,7 +94,8 @@ pub fn service_revision(
         service_arn: Some(names.service_arn(&service.name)),
         cluster_arn: Some(names.cluster_arn()),
         task_definition: Some(names.account.definition_arn(&record.definition)),
-        launch_type: ecs::LaunchType::parse(record.launch_type.as_str()),
+        launch_type: launch_type(record.launch_type, &record.strategy),
+        capacity_provider_strategy: shares(&record.strategy),
         container_images: Some(images.collect()),
         load_balancers: Some(Vec::new()),
         service_registries: Some(Vec::new()),

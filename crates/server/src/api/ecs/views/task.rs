@@ -14,14 +14,17 @@ const UNREACHABLE: &str =
 const NO_AGENT: &str = "Waiting for the container instance's agent to connect.";
 
 pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> Result<ecs::Task> {
-    let host = state.instance(task.cluster, task.instance);
+    let host = task.instance.and_then(|id| state.instance(task.cluster, id));
     let architecture = host.and_then(|host| host.attributes.get(ARCHITECTURE)?.as_deref());
     let architecture = architecture.map(|value| ecs::Attribute::new(ARCHITECTURE, Some(value)));
-    let is_cut_off = task.is_live() && state.connection(task.instance).is_none();
+    let is_cut_off = task.is_live() && task.instance.and_then(|id| state.connection(id)).is_none();
+    let waits_for =
+        task.queued.as_ref().and_then(|each| text(&each.wait.reason)).filter(|why| !why.is_empty());
     let is_lost = state.lost_at(task).is_some();
     let containers = task.containers.iter().enumerate().map(|(position, each)| {
         let reason = match each.status {
             Status::Stopped => each.reason.clone(),
+            _ if task.queued.is_some() => waits_for.clone(),
             _ if is_lost => text(UNREACHABLE),
             _ if is_cut_off && task.status != Status::Running => text(NO_AGENT),
             _ => each.reason.clone(),
@@ -37,16 +40,21 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
     Ok(ecs::Task {
         task_arn: Some(names.task_arn(task.id)),
         cluster_arn: Some(names.cluster_arn()),
-        container_instance_arn: Some(names.instance_arn(task.instance)),
+        container_instance_arn: task.instance.map(|id| names.instance_arn(id)),
+        capacity_provider_name: task.provider.as_ref().and_then(text),
         task_definition_arn: Some(names.account.definition_arn(&task.definition)),
-        last_status: text(task.status),
+        last_status: text(if task.queued.is_some() {
+            "PROVISIONING"
+        } else {
+            task.status.as_str()
+        }),
         desired_status: text(task.desired()),
         health_status: health(task.health().filter(|_| !is_lost)),
-        connectivity: Some(match is_cut_off {
+        connectivity: task.instance.map(|_| match is_cut_off {
             true => ecs::Connectivity::Disconnected,
             false => ecs::Connectivity::Connected,
         }),
-        connectivity_at: time(task.created_at).filter(|_| !is_cut_off),
+        connectivity_at: time(task.placed_at).filter(|_| !is_cut_off),
         containers: Some(containers.collect()),
         cpu: text(task.resources.cpu),
         memory: text(task.resources.memory_mib),

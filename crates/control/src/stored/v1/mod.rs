@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use model::capacity::ProviderStrategy;
 use model::{
     DefinitionId, HealthStatus, InstanceId, LaunchType, Name, NetworkBinding, Resources, Status,
     StopCode, Tags, TaskDefinition, TaskId, TaskOverride, Timestamp,
@@ -15,7 +16,7 @@ use serde_json::{Map, Value};
 use serde_with::{As, DeserializeAs, DisplayFromStr, Same, SerializeAs};
 
 use crate::services::task_sets;
-use crate::{clusters, definitions, instances, placement, services, settings, tasks};
+use crate::{clusters, definitions, instances, placement, services, settings, tasks, teardown};
 
 /// Declares each form for its domain type, which serde wants named again in a string. A field of
 /// a domain type says `as` which form it takes.
@@ -49,6 +50,10 @@ macro_rules! forms {
     };
 }
 
+mod capacity;
+
+pub use capacity::*;
+
 forms! {
     Account for model::Account as "model::Account" {
         id: String,
@@ -70,7 +75,14 @@ forms! {
         tags: Tags,
         container_insights: String,
         configuration: Option<Value>,
+        providers: Vec<Name>,
+        default_strategy: ProviderStrategy,
+        teardown: Option<teardown::Teardown> as "As::<Option<Teardown>>",
         deleted_at: Option<Timestamp>,
+    }
+    Teardown for teardown::Teardown as "teardown::Teardown" {
+        groups: Vec<(Name, u128)> as "As::<Vec<(Same, DisplayFromStr)>>",
+        deadline: Timestamp,
     }
 
     Family for definitions::Family as "definitions::Family" {
@@ -117,7 +129,9 @@ forms! {
     Task for tasks::Task as "tasks::Task" {
         id: TaskId,
         cluster: clusters::ClusterId as "ClusterId",
-        instance: InstanceId,
+        instance: Option<InstanceId>,
+        provider: Option<Name>,
+        queued: Option<Box<tasks::Queued>> as "As::<Option<Box<Queued>>>",
         definition: DefinitionId,
         overrides: Option<Arc<TaskOverride>>,
         owner: Option<tasks::Owner> as "As::<Option<Owner>>",
@@ -131,6 +145,7 @@ forms! {
         status: Status,
         stop: Option<tasks::Stop> as "As::<Option<Stop>>",
         created_at: Timestamp,
+        placed_at: Option<Timestamp>,
         pull_started_at: Option<Timestamp>,
         pull_stopped_at: Option<Timestamp>,
         started_at: Option<Timestamp>,
@@ -141,6 +156,16 @@ forms! {
         has_failed: bool,
         protected_until: Option<Timestamp>,
         version: i64,
+    }
+    Queued for tasks::Queued as "tasks::Queued" {
+        placement: model::placement::Placement,
+        wait: tasks::Wait as "Wait",
+        tried: Vec<Name>,
+        retry_at: Timestamp,
+    }
+    Wait for tasks::Wait as "tasks::Wait" {
+        reason: Name,
+        is_stuck: bool,
     }
     Owner for tasks::Owner as "tasks::Owner" {
         service: services::ServiceId as "ServiceId",
@@ -203,6 +228,7 @@ forms! {
         rebalancing: Option<bool>,
         moving: Option<TaskId>,
         launch_type: LaunchType,
+        strategy: ProviderStrategy,
         tagging: tasks::Tagging as "Tagging",
         tags: Tags,
         events: Vec<services::Event> as "As::<Vec<Event>>",
@@ -233,6 +259,7 @@ forms! {
         id: services::DeploymentId as "DeploymentId",
         definition: DefinitionId,
         launch_type: LaunchType,
+        strategy: ProviderStrategy,
         digests: BTreeMap<Name, String>,
         desired_count: u32,
         rollout: services::Rollout,
@@ -258,6 +285,7 @@ forms! {
         number: u64,
         definition: DefinitionId,
         launch_type: LaunchType,
+        strategy: ProviderStrategy,
         digests: BTreeMap<Name, String>,
         sources: Vec<services::DeploymentId> as "As::<Vec<DeploymentId>>",
         configuration: services::Configuration as "Configuration",

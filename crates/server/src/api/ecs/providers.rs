@@ -1,0 +1,125 @@
+use aws::ecs;
+use control::capacity::providers::{self, ProviderUpdate};
+use model::Account;
+
+use super::names::{self, Names};
+use super::parameters::{self, check_batch, count, includes};
+use super::views::{self, Batch};
+use crate::api::errors::{Result, invalid};
+use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::paging::PageSize;
+
+fn resource(account: &Account, text: &str) -> Result<Vec<String>> {
+    Ok(vec![names::provider_arn(account, &names::provider(account, text)?)])
+}
+
+fn settings(asked: ecs::AutoScalingGroupProviderUpdate) -> Result<ProviderUpdate> {
+    let scaling = asked.managed_scaling.unwrap_or_default();
+    Ok(ProviderUpdate {
+        scales: scaling.status.map(|status| status == ecs::ManagedScalingStatus::Enabled),
+        target_capacity: count("targetCapacity", scaling.target_capacity)?,
+        minimum_step: count("minimumScalingStepSize", scaling.minimum_scaling_step_size)?,
+        maximum_step: count("maximumScalingStepSize", scaling.maximum_scaling_step_size)?,
+        warmup_seconds: count("instanceWarmupPeriod", scaling.instance_warmup_period)?,
+        protects: (asked.managed_termination_protection)
+            .map(|status| status == ecs::ManagedTerminationProtection::Enabled),
+        drains: asked.managed_draining.map(|status| status == ecs::ManagedDraining::Enabled),
+    })
+}
+
+fn required<T>(provider: Option<T>) -> Result<T> {
+    provider.ok_or_else(|| invalid("autoScalingGroupProvider is required."))
+}
+
+impl Handler for ecs::CreateCapacityProvider {
+    const TAKES: &str = "autoScalingGroupProvider name tags";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        resource(account, &input.name)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let asked = required(input.auto_scaling_group_provider)?;
+        let (settings, tags) =
+            (settings(parameters::convert(&asked)?)?, parameters::tags(input.tags)?);
+        let (name, group) = (input.name, asked.auto_scaling_group_arn);
+        let (provider, _) =
+            call.write(move |tx| providers::create(tx, &name, &group, settings, tags)).await?;
+        let capacity_provider = Some(views::provider(call.account(), &provider, true));
+        Ok(ecs::CreateCapacityProviderResponse { capacity_provider })
+    }
+}
+
+impl Handler for ecs::UpdateCapacityProvider {
+    const TAKES: &str = "autoScalingGroupProvider name";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        resource(account, &input.name)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let name = names::provider(call.account(), &input.name)?;
+        let update = settings(required(input.auto_scaling_group_provider)?)?;
+        let (provider, _) = call.write(move |tx| providers::update(tx, &name, update)).await?;
+        let capacity_provider = Some(views::provider(call.account(), &provider, true));
+        Ok(ecs::UpdateCapacityProviderResponse { capacity_provider })
+    }
+}
+
+impl Handler for ecs::DeleteCapacityProvider {
+    const TAKES: &str = "capacityProvider";
+
+    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+        resource(account, &input.capacity_provider)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let name = names::provider(call.account(), &input.capacity_provider)?;
+        let (provider, _) = call.write(move |tx| providers::delete(tx, &name)).await?;
+        let capacity_provider = Some(ecs::CapacityProvider {
+            status: Some(ecs::CapacityProviderStatus::Inactive),
+            update_status: Some(ecs::CapacityProviderUpdateStatus::DeleteComplete),
+            ..views::provider(call.account(), &provider, false)
+        });
+        Ok(ecs::DeleteCapacityProviderResponse { capacity_provider })
+    }
+}
+
+impl Handler for ecs::DescribeCapacityProviders {
+    const TAKES: &str = "capacityProviders cluster include maxResults nextToken";
+
+    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+        any_resource()
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let (account, state, mut batch) = (call.account(), call.read(), Batch::default());
+        let cluster =
+            input.cluster.as_deref().map(|text| Names::new(account, Some(text))?.cluster(&state));
+        let cluster = cluster.transpose()?;
+        let is_in_scope =
+            |name: &model::Name| cluster.is_none_or(|each| each.providers.contains(name));
+        let (names, next_token) = match input.capacity_providers.as_deref() {
+            None | Some([]) => {
+                let page = call.page(PageSize::HUNDRED, input.max_results, &input.next_token)?;
+                let names = state.providers().map(|provider| provider.name.clone());
+                page.of(names.filter(is_in_scope), |name| name.to_string())
+            }
+            Some(asked) => {
+                check_batch("capacityProviders", asked, 100)?;
+                (parameters::providers(account, asked)?, None)
+            }
+        };
+        let with_tags = includes(&input.include, ecs::CapacityProviderField::Tags);
+        for name in names {
+            let found = state.provider(&name).filter(|_| is_in_scope(&name));
+            let view = found.map(|provider| views::provider(account, provider, with_tags));
+            batch.add(names::provider_arn(account, &name), view);
+        }
+        Ok(ecs::DescribeCapacityProvidersResponse {
+            capacity_providers: Some(batch.found),
+            failures: Some(batch.failures),
+            next_token,
+        })
+    }
+}
