@@ -110,6 +110,11 @@ def test_what_a_group_cannot_do_is_refused_by_name(aws):
         ({"LaunchTemplate": aws.template("odd", InstanceType="z9.odd")}, "z9.odd"),
         ({"LaunchConfigurationName": "too"}, "only one"),
         ({"HealthCheckType": "ELB"}, "HealthCheckType"),
+        ({"DeletionProtection": "prevent-all-deletion"}, "DeletionProtection"),
+        (
+            {"AvailabilityZoneDistribution": {"CapacityDistributionStrategy": "balanced-only"}},
+            "CapacityDistributionStrategy",
+        ),
         ({"LifecycleHookSpecificationList": [{"LifecycleHookName": "a"}]}, "LifecycleHook"),
     ]:
         with refused("ValidationError", word):
@@ -117,6 +122,8 @@ def test_what_a_group_cannot_do_is_refused_by_name(aws):
     assert aws.group("pool") is None
     with refused("InvalidUserData.Malformed", "16384"):
         aws.template("long", "x" * 16385)
+    with refused("InvalidParameterValue", "HttpPutResponseHopLimit"):
+        aws.template("far", MetadataOptions={"HttpPutResponseHopLimit": 65})
     with refused("InvalidInstanceID.NotFound"):
         aws.homeport.interrupt_instances(instanceIds=["i-0123456789abcdef0"])
     with refused("InvalidParameterValue", "colour"):

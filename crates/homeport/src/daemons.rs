@@ -158,6 +158,10 @@ impl OpenServer {
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
         let address = reachable(listener.local_addr()?);
         let url = format!("http://{address}");
+        let is_remote = matches!(kind, Some(DriverKind::Command(_)));
+        if is_remote && listen.ip().is_unspecified() && args.advertise.is_none() {
+            tracing::warn!("launched machines will look for the server at {url}: set --advertise");
+        }
         let driver = kind.map(|kind| DriverSettings {
             kind,
             directory: directory.join("instances"),

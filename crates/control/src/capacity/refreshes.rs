@@ -70,6 +70,13 @@ impl Default for Preferences {
     }
 }
 
+impl Preferences {
+    /// How many of `desired` machines must stay in service.
+    fn floor(self, desired: usize) -> usize {
+        (desired * self.min_healthy_percent as usize).div_ceil(100)
+    }
+}
+
 /// Returns its id.
 pub fn start(
     tx: &mut Tx<'_>,
@@ -152,9 +159,7 @@ pub(super) fn advance(tx: &mut Tx<'_>, group: &mut Group, most: usize, next: &mu
     }
 
     let desired = group.desired as usize;
-    let floor = (desired * preferences.min_healthy_percent as usize).div_ceil(100);
-    // With no room above or below, one must go first.
-    let floor = if group.surge() == 0 { floor.min(desired.saturating_sub(1)) } else { floor };
+    let floor = preferences.floor(desired);
     let due = refresh.outdated.iter().filter_map(member);
     let mut due: Vec<_> = due.filter(|each| !is_spared(each, WhenProtected::Wait)).collect();
     let is_waiting_for_protection = due.is_empty() && refresh.left() > 0;
@@ -175,6 +180,7 @@ pub(super) fn advance(tx: &mut Tx<'_>, group: &mut Group, most: usize, next: &mu
             return group.refreshes[0].end(RefreshStatus::Successful, None, tx.now);
         }
         0 if ready >= desired => "Waiting for the old instances to drain and terminate.",
+        _ if group.failures > 0 => "Launches are failing. The scaling activities say why.",
         _ => "Waiting for new instances to join and warm up.",
     };
     if refresh.left() != before {
@@ -212,8 +218,10 @@ impl Group {
     /// How many machines it keeps above its desired capacity.
     pub(super) fn surge(&self) -> usize {
         let Some(refresh) = self.refresh() else { return 0 };
-        let Preferences { min_healthy_percent, max_healthy_percent, .. } = refresh.preferences;
-        let room = (self.desired as usize * (max_healthy_percent as usize - 100)).div_ceil(100);
-        room.max(usize::from(min_healthy_percent == 100)).min(refresh.left())
+        let (desired, preferences) = (self.desired as usize, refresh.preferences);
+        let room = (desired * (preferences.max_healthy_percent as usize - 100)).div_ceil(100);
+        // With no room above or below, the maximum gives way, as that costs no availability.
+        let is_tight = desired > 0 && preferences.floor(desired) == desired;
+        room.max(usize::from(is_tight)).min(refresh.left())
     }
 }

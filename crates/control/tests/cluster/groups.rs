@@ -122,7 +122,7 @@ fn a_host_whose_agent_stays_silent_is_replaced() {
 
 #[test]
 fn a_refresh_replaces_every_host_and_keeps_to_its_percentages() {
-    for (least, most) in [(50, 100), (100, 125)] {
+    for (least, most, most_hosts) in [(50, 100, 4), (100, 125, 5), (90, 100, 5)] {
         let mut world = unprotected();
         world.resize(4);
         world.drive();
@@ -137,7 +137,7 @@ fn a_refresh_replaces_every_host_and_keeps_to_its_percentages() {
         world.execute(|tx| refreshes::start(tx, POOL, None, preferences)).unwrap();
         world.live(40 * SECOND, |world| {
             assert!(world.machines(Phase::InService).len() * 25 >= least as usize);
-            assert!(world.state().members_of(&POOL.into()).count() * 25 <= most as usize);
+            assert!(world.state().members_of(&POOL.into()).count() <= most_hosts);
         });
         assert_eq!(world.pool().refreshes[0].status, RefreshStatus::Successful);
         assert_eq!(types(&world, Phase::InService), ["t3.small"; 4]);

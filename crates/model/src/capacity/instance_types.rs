@@ -9,12 +9,13 @@ use serde::Deserialize;
 use crate::{Invalid, attributes, require};
 
 /// A generation's names after `c`, `m` or `r`, and its sizes in virtual CPUs.
-const GENERATIONS: [(&str, &[u32]); 7] = [
+const GENERATIONS: [(&str, &[u32]); 8] = [
     ("m4", &[2, 4, 8, 16, 40, 64]),
     ("c5 c5d", &[2, 4, 8, 16, 36, 48, 72, 96]),
     ("c5a m5 m5a m5d m5n r5 r5a r5d r5n", &[2, 4, 8, 16, 32, 48, 64, 96]),
     ("c6a c6i m6a m6i r6a r6i", &[2, 4, 8, 16, 32, 48, 64, 96, 128]),
     ("c7i m7i r7i", &[2, 4, 8, 16, 32, 48, 64, 96, 192]),
+    ("c7i-flex m7i-flex", &[2, 4, 8, 16, 32, 48, 64]),
     ("c7a m7a r7a", &[1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192]),
     ("c6g c7g c8g m6g m7g m8g r6g r7g r8g", &[1, 2, 4, 8, 16, 32, 48, 64]),
 ];

@@ -20,7 +20,17 @@ fn settings(
 ) -> Result<GroupUpdate> {
     let is_not =
         |setting: &Option<String>, usual| setting.as_deref().is_some_and(|text| text != usual);
+    let balance = asked.availability_zone_distribution.clone().unwrap_or_default();
     refuse_any([
+        (
+            "a CapacityDistributionStrategy other than balanced-best-effort",
+            (balance.capacity_distribution_strategy)
+                .is_some_and(|how| how.as_str() != "balanced-best-effort"),
+        ),
+        (
+            "a DeletionProtection other than none",
+            asked.deletion_protection.is_some_and(|level| level.as_str() != "none"),
+        ),
         ("a HealthCheckType other than EC2", is_not(&asked.health_check_type, "EC2")),
         ("a DesiredCapacityType other than units", is_not(&asked.desired_capacity_type, "units")),
     ])?;
@@ -74,8 +84,9 @@ pub async fn update(call: &Call, name: String, update: GroupUpdate) -> Result<Em
 }
 
 impl Handler for autoscaling::CreateAutoScalingGroup {
-    const TAKES: &str = "AutoScalingGroupName AvailabilityZones CapacityRebalance \
-        DefaultCooldown DefaultInstanceWarmup DesiredCapacity DesiredCapacityType \
+    const TAKES: &str = "AutoScalingGroupName AvailabilityZoneDistribution AvailabilityZones \
+        CapacityRebalance DefaultCooldown DefaultInstanceWarmup DeletionProtection \
+        DesiredCapacity DesiredCapacityType \
         HealthCheckGracePeriod HealthCheckType LaunchConfigurationName LaunchTemplate \
         MaxInstanceLifetime MaxSize MinSize MixedInstancesPolicy \
         NewInstancesProtectedFromScaleIn ServiceLinkedRoleARN Tags TerminationPolicies \
@@ -97,8 +108,9 @@ impl Handler for autoscaling::CreateAutoScalingGroup {
 }
 
 impl Handler for autoscaling::UpdateAutoScalingGroup {
-    const TAKES: &str = "AutoScalingGroupName AvailabilityZones CapacityRebalance \
-        DefaultCooldown DefaultInstanceWarmup DesiredCapacity DesiredCapacityType \
+    const TAKES: &str = "AutoScalingGroupName AvailabilityZoneDistribution AvailabilityZones \
+        CapacityRebalance DefaultCooldown DefaultInstanceWarmup DeletionProtection \
+        DesiredCapacity DesiredCapacityType \
         HealthCheckGracePeriod HealthCheckType LaunchConfigurationName LaunchTemplate \
         MaxInstanceLifetime MaxSize MinSize MixedInstancesPolicy \
         NewInstancesProtectedFromScaleIn ServiceLinkedRoleARN TerminationPolicies \

@@ -1,5 +1,7 @@
 use aws::autoscaling;
+use control::State;
 use control::capacity::groups::Group;
+use control::capacity::machines::Phase;
 use control::capacity::refreshes::{self, Preferences, Refresh, RefreshStatus};
 use model::Account;
 
@@ -88,7 +90,8 @@ impl Handler for autoscaling::DescribeInstanceRefreshes {
             .filter(|(_, each)| is_listed(&input.instance_refresh_ids, &model::uuid(each.id)));
         let page = call.page(PageSize::HUNDRED, input.max_records, &input.next_token)?;
         let (found, next_token) = page.of(wanted, |(position, _)| *position);
-        let shown = found.into_iter().map(|(_, each)| show(group, each)).collect::<Result<_>>()?;
+        let shown =
+            found.into_iter().map(|(_, each)| show(&state, group, each)).collect::<Result<_>>()?;
         Ok(autoscaling::DescribeInstanceRefreshesAnswer {
             instance_refreshes: Some(shown),
             next_token,
@@ -96,11 +99,15 @@ impl Handler for autoscaling::DescribeInstanceRefreshes {
     }
 }
 
-fn show(group: &Group, refresh: &Refresh) -> Result<autoscaling::InstanceRefresh> {
+fn show(state: &State, group: &Group, refresh: &Refresh) -> Result<autoscaling::InstanceRefresh> {
     let (preferences, source) = (refresh.preferences, refresh.source.as_ref().map(sources::show));
+    let in_service = state.members_of(&group.name).filter(|each| each.phase == Phase::InService);
+    let replacements = in_service.filter(|each| each.requested_at >= refresh.started_at).count();
+    let retired = refresh.total - refresh.left();
+    let done = if refresh.ended_at.is_none() { retired.min(replacements) } else { retired };
     let percent = match refresh.status {
         RefreshStatus::Successful => 100,
-        _ => ((refresh.total - refresh.left()) * 100 / refresh.total.max(1)).min(99),
+        _ => (done * 100 / refresh.total.max(1)).min(99),
     };
     Ok(autoscaling::InstanceRefresh {
         instance_refresh_id: Some(model::uuid(refresh.id)),

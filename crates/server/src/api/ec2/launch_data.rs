@@ -33,6 +33,9 @@ pub fn read(data: &ec2::RequestLaunchTemplateData) -> Result<LaunchData> {
             (spot.instance_interruption_behavior).is_some_and(|how| how.as_str() != "terminate"),
         ),
     ])?;
+    if metadata.http_put_response_hop_limit.is_some_and(|hops| !(1..=64).contains(&hops)) {
+        return Err(invalid("HttpPutResponseHopLimit must be from 1 to 64."));
+    }
     if let Some(text) = &data.user_data {
         let malformed = |why: &str| Error::new("InvalidUserData.Malformed", why);
         let script =

@@ -83,14 +83,25 @@ impl Handler for ecs::UpdateContainerInstancesState {
             input.container_instances.iter().map(|t| names.instance(t).ok()).collect();
         let update = move |tx: &mut control::Tx<'_>| {
             let cluster = tx.active_cluster(&cluster)?.id;
-            let set = |id: Option<_>| instances::set_draining(tx, cluster, id?, draining).ok();
+            let set = |id: Option<_>| {
+                let id = id.filter(|id| tx.instance(cluster, *id).is_some())?;
+                Some(instances::set_draining(tx, cluster, id, draining))
+            };
             Ok(ids.into_iter().map(set).collect::<Vec<_>>())
         };
         let (updated, state) = call.write(update).await?;
         let mut batch = Batch::default();
-        for (text, instance) in input.container_instances.iter().zip(updated) {
-            let view = instance.map(|instance| views::instance(&names, &state, &instance, false));
-            batch.add(names.member_arn(INSTANCE, text)?, view);
+        for (text, outcome) in input.container_instances.iter().zip(updated) {
+            let arn = names.member_arn(INSTANCE, text)?;
+            match outcome.transpose() {
+                Ok(found) => {
+                    batch.add(arn, found.map(|each| views::instance(&names, &state, &each, false)));
+                }
+                Err(error) => batch.failures.push(ecs::Failure {
+                    detail: views::text(error),
+                    ..views::failure(arn, "INACTIVE")
+                }),
+            }
         }
         Ok(ecs::UpdateContainerInstancesStateResponse {
             container_instances: Some(batch.found),
