@@ -4,10 +4,10 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin
 # The scripts and tests look for the binary here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: demo test lint test-rust test-e2e test-interop sim bench release tools test-image compiler
+.PHONY: demo test lint test-rust test-e2e test-interop sim bench release package tools test-image compiler
 .NOTPARALLEL:
 
-demo: release $(PYTHON_TOOLS) .tools/busybox
+demo: release .tools/busybox
 	@scripts/demo
 
 test: lint test-rust test-e2e
@@ -25,10 +25,13 @@ test-rust: test-image
 	cargo test --locked --workspace
 
 test-e2e: test-image
+	@command -v chromium >/dev/null || scripts/debian install chromium
 	cargo build --locked --workspace
 	pytest
 
 test-interop: test-image
+	@[ -x .tools/aws/bin/aws ] || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \
+		--prefix $(CURDIR)/.tools/aws --channel conda-forge 'awscli>=2' aws-session-manager-plugin
 	cargo build --locked --workspace
 	pytest -rs e2e/interop_*.py
 
@@ -40,10 +43,14 @@ bench: release test-image
 	PYTHONPATH=e2e python bench/agent.py
 	PYTHONPATH=e2e python bench/replacement.py
 	PYTHONPATH=e2e python bench/scale_out.py
+	PYTHONPATH=e2e python bench/logs.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler
 	cargo build --locked --release
+
+package: release
+	packaging/build target/release/homeport target/package
 
 tools: compiler $(PYTHON_TOOLS) .tools/busybox .tools/docker-registry
 	@[ "$$(id -u)" != 0 ] || { command -v nft && command -v ip && command -v curl; } >/dev/null || \

@@ -144,10 +144,17 @@ class Daemon:
         if containers := self.containers("--all"):
             docker("rm", "--force", "--volumes", *containers)
 
-    def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def command(self, *arguments: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
         """Runs another command of the binary, as this daemon's user would."""
-        command = [*self.wrapper, str(self.binary), *arguments]
-        return subprocess.run(command, env=self.env, check=False, capture_output=True, text=True)
+        command = [*self.wrapper, self.binary, *arguments]
+        usual: dict[str, Any] = {"env": self.env, "capture_output": True, "text": True, "input": ""}
+        return subprocess.run(command, check=False, **usual | options)
+
+    def output(self, *arguments: str | Path, **options: Any) -> str:
+        """Of a command that must succeed."""
+        done = self.command(*arguments, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     def identity(self) -> Any:
         return json.loads((self.data / "agent" / "agent.json").read_text())["record"]

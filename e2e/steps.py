@@ -22,6 +22,23 @@ def container(script=IDLE, **settings):
     return {"name": "app", "image": IMAGE, "memory": 16, "command": command} | settings
 
 
+def awslogs(group, **options):
+    options = {"group": group, "region": "eu-west-1", "stream-prefix": "p"} | options
+    named = {f"awslogs-{key.replace('_', '-')}": value for key, value in options.items()}
+    return {"logDriver": "awslogs", "options": named}
+
+
+def definition_file(directory, family, *containers):
+    path = directory / f"{family}.json"
+    definition = {"family": family, "containerDefinitions": list(containers) or [container()]}
+    path.write_text(json.dumps(definition, indent=2))
+    return path
+
+
+def task_id(task):
+    return task["taskArn"].rsplit("/", 1)[1]
+
+
 def register(ecs, family, *containers, **settings):
     containers = list(containers) or [container()]
     reply = ecs.register_task_definition(family=family, containerDefinitions=containers, **settings)

@@ -68,3 +68,16 @@ def test_format_1_opens(daemon):
     ]
     (old,) = ecs.list_tasks(desiredStatus="STOPPED", startedBy="old")["taskArns"]
     assert describe(ecs, old)["containers"][0]["exitCode"] == 3
+
+
+def test_logs_of_format_1_open(daemon):
+    server = daemon("server")
+    (server.data / "server").mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(server.data / "server/logs.db")) as store:
+        store.executescript((ROOT / "e2e/fixtures/logs-v1.sql").read_text())
+    logs = server.start().client("logs")
+    events = logs.get_log_events(logGroupName="old", logStreamName="s")["events"]
+    assert [(each["timestamp"], each["message"]) for each in events] == [(1, "a"), (2, "é")]
+    assert logs.list_tags_for_resource(resourceArn="old")["tags"] == {"team": "blue"}
+    source = {"cluster": "default", "task": OLD_TASK, "container": "app"}
+    assert server.client("homeport").submit_task_logs(**source)["position"] == "1000000.1 2000000.1"

@@ -218,7 +218,6 @@ def test_requests_that_start_nothing(ecs, name):
     for settings, word in [
         ({"count": 11}, "count"),
         ({"launchType": "FARGATE"}, "FARGATE"),
-        ({"enableExecuteCommand": True}, "enableExecuteCommand"),
         ({"platformVersion": "LATEST"}, "platformVersion"),
         ({"overrides": {"containerOverrides": [{"name": "other"}]}}, "other"),
         ({"overrides": {"containerOverrides": [{"name": "app", "memory": -1}]}}, "memory"),

@@ -71,7 +71,7 @@ async fn main() -> Result<()> {
     tokio::time::timeout(Duration::from_secs(args.seconds), run).await.unwrap_or(Ok(()))
 }
 
-async fn join(client: &Client, args: &Args, number: usize) -> Result<agent::Socket> {
+async fn join(client: &Client, args: &Args, number: usize) -> Result<aws::client::Socket> {
     let zone = format!("zone-{}", number % args.zones);
     let lifecycle = LIFECYCLES[usize::from(number % 100 < args.spot_percent)];
     let attributes =
@@ -97,7 +97,7 @@ async fn join(client: &Client, args: &Args, number: usize) -> Result<agent::Sock
     Ok(agent::open_socket(client, &args.cluster, &arn).await?)
 }
 
-async fn obey(mut socket: agent::Socket) -> Result<()> {
+async fn obey(mut socket: aws::client::Socket) -> Result<()> {
     let mut replies = vec![ToServer::HomeportRuntimeHealth { fault: None }];
     loop {
         for reply in replies {

@@ -4,19 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws::acs::ToServer;
+use aws::client::Client;
+use aws::exec::Order;
 use engine::runtime::{Call, CallError, ImageCall};
-use engine::{Effect, ImageReference, Input};
+use engine::{Effect, ImageReference, Input, Task};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::logs::Shipper;
 use crate::main_loop::Event;
 use crate::preparation::Preparation;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Streams};
 use crate::state_dir::StateDir;
-use crate::{probe, report};
+use crate::{exec, probe, report};
 
 pub struct Effects {
     runtime: Arc<dyn Runtime>,
+    streams: Arc<dyn Streams>,
+    client: Client,
+    logs: Shipper,
     state: Arc<StateDir>,
     preparation: Arc<Preparation>,
     answers: mpsc::Sender<Event>,
@@ -26,13 +32,24 @@ pub struct Effects {
 
 impl Effects {
     pub fn new(
-        runtime: Arc<dyn Runtime>,
+        runtime: Arc<impl Runtime + Streams + 'static>,
+        client: Client,
         state: StateDir,
         preparation: Preparation,
         answers: mpsc::Sender<Event>,
     ) -> Self {
         let (state, preparation) = (Arc::new(state), Arc::new(preparation));
-        Self { runtime, state, preparation, answers, pulls: BTreeMap::new() }
+        let (streams, logs) = (runtime.clone(), Shipper::new(runtime.clone(), client.clone()));
+        Self { runtime, streams, client, logs, state, preparation, answers, pulls: BTreeMap::new() }
+    }
+
+    /// Takes up the output of a task that an earlier run stored.
+    pub fn resume(&mut self, task: &Task) {
+        self.logs.follow(task);
+    }
+
+    pub fn execute(&self, order: Order, container: Option<String>) {
+        tokio::spawn(exec::serve(self.streams.clone(), self.client.clone(), order, container));
     }
 
     /// Gives back what is to be sent to the server.
@@ -43,12 +60,19 @@ impl Effects {
                 return Some(report::encode(message, arn, *report));
             }
             Effect::Call { task, container, name, call } => {
-                let preparation = self.preparation.clone();
+                let (preparation, drained) =
+                    (self.preparation.clone(), self.logs.drained(task, container));
                 self.answer(async move {
+                    if call == Call::Remove {
+                        drained.await;
+                    }
                     let verb = verb(&call);
-                    let result =
-                        async { runtime.call(&name, &preparation.complete(call).await?).await }
-                            .await;
+                    let result = async {
+                        runtime
+                            .call(&name, &preparation.complete(task, call, &*runtime).await?)
+                            .await
+                    }
+                    .await;
                     match &result {
                         Err(error) => {
                             tracing::warn!(%task, container = name, "cannot {verb}: {error}")
@@ -72,14 +96,16 @@ impl Effects {
             Effect::Probe { task, container, address, probe } => self.answer(async move {
                 Input::Probed { task, container, result: probe::run(&probe, address).await }
             }),
-            Effect::Store(record) => self.answer(async move {
+            Effect::Store(record) => {
+                self.logs.follow(&record);
+                self.answer(async move {
                 let task = record.id();
                 let result = on_disk(move || state.store(&record)).await;
                 if let Err(error) = &result {
                     tracing::error!(%task, "cannot store the task, so it starts nothing: {error}");
                 }
-                Input::Stored { task, result }
-            }),
+                Input::Stored { task, result } });
+            }
             Effect::StoreLedger(ledger) => self.answer(async move {
                 if let Err(error) = on_disk(move || state.store_ledger(&ledger)).await {
                     tracing::warn!("cannot store which images were pulled: {error}");
@@ -87,6 +113,7 @@ impl Effects {
                 Input::LedgerStored
             }),
             Effect::Forget(task) => {
+                self.logs.forget(task);
                 if let Err(error) = state.forget(task) {
                     tracing::warn!(%task, "cannot delete the task's file: {error}");
                 }

@@ -5,9 +5,12 @@ pub mod config;
 pub mod docker;
 mod effects;
 mod endpoints;
+mod exec;
+mod firelens;
 pub mod import;
 mod instance_metadata;
 mod link;
+mod logs;
 mod main_loop;
 mod payload;
 mod preparation;
@@ -18,6 +21,7 @@ mod report;
 mod reset;
 pub mod runtime;
 mod state_dir;
+mod usage;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -32,10 +36,10 @@ use crate::docker::Docker;
 use crate::effects::Effects;
 use crate::endpoints::{Endpoints, Sources};
 use crate::link::Link;
-pub use crate::link::{Socket, open_socket};
+pub use crate::link::open_socket;
 use crate::main_loop::MainLoop;
 use crate::payload::Decoder;
-use crate::preparation::Preparation;
+use crate::preparation::{Logging, Preparation};
 pub use crate::reset::reset;
 use crate::runtime::Facts;
 pub use crate::state_dir::replace as replace_file;
@@ -85,8 +89,10 @@ impl Agent {
         let settings = settings(&config, &facts, &state.identity, capacity);
         let host = engine::Host::new(settings, contents.tasks, contents.ledger);
         let decoder = decoder(&config, facts.cgroups, &state.identity);
-        let preparation = Preparation::new(&config, &facts, endpoints.addresses());
-        let effects = Effects::new(runtime.clone(), state, preparation, events.clone());
+        let logging = Logging::new(&config, &facts, client.clone(), state.directory.clone());
+        let preparation = Preparation::new(&config, endpoints.addresses(), logging);
+        let effects =
+            Effects::new(runtime.clone(), client.clone(), state, preparation, events.clone());
         let notices =
             instance_metadata::heed_notices(&config, client.clone(), instance_arn.clone());
         let (inspector, cluster) = (runtime.clone(), config.cluster.clone());
@@ -96,6 +102,7 @@ impl Agent {
             () = MainLoop::new(host, decoder, effects, ready).run(inbox) => Ok(()),
             () = main_loop::watch_runtime(&*runtime, &events) => Ok(()),
             () = main_loop::judge_runtime(&*runtime, &events) => Ok(()),
+            () = usage::measure(&*runtime, &events) => Ok(()),
             () = endpoints.serve(sources) => Ok(()),
             () = notices => Ok(()),
             fatal = link.run() => Err(fatal),

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use aws::client::{self, CallError, Client};
+use aws::client::{CallError, Client, Socket};
 use aws::{acs, ecs};
 use futures_util::{SinkExt, StreamExt};
 use model::backoff;
-use tokio::net::TcpStream;
+
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio::time::{Instant, sleep, timeout_at};
+
 use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+
 use tokio_tungstenite::tungstenite::{self, Message};
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
 use crate::Fatal;
 use crate::main_loop::Event;
@@ -24,8 +23,6 @@ const SILENCE: Duration = Duration::from_secs(35);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
 const MOST_QUEUED_FRAMES: usize = 1024;
-
-pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
 pub struct Link {
     pub client: Client,
@@ -147,28 +144,5 @@ pub async fn open_socket(
         .append_pair("clusterArn", cluster)
         .append_pair("containerInstanceArn", instance)
         .finish();
-    let url = format!("ws://{}{}/ws?{query}", client.endpoint().authority(), acs::PATH);
-    let mut request = url.into_client_request().map_err(call_error)?;
-
-    // A proxy may rewrite the upgrade's own headers, so they are left out of the signature.
-    let upgrade_headers = std::mem::take(request.headers_mut());
-    client.sign(ecs::SERVICE.signing_name, &mut request, b"")?;
-    request.headers_mut().extend(upgrade_headers);
-
-    let config = WebSocketConfig::default()
-        .read_buffer_size(acs::READ_BUFFER_BYTES)
-        .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
-    let connect = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
-    let connected = timeout(DEADLINE, connect).await;
-    let connected = connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?;
-    connected.map(|(socket, _)| socket).map_err(call_error)
-}
-
-fn call_error(error: tungstenite::Error) -> CallError {
-    match error {
-        tungstenite::Error::Http(reply) => {
-            client::refusal(reply.status(), reply.body().as_deref().unwrap_or_default())
-        }
-        other => CallError::Unreachable(client::root_cause(&other)),
-    }
+    client.open_socket(&format!("{}/ws?{query}", acs::PATH)).await
 }

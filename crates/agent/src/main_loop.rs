@@ -1,14 +1,14 @@
 //! The one owner of the engine: gives it what happens, and passes on what it decides.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use aws::acs::{TaskIdentifier, ToAgent, ToServer};
 use aws::ecs::DesiredStatus;
-use engine::{Host, Input, RuntimeHealth, TaskSpec};
+use engine::{Host, Input, Phase, RuntimeHealth, TaskSpec};
 use futures_util::StreamExt;
 use model::Timestamp;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::effects::Effects;
@@ -28,8 +28,18 @@ pub enum Event {
     Disconnected,
     RuntimeIsUp(bool),
     RuntimeFault(Option<String>),
-    /// For the local endpoints.
+    Used(BTreeMap<String, (f32, f32)>),
     Look(Box<dyn FnOnce(&Host) + Send>),
+}
+
+/// Reads the engine's state from outside the main loop.
+pub async fn look<T: Default + Send + 'static>(
+    events: &mpsc::Sender<Event>,
+    read: impl FnOnce(&Host) -> T + Send + 'static,
+) -> T {
+    let (tell, found) = oneshot::channel();
+    let _ = events.send(Event::Look(Box::new(move |host| drop(tell.send(read(host)))))).await;
+    found.await.unwrap_or_default()
 }
 
 pub struct MainLoop {
@@ -56,6 +66,7 @@ impl MainLoop {
     }
 
     pub async fn run(mut self, mut events: mpsc::Receiver<Event>) {
+        self.host.tasks().for_each(|task| self.effects.resume(task));
         loop {
             let wait = self.host.next_due().map_or(RESYNC_EVERY, |due| due - Timestamp::now());
             tokio::select! {
@@ -83,6 +94,7 @@ impl MainLoop {
                 self.runtime_fault = fault;
                 self.tell_health();
             }
+            Event::Used(tasks) => self.send(ToServer::HomeportUsage { tasks }),
             Event::Look(look) => look(&self.host),
         }
         self.ready.send_replace(
@@ -132,6 +144,19 @@ impl MainLoop {
                         self.step(Input::Stop(Box::new(TaskSpec::empty(task, arn))));
                     }
                 }
+            }
+            ToAgent::HomeportExec(order) => {
+                let task = self
+                    .host
+                    .tasks()
+                    .find(|task| Some(task.id()) == payload::task_id(&order.task_arn));
+                let found = task
+                    .and_then(|task| task.each().find(|(spec, _)| spec.name == order.container));
+                let running = found.filter(|(_, container)| container.phase == Phase::Running);
+                self.effects.execute(
+                    order,
+                    running.and_then(|(_, container)| container.runtime_id.clone()),
+                );
             }
             ToAgent::HomeportReportAck { message_id } => {
                 if let Ok(message) = message_id.parse() {

@@ -83,11 +83,24 @@ impl Decoder {
             let (name, source) = self.add_volume(&mut spec, volume)?;
             sources.insert(name, source);
         }
-        for container in task.containers {
+        let mut routers = Vec::new();
+        for mut container in task.containers {
+            routers.extend(
+                container
+                    .firelens_configuration
+                    .take()
+                    .map(|settings| (spec.containers.len(), settings)),
+            );
             if spec.position(&container.name).is_some() {
                 return Err(Invalid(format!("two containers are named '{}'", container.name)));
             }
             spec.containers.push(self.container(&spec, container, &sources)?);
+        }
+        if routers.len() > 1 {
+            return Err(Invalid("only one container can have a firelensConfiguration".into()));
+        }
+        if let Some((router, settings)) = routers.pop() {
+            crate::firelens::route(&mut spec, router, settings, &self.mappings).map_err(Invalid)?;
         }
         for acs::Association::Gpu { name, containers } in task.associations {
             let users = spec.containers.iter_mut().filter(|each| containers.contains(&each.name));
@@ -225,6 +238,7 @@ impl Decoder {
             restart,
             probe: Probe::of(&config).map_err(|invalid| Invalid(invalid.0))?,
             host_config: embedded(container.docker_config.host_config)?,
+            firelens: None,
             config,
             name,
         })

@@ -40,7 +40,9 @@ pub fn request(
     identity: &Identity,
     capacity: &Resources,
 ) -> ecs::RegisterContainerInstanceRequest {
+    let machine = rustix::system::uname();
     let described = [
+        (model::attributes::HOSTNAME, machine.nodename().to_str().unwrap_or_default()),
         ("ecs.os-type", "linux"),
         ("ecs.os-family", "LINUX"),
         ("ecs.cpu-architecture", &facts.architecture),
@@ -77,7 +79,14 @@ pub fn request(
 
 /// Those of AWS's own services are offered too: a task that is not mapped then says what to set.
 fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> {
+    let has_fluentd = facts.log_drivers.iter().any(|name| name == "fluentd");
     let fixed = [
+        (OLD, "logging-driver.awslogs", true),
+        (OLD, "logging-driver.awsfirelens", has_fluentd),
+        (NEW, "execution-role-awslogs", true),
+        (NEW, "execute-command", true),
+        (NEW, "firelens.fluentbit", has_fluentd),
+        (NEW, "firelens.fluentd", has_fluentd),
         (OLD, "ecr-auth", true),
         (OLD, "privileged-container", config.allows_privileged),
         (NEW, "container-health-check", true),
@@ -96,13 +105,13 @@ fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> 
         .into_iter()
         .filter(|(_, _, has)| *has)
         .map(|(prefix, name, _)| [prefix, name].concat());
-    let is_lacking = |name: &&String| *name == "awslogs" || !facts.log_drivers.contains(name);
+    let is_lacking = |name: &&String| !name.starts_with("aws") && !facts.log_drivers.contains(name);
     for name in
         config.log_drivers.iter().flatten().filter(is_lacking).filter(|name| *name != "none")
     {
         tracing::warn!("ECS_AVAILABLE_LOGGING_DRIVERS has {name}, which this host cannot offer");
     }
-    // Docker's own `awslogs` would send to AWS.
+    // `awslogs` is ours, whatever Docker has.
     let is_offered = |driver: &&String| {
         *driver != "awslogs"
             && config.log_drivers.as_ref().is_none_or(|listed| listed.contains(driver))

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::pin::Pin;
+use std::time::Duration;
 
+use aws::exec::Order;
 use engine::runtime::{Call, CallError, Image, ImageCall, Outcome, ResourceCall};
 use engine::{ImageReference, Sign};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use serde_json::Value;
+use tokio::io::AsyncWrite;
 use tokio::sync::broadcast;
 
 use crate::cgroups::Layout;
@@ -46,6 +50,49 @@ pub trait Inspector: Send + Sync {
 
     /// Two samples in Docker's format, about a second apart. Fewer if it is not running.
     fn statistics<'a>(&'a self, container: &'a str) -> Answer<'a, Vec<Value>>;
+
+    /// `None` if it is not running.
+    fn usage<'a>(&'a self, container: &'a str) -> Answer<'a, Option<Used>>;
+}
+
+pub struct Used {
+    /// Since it started.
+    pub cpu: Duration,
+    /// Without the cache that the kernel would give up first.
+    pub memory_bytes: u64,
+}
+
+/// What goes in and out of containers.
+pub trait Streams: Send + Sync {
+    /// At least what it has written since that second. To `follow` is to wait for more.
+    fn output<'a>(&'a self, container: &'a str, since: i64, follow: bool) -> Answer<'a, Records>;
+
+    fn execute<'a>(&'a self, container: &'a str, order: &'a Order) -> Answer<'a, Process>;
+
+    fn resize<'a>(&'a self, process: &'a str, columns: u16, rows: u16) -> Answer<'a, ()>;
+
+    /// Of one whose output has ended.
+    fn exit_code<'a>(&'a self, process: &'a str) -> Answer<'a, i32>;
+
+    /// Sends SIGHUP, if that is in our power.
+    fn hang_up<'a>(&'a self, process: &'a str) -> Answer<'a, ()>;
+}
+
+pub type Records = BoxStream<'static, Result<Record, CallError>>;
+pub type Input = Pin<Box<dyn AsyncWrite + Send>>;
+
+/// In a log it is a line with its end, or a piece of a long one.
+pub struct Record {
+    /// In nanoseconds since 1970. Only a log has it.
+    pub at: i64,
+    pub is_stderr: bool,
+    pub text: Vec<u8>,
+}
+
+pub struct Process {
+    pub id: String,
+    pub input: Input,
+    pub output: Records,
 }
 
 /// Times are in RFC 3339.

@@ -35,7 +35,7 @@ pub struct Identity {
 impl stored::Record for Identity {}
 
 pub struct StateDir {
-    directory: PathBuf,
+    pub directory: PathBuf,
     pub identity: Identity,
     _lock: File,
 }
@@ -80,7 +80,11 @@ impl StateDir {
 
         let is_new = known.is_none();
         let identity = known.map_or_else(|| Identity::new(cluster), Ok)?;
-        let state = Self { directory: directory.to_owned(), identity, _lock: lock };
+        let state = Self {
+            directory: std::path::absolute(directory).map_err(unusable)?,
+            identity,
+            _lock: lock,
+        };
         if is_new {
             state.write(IDENTITY, &state.identity).map_err(unusable)?;
         }
@@ -119,6 +123,12 @@ impl StateDir {
     }
 
     pub fn forget(&self, task: TaskId) -> io::Result<()> {
+        match fs::remove_dir_all(crate::preparation::router_directory(&self.directory, task)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                tracing::warn!(%task, "cannot delete its log router's files: {error}")
+            }
+            _ => {}
+        }
         fs::remove_file(self.directory.join(file_of(task)))
     }
 

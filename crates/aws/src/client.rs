@@ -1,6 +1,7 @@
 //! A client for the JSON services, with no retries and no credential chain of its own.
 
 use std::net::IpAddr;
+use std::pin::Pin;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
@@ -13,9 +14,12 @@ use hyper_util::rt::TokioExecutor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, tungstenite};
 
 use crate::sigv4::{AccessKey, Signer};
-use crate::{Error, Operation};
+use crate::{Error, Operation, Service, acs, ecs};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 16 << 20;
@@ -64,6 +68,19 @@ pub enum CallError {
     Refused(Error),
 }
 
+pub type Socket = WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>;
+pub type Reply<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>, CallError>> + Send + 'a>>;
+
+/// Carries a call's JSON to the API, over the network or within the server.
+pub trait Transport: Sync {
+    fn exchange(
+        &self,
+        service: &'static Service,
+        operation: &'static str,
+        body: Vec<u8>,
+    ) -> Reply<'_>;
+}
+
 #[derive(Clone)]
 pub struct Client {
     endpoint: Endpoint,
@@ -84,20 +101,34 @@ impl Client {
         &self.endpoint
     }
 
+    pub fn region(&self) -> &str {
+        &self.region
+    }
+
     pub async fn call<O>(&self, input: &O::Input) -> Result<O::Output, CallError>
     where
         O: Operation<Input: Serialize, Output: DeserializeOwned>,
     {
-        let body = Bytes::from(serde_json::to_vec(input).map_err(unreachable)?);
-        let mut request = Request::post(format!("{}/", self.endpoint))
-            .header("host", self.endpoint.authority())
-            .header("content-type", "application/x-amz-json-1.1")
-            .header("x-amz-target", format!("{}.{}", O::SERVICE.target_prefix, O::NAME))
-            .body(Full::new(body.clone()))
-            .map_err(unreachable)?;
-        self.sign(O::SERVICE.signing_name, &mut request, &body)?;
-        let reply = tokio::time::timeout(DEADLINE, self.send(request)).await;
-        serde_json::from_slice(&reply.map_err(unreachable)??).map_err(unreachable)
+        call::<O>(self, input).await
+    }
+
+    /// `path` may have a query.
+    pub async fn open_socket(&self, path: &str) -> Result<Socket, CallError> {
+        let url = format!("ws://{}{path}", self.endpoint.authority());
+        let mut request = url.into_client_request().map_err(socket_error)?;
+
+        // A proxy may rewrite the upgrade's own headers, so they are left out of the signature.
+        let upgrade_headers = std::mem::take(request.headers_mut());
+        self.sign(ecs::SERVICE.signing_name, &mut request, b"")?;
+        request.headers_mut().extend(upgrade_headers);
+
+        let config = WebSocketConfig::default()
+            .read_buffer_size(acs::READ_BUFFER_BYTES)
+            .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
+        let connect = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
+        let connected = tokio::time::timeout(DEADLINE, connect).await;
+        let connected = connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?;
+        connected.map(|(socket, _)| socket).map_err(socket_error)
     }
 
     pub fn sign<B>(
@@ -120,8 +151,48 @@ impl Client {
     }
 }
 
+impl Transport for Client {
+    fn exchange(
+        &self,
+        service: &'static Service,
+        operation: &'static str,
+        body: Vec<u8>,
+    ) -> Reply<'_> {
+        Box::pin(async move {
+            let body = Bytes::from(body);
+            let mut request = Request::post(format!("{}/", self.endpoint))
+                .header("host", self.endpoint.authority())
+                .header("content-type", "application/x-amz-json-1.1")
+                .header("x-amz-target", format!("{}.{operation}", service.target_prefix))
+                .body(Full::new(body.clone()))
+                .map_err(unreachable)?;
+            self.sign(service.signing_name, &mut request, &body)?;
+            let reply = tokio::time::timeout(DEADLINE, self.send(request)).await;
+            Ok(reply.map_err(unreachable)??.into())
+        })
+    }
+}
+
+pub async fn call<O>(transport: &dyn Transport, input: &O::Input) -> Result<O::Output, CallError>
+where
+    O: Operation<Input: Serialize, Output: DeserializeOwned>,
+{
+    let body = serde_json::to_vec(input).map_err(unreachable)?;
+    serde_json::from_slice(&transport.exchange(O::SERVICE, O::NAME, body).await?)
+        .map_err(unreachable)
+}
+
+fn socket_error(error: tungstenite::Error) -> CallError {
+    match error {
+        tungstenite::Error::Http(reply) => {
+            refusal(reply.status(), reply.body().as_deref().unwrap_or_default())
+        }
+        other => unreachable(other),
+    }
+}
+
 /// Reads an error reply. One that is not AWS's comes from a proxy, or from some other server.
-pub fn refusal(status: StatusCode, body: &[u8]) -> CallError {
+fn refusal(status: StatusCode, body: &[u8]) -> CallError {
     let body: Value = serde_json::from_slice(body).unwrap_or_default();
     // A refused agent socket has its code as the only key.
     let only_key = body

@@ -50,19 +50,24 @@ macro_rules! enumeration {
     };
 }
 
+mod accessors;
 pub mod acs;
 pub mod client;
+pub mod cluster;
 mod constructors;
 pub mod encoding;
 mod error;
+pub mod exec;
 #[rustfmt::skip]
 mod generated;
 pub mod shape;
 pub mod sigv4;
+pub mod ssm;
 pub mod tcs;
 
 use serde::{Deserialize, Serialize};
 
+pub use accessors::{short_id, tail};
 pub use encoding::Protocol;
 pub use error::Error;
 pub use generated::*;

@@ -34,6 +34,19 @@ pub enum DefinitionStatus {
 }
 
 impl Definition {
+    /// One that is not registered.
+    pub fn draft(document: TaskDefinition) -> Self {
+        Self {
+            id: DefinitionId { family: document.family.as_str().into(), revision: 0 },
+            document: Arc::new(document),
+            tags: Tags::default(),
+            registered_at: Timestamp(0),
+            registered_by: String::new(),
+            deregistered_at: None,
+            delete_requested_at: None,
+        }
+    }
+
     pub fn status(&self) -> DefinitionStatus {
         match (self.deregistered_at, self.delete_requested_at) {
             (_, Some(_)) => DefinitionStatus::DeleteInProgress,

@@ -190,6 +190,18 @@ pub struct ContainerSpec {
     pub probe: Option<Probe>,
     pub config: Config,
     pub host_config: HostConfig,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firelens: Option<Firelens>,
+}
+
+/// A container's part in routing its task's logs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Firelens {
+    /// It finds `configuration` in the file at `path`.
+    Router { path: String, configuration: String },
+    /// Its output goes to the container with this runtime name.
+    Source { router: String },
 }
 
 impl ContainerSpec {

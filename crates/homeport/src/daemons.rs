@@ -154,6 +154,7 @@ impl OpenServer {
         let directory = data.create_server()?;
         let store = Box::new(Sqlite::open(&directory)?);
         let series = Arc::new(SqliteSeries::open(&directory)?);
+        let logs = store::logs::Logs::open(&directory, args.logs_max_size)?;
         let listener = bind(listen).await?;
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
         let address = reachable(listener.local_addr()?);
@@ -178,7 +179,7 @@ impl OpenServer {
             history_limit,
             host_ready,
         };
-        let server = Server::open(store, series, settings).await?;
+        let server = Server::open(store, series, logs, settings).await?;
 
         let region = server.account().region.clone();
         let endpoint = url.parse().map_err(anyhow::Error::msg)?;

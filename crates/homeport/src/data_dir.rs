@@ -21,6 +21,10 @@ impl DataDir {
         path.map(Self).context("HOME is not set: pass --data-dir")
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn server(&self) -> PathBuf {
         self.0.join("server")
     }

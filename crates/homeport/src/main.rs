@@ -1,9 +1,11 @@
 //! The one binary: flags, wiring, and the user's commands.
 
 mod cli;
+mod commands;
 mod daemons;
 mod data_dir;
 mod env;
+mod files;
 mod logging;
 mod root_key;
 mod takeover;
@@ -18,21 +20,22 @@ use crate::data_dir::DataDir;
 
 fn main() -> ExitCode {
     match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             if tracing::enabled!(tracing::Level::ERROR) {
                 tracing::error!("{error:#}");
             } else {
-                let _ = writeln!(std::io::stderr(), "homeport: {error:#}");
+                commands::complain(&error);
             }
             ExitCode::FAILURE
         }
     }
 }
 
-fn run(cli: Cli) -> anyhow::Result<()> {
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let data = DataDir::choose(cli.data_dir)?;
-    match cli.command {
+    let outcome = match cli.command {
+        Command::User(command) => return commands::run(&data, command),
         Command::Up { server, host, daemon } => {
             daemons::run(&daemon, |stop| daemons::up(&data, server, host, &daemon, stop))
         }
@@ -50,7 +53,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Ok(runtime.block_on(server::run_local_instance())?)
         }
         Command::Env { json } => env::print(&data, json),
-    }
+    };
+    outcome.and(Ok(ExitCode::SUCCESS))
 }
 
 async fn tend_agent(data: &DataDir, host: HostArgs, command: AgentCommand) -> anyhow::Result<()> {

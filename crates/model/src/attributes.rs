@@ -6,6 +6,7 @@ use crate::{Invalid, require};
 
 pub type Attributes = BTreeMap<String, Option<String>>;
 
+pub const HOSTNAME: &str = "homeport.hostname";
 pub const ZONE: &str = "ecs.availability-zone";
 pub const INSTANCE_TYPE: &str = "ecs.instance-type";
 pub const LIFECYCLE: &str = "homeport.lifecycle";

@@ -8,6 +8,7 @@ pub mod attributes;
 pub mod capacity;
 pub mod docker_config;
 mod ids;
+pub mod logs;
 mod overrides;
 pub mod placement;
 pub mod probe;
@@ -18,6 +19,7 @@ mod status;
 mod tags;
 pub mod task_definition;
 mod time;
+mod units;
 
 pub use arn::{Account, Arn};
 pub use attributes::Attributes;
@@ -30,6 +32,7 @@ pub use status::{DesiredStatus, HealthStatus, LaunchType, Status, StopCode};
 pub use tags::Tags;
 pub use task_definition::TaskDefinition;
 pub use time::{Timestamp, backoff, parse_duration};
+pub use units::parse_bytes;
 
 /// Our agent registers with it, and is then sent our additions to the protocol.
 pub const AGENT_ATTRIBUTE: &str = "homeport.agent";

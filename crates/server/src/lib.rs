@@ -3,10 +3,13 @@
 mod agents;
 mod api;
 mod drivers;
+mod exec;
 mod history;
 mod journal;
 mod listener;
+mod logs;
 mod metrics;
+mod usage;
 mod writer;
 
 use std::sync::Arc;
@@ -18,6 +21,7 @@ pub use drivers::local::run_guest as run_local_instance;
 pub use drivers::{DriverKind, DriverSettings};
 use model::Account;
 use ring::rand::{SystemRandom, generate};
+use store::logs::Logs;
 use store::{Series, Store};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -27,7 +31,9 @@ use crate::agents::Wakers;
 use crate::api::Api;
 use crate::drivers::Driver;
 use crate::history::History;
+use crate::logs::LogStore;
 use crate::metrics::Metrics;
+use crate::usage::Usage;
 use crate::writer::{Committer, Writer, WriterThread};
 
 pub const DEFAULT_ACCOUNT_ID: &str = "123456789012";
@@ -64,6 +70,10 @@ struct Shared {
     writer: Writer,
     policy: Policy,
     history: History,
+    logs: LogStore,
+    usage: Usage,
+    exec: exec::Sessions,
+    console: console::Console<api::Principal>,
     wakers: Arc<Wakers>,
     metrics: Arc<Metrics>,
     host_ready: Option<watch::Receiver<bool>>,
@@ -75,6 +85,7 @@ impl Server {
     pub async fn open(
         store: Box<dyn Store>,
         series: Arc<dyn Series>,
+        logs: Logs,
         mut settings: Settings,
     ) -> Result<Self, Fatal> {
         let driver =
@@ -100,8 +111,21 @@ impl Server {
         let (api, host_ready) = (Api::new(settings.root_key), settings.host_ready);
         let shutdown = CancellationToken::new();
         let (policy, history) = (settings.policy, History::new(series, settings.history_limit));
-        let shared =
-            Shared { account, api, writer, policy, history, wakers, metrics, host_ready, shutdown };
+        let shared = Shared {
+            account,
+            api,
+            writer,
+            policy,
+            history,
+            logs: LogStore::new(logs),
+            usage: Usage::default(),
+            exec: exec::Sessions::default(),
+            console: console::Console::default(),
+            wakers,
+            metrics,
+            host_ready,
+            shutdown,
+        };
         Ok(Self { shared: Arc::new(shared), thread, driver })
     }
 
@@ -130,12 +154,12 @@ impl Server {
             shutdown.run_until_cancelled(self.thread.ended()).await;
             self.shared.shutdown.cancel();
         };
-        let Shared { history, writer, shutdown: stopped, .. } = &*self.shared;
-        let archive = stopped.run_until_cancelled(history.tend(writer));
+        let Shared { history, logs, usage, writer, shutdown: stopped, .. } = &*self.shared;
+        let tend = async { tokio::join!(history.tend(writer), logs.tend(), usage.tend(writer)) };
         let drive = stopped.run_until_cancelled(drivers::tend(self.shared.clone(), self.driver));
         tokio::join!(
             stop,
-            archive,
+            stopped.run_until_cancelled(tend),
             drive,
             listener::serve(listener, most_connections, self.shared.clone())
         );
@@ -162,4 +186,9 @@ fn account(stored: Option<&Account>, settings: &Settings) -> Result<Account, Fat
 
 fn random() -> Option<u128> {
     generate(&SystemRandom::new()).ok().map(|bytes| u128::from_le_bytes(bytes.expose()))
+}
+
+fn secret() -> Result<String, aws::Error> {
+    let bits = random().ok_or_else(|| aws::Error::server("The system gives no random numbers."))?;
+    Ok(format!("{bits:032x}"))
 }

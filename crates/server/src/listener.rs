@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{any, get};
 use futures_util::FutureExt;
 use http::{StatusCode, header};
 use hyper::server::conn::http1;
@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{Shared, agents, api, metrics};
+use crate::{Shared, agents, api, exec, metrics};
 
 /// It also ends idle connections, so it is longer than the SDKs keep theirs.
 const HEADER_DEADLINE: Duration = Duration::from_secs(120);
@@ -33,6 +33,11 @@ pub async fn serve(listener: TcpListener, most_connections: usize, shared: Arc<S
         .route("/metrics", get(measurements))
         .route(&format!("{}/ws", aws::acs::PATH), get(agents::accept_commands))
         .route(&format!("{}/ws", aws::tcs::PATH), get(agents::accept_telemetry))
+        .route(aws::exec::PATH, get(exec::accept_client))
+        .route(&aws::exec::agent_path("{session}"), get(exec::accept_agent))
+        .route(console::PATH, any(api::console::answer))
+        .route(&format!("{}/", console::PATH), any(api::console::answer))
+        .route(&format!("{}/{{*page}}", console::PATH), any(api::console::answer))
         .fallback(api::answer)
         .with_state(shared);
 

@@ -23,6 +23,7 @@ pub struct Metrics {
     commit_failures: Counter,
     tasks: Family<Labels<1>, Gauge>,
     agents: Gauge,
+    pub dropped_log_lines: Counter,
 }
 
 impl Metrics {
@@ -36,6 +37,7 @@ impl Metrics {
             commit_failures: Counter::default(),
             tasks: Family::default(),
             agents: Gauge::default(),
+            dropped_log_lines: Counter::default(),
         };
         let registry = &mut metrics.registry;
         registry.register("api_requests", "API calls answered", metrics.requests.clone());
@@ -48,6 +50,11 @@ impl Metrics {
         registry.register("commit_failures", "Batches not stored", metrics.commit_failures.clone());
         registry.register("tasks", "Tasks by their last status", metrics.tasks.clone());
         registry.register("connected_agents", "Agents with an open socket", metrics.agents.clone());
+        registry.register(
+            "dropped_log_lines",
+            "Lines that agents had no room for",
+            metrics.dropped_log_lines.clone(),
+        );
         metrics
     }
 

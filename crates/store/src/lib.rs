@@ -1,5 +1,6 @@
 //! Durable records, and series of bulk data. A store knows nothing of what they mean.
 
+pub mod logs;
 mod series;
 mod sqlite;
 

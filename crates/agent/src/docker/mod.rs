@@ -1,12 +1,16 @@
 //! Docker, as a [`Runtime`].
 
 mod create;
+mod doorbells;
 mod images;
+mod json_file;
 mod observe;
 mod resources;
+mod streams;
 mod vitals;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bollard::errors::Error;
@@ -28,7 +32,7 @@ use tokio::sync::{Semaphore, broadcast};
 use crate::Fatal;
 use crate::cgroups::Layout;
 use crate::config::{Config, Login};
-use crate::runtime::{Answer, Details, Facts, Inspector, Runtime, Vitals};
+use crate::runtime::{Answer, Details, Facts, Inspector, Runtime, Used, Vitals};
 
 /// A frozen daemon accepts connections and never answers, so every call has one of these.
 const QUICK: Duration = Duration::from_secs(10);
@@ -47,6 +51,7 @@ pub struct Docker {
     starting: Semaphore,
     /// Apart from `starting`, so that a burst of starts does not delay news of an exit.
     other_calls: Semaphore,
+    doorbells: OnceLock<Option<Arc<doorbells::Doorbells>>>,
 }
 
 impl Docker {
@@ -74,6 +79,7 @@ impl Docker {
             signs: broadcast::Sender::new(64),
             starting: Semaphore::new(MOST_STARTING),
             other_calls: Semaphore::new(MOST_OTHER_CALLS),
+            doorbells: OnceLock::new(),
         };
         Ok((docker, facts))
     }
@@ -230,6 +236,12 @@ impl Inspector for Docker {
         let samples =
             samples.take(2).map_ok(|sample| serde_json::to_value(sample).unwrap_or_default());
         within(QUICK, samples.try_collect()).boxed()
+    }
+
+    fn usage<'a>(&'a self, container: &'a str) -> Answer<'a, Option<Used>> {
+        let mut samples =
+            self.client.stats(container, Some(StatsOptions { stream: false, one_shot: true }));
+        within(QUICK, async move { Ok(samples.try_next().await?.and_then(observe::used)) }).boxed()
     }
 }
 

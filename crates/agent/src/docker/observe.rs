@@ -149,3 +149,14 @@ fn bridge(network: NetworkInspect) -> Bridge {
     });
     Bridge { device: device.unwrap_or_else(|| "docker0".to_owned()), gateway }
 }
+
+pub fn used(sample: bollard::models::ContainerStatsResponse) -> Option<crate::runtime::Used> {
+    let (nanos, memory) = (sample.cpu_stats?.cpu_usage?.total_usage?, sample.memory_stats?);
+    let counts = memory.stats.unwrap_or_default();
+    // Its names in cgroups v1 and v2.
+    let cache = counts.get("total_inactive_file").or(counts.get("inactive_file"));
+    Some(crate::runtime::Used {
+        cpu: std::time::Duration::from_nanos(nanos),
+        memory_bytes: memory.usage?.saturating_sub(cache.copied().unwrap_or(0)),
+    })
+}

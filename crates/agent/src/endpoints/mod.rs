@@ -20,7 +20,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::Fatal;
 use crate::config::Config;
@@ -230,12 +230,10 @@ async fn route(
 
 impl Sources {
     async fn tasks(&self, is_wanted: impl Fn(&Task) -> bool + Send + 'static) -> Vec<Task> {
-        let (tell, found) = oneshot::channel();
-        let look = move |host: &engine::Host| {
-            let _ = tell.send(host.tasks().filter(|task| is_wanted(task)).cloned().collect());
+        let read = move |host: &engine::Host| {
+            host.tasks().filter(|task| is_wanted(task)).cloned().collect()
         };
-        let _ = self.events.send(Event::Look(Box::new(look))).await;
-        found.await.unwrap_or_default()
+        crate::main_loop::look(&self.events, read).await
     }
 }
 

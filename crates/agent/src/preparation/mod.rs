@@ -1,36 +1,37 @@
 //! What is added to a container as it is created, because only the host can know it then.
 
 mod environment_file;
+mod logging;
 mod ports;
 
 use engine::runtime::{Call, CallError};
 use engine::{ContainerRequest, TASK_LABEL};
-use model::docker_config::LogConfig;
+use model::TaskId;
 
+pub use logging::{Logging, router_directory};
 use ports::Ports;
 
 use crate::config::Config;
 use crate::endpoints::Addresses;
-use crate::runtime::Facts;
+use crate::runtime::Runtime;
 
 pub struct Preparation {
     ports: Ports,
     metadata: Addresses,
-    default_log_driver: String,
-    log_rotation: Option<(String, u32)>,
+    logging: Logging,
 }
 
 impl Preparation {
-    pub fn new(config: &Config, facts: &Facts, metadata: Addresses) -> Self {
-        Self {
-            ports: Ports::new(config),
-            metadata,
-            default_log_driver: facts.default_log_driver.clone(),
-            log_rotation: config.log_rotation.clone(),
-        }
+    pub fn new(config: &Config, metadata: Addresses, logging: Logging) -> Self {
+        Self { ports: Ports::new(config), metadata, logging }
     }
 
-    pub async fn complete(&self, mut call: Call) -> Result<Call, CallError> {
+    pub async fn complete(
+        &self,
+        task: TaskId,
+        mut call: Call,
+        runtime: &dyn Runtime,
+    ) -> Result<Call, CallError> {
         if let Call::Create(request) = &mut call {
             let container = &mut request.container;
             // The container's own variables win, and then the earlier file.
@@ -43,7 +44,7 @@ impl Preparation {
             }
             self.ports.assign(container).map_err(CallError::Refused)?;
             self.introduce(request);
-            self.rotate_logs(request);
+            self.logging.prepare(task, request, runtime).await.map_err(CallError::Refused)?;
         }
         Ok(call)
     }
@@ -73,17 +74,6 @@ impl Preparation {
             ];
             let url = |path| format!("{base}/{path}/{}", container.metadata_id);
             variables.extend(endpoints.map(|(name, path)| (name.to_owned(), url(path))));
-        }
-    }
-
-    /// Of Docker's drivers, only this one can fill the disk.
-    fn rotate_logs(&self, request: &mut ContainerRequest) {
-        let Some((size, files)) = &self.log_rotation else { return };
-        let usual = || LogConfig { r#type: self.default_log_driver.clone(), ..Default::default() };
-        let log = request.container.host_config.log_config.get_or_insert_with(usual);
-        if log.r#type == "json-file" && !log.config.contains_key("max-size") {
-            log.config.insert("max-size".to_owned(), size.clone());
-            log.config.entry("max-file".to_owned()).or_insert_with(|| files.to_string());
         }
     }
 }

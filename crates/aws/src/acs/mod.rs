@@ -1,6 +1,6 @@
 //! The command channel between a server and an agent, as Amazon's agent speaks it.
 //!
-//! `Homeport…` messages are ours, and are sent only to a peer that has sent one.
+//! `Homeport…` messages are ours, and are sent only to our own agents.
 
 mod task;
 
@@ -47,6 +47,8 @@ pub enum ToAgent {
         message_id: String,
         stop_tasks: Vec<TaskIdentifier>,
     },
+    /// The agent calls back at `exec::agent_path`.
+    HomeportExec(crate::exec::Order),
     /// The report is durable.
     HomeportReportAck {
         message_id: String,
@@ -71,6 +73,10 @@ pub enum ToServer {
     /// Sent at each change, and again with each heartbeat. With no `fault` it is healthy.
     HomeportRuntimeHealth {
         fault: Option<String>,
+    },
+    /// By task id: CPU units and MiB.
+    HomeportUsage {
+        tasks: BTreeMap<String, (f32, f32)>,
     },
     /// SubmitTaskStateChange, without a second connection.
     HomeportReport {

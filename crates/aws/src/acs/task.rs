@@ -89,6 +89,7 @@ pub struct Container {
     pub restart_policy: Option<ecs::ContainerRestartPolicy>,
     /// `docker`, if `dockerConfig` has a check.
     pub health_check_type: Option<String>,
+    pub firelens_configuration: Option<ecs::FirelensConfiguration>,
     pub docker_config: DockerConfig,
 }
 

@@ -4,4 +4,5 @@ pub mod autoscaling;
 pub mod ec2;
 pub mod ecs;
 pub mod homeport;
+pub mod logs;
 pub mod sts;

@@ -9,6 +9,7 @@ pub mod groups;
 pub mod machines;
 mod offers;
 mod packing;
+pub mod pools;
 pub mod providers;
 mod queue;
 pub mod refreshes;

@@ -36,6 +36,8 @@ fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
     let additions = [
         ("homeport:timeout", tags.time_limit().is_some()),
         ("probes", any(ContainerDefinition::has_probe)),
+        ("awslogs", any(|each| each.log_driver() == Some("awslogs"))),
+        ("FireLens", any(|each| each.firelens_configuration.is_some())),
         ("environmentFiles", any(|each| is_set(&each.environment_files))),
         ("images in ECR", any(|each| each.image.contains(".dkr.ecr."))),
         ("EFS volumes", task.volumes.iter().any(|each| each.efs_volume_configuration.is_some())),

@@ -87,6 +87,7 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Re
         launch_type: launch_type.unwrap_or(LaunchType::Ec2),
         strategy,
         tagging: Tagging::default(),
+        allows_exec: false,
         tags: new.tags,
         events: Vec::new(),
         conditions: Vec::new(),

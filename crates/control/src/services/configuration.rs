@@ -62,6 +62,7 @@ pub struct ServiceUpdate {
     pub rebalancing: Option<bool>,
     pub propagate_tags: Option<PropagateTags>,
     pub managed_tags: Option<bool>,
+    pub allows_exec: Option<bool>,
 }
 
 impl Configuration {
@@ -120,6 +121,7 @@ impl Service {
         set(&mut self.health_check_grace_seconds, update.health_check_grace_seconds);
         set(&mut self.tagging.propagate, update.propagate_tags);
         set(&mut self.tagging.managed, update.managed_tags);
+        set(&mut self.allows_exec, update.allows_exec);
         set(&mut self.placement.constraints, update.constraints);
         set(&mut self.placement.strategies, update.strategies);
         self.rebalancing = update.rebalancing.or(self.rebalancing);

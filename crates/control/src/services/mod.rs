@@ -64,6 +64,8 @@ pub struct Service {
     /// That of the PRIMARY deployment or task set.
     pub strategy: ProviderStrategy,
     pub tagging: Tagging,
+    /// For the tasks that start from now on.
+    pub allows_exec: bool,
     pub tags: Tags,
     /// Newest first.
     pub events: Vec<Event>,

@@ -42,6 +42,7 @@ pub struct Launch {
     pub strategy: ProviderStrategy,
     pub tags: Tags,
     pub tagging: Tagging,
+    pub allows_exec: bool,
     pub placement: Placement,
 }
 
@@ -110,6 +111,7 @@ impl Template {
             launch_type: launch.launch_type.unwrap_or(LaunchType::Ec2),
             client_token: None,
             tags,
+            allows_exec: launch.allows_exec,
             resources: demand.resources.clone(),
             containers: containers.collect(),
             status: Status::Pending,

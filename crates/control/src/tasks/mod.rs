@@ -21,7 +21,7 @@ pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
 pub(crate) use launcher::Launcher;
 pub use report::{report, report_health};
-pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, run, start};
+pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, explain_draft, run, start};
 pub(crate) use run::{expire_token, release_token};
 pub(crate) use support::{check_launchable, unsupported_settings};
 pub use timeline::{Milestone, Moment};
@@ -51,6 +51,7 @@ pub struct Task {
     pub launch_type: LaunchType,
     pub client_token: Option<String>,
     pub tags: Tags,
+    pub allows_exec: bool,
     /// Charged to the instance until the task has stopped.
     pub resources: Resources,
     pub containers: Vec<Container>,
@@ -282,6 +283,11 @@ impl State {
         let key = |id| (cluster, desired, id);
         let range = (start.map(key), Bound::Included(key(TaskId::MAX)));
         self.look_up(self.indexes.tasks_by_cluster.range(range).map(|(_, _, id)| id))
+    }
+
+    /// Of any cluster.
+    pub fn tasks_between(&self, first: TaskId, last: TaskId) -> impl Iterator<Item = &Task> {
+        self.tasks.range(first..=last).map(|(_, task)| &**task)
     }
 
     pub fn live_tasks_on(&self, instance: InstanceId) -> impl Iterator<Item = &Task> {

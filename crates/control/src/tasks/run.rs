@@ -8,7 +8,7 @@ use super::{Launch, Launcher, Task, Template};
 use crate::agenda::Next;
 use crate::capacity::providers::choose_strategy;
 use crate::clusters::{Cluster, ClusterId};
-use crate::definitions::Selector;
+use crate::definitions::{Definition, Selector};
 use crate::placement::{self, Explanation, Failure, Reason};
 use crate::{Error, Result, State, Tx, retention};
 
@@ -110,9 +110,21 @@ pub fn explain(
     definition: &Selector,
     launch: Launch,
 ) -> Result<Explanation> {
+    let definition = tx.active_definition(definition)?.clone();
+    explain_draft(tx, cluster, &definition, launch)
+}
+
+/// The definition need not be registered.
+pub fn explain_draft(
+    tx: &mut Tx<'_>,
+    cluster: &str,
+    definition: &Definition,
+    launch: Launch,
+) -> Result<Explanation> {
     let cluster = tx.open_cluster(cluster)?.clone();
     let strategy = choose_strategy(tx, &cluster, launch.launch_type, launch.strategy.clone())?;
-    let mut template = template(tx, &cluster, definition, launch)?;
+    super::check_launchable(&definition.document)?;
+    let mut template = Template::new(&cluster, definition, launch, None)?;
     let provider = strategy.split(running_on(tx, &template)).add();
     template.confine_to(tx, provider.as_ref());
     Ok(placement::explain(tx, cluster.id, &template.demand, None))

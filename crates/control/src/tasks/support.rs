@@ -103,7 +103,7 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
         credential_specs,
         docker_labels,
         log_configuration,
-        firelens_configuration,
+        firelens_configuration: _,
     } = container;
     let is_whole_gpus = resource_requirements.iter().flatten().all(|need| {
         let is_count = need.value.as_ref().is_some_and(|value| value != "ALL");
@@ -117,13 +117,10 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
         ("resourceRequirements other than a number of GPUs", !is_whole_gpus),
         ("secrets", is_set(secrets)),
         ("credentialSpecs", is_set(credential_specs)),
-        ("logDriver awslogs", container.log_driver() == Some("awslogs")),
-        ("logDriver awsfirelens", container.log_driver() == Some("awsfirelens")),
         (
             "secretOptions",
             log_configuration.as_ref().is_some_and(|log| is_set(&log.secret_options)),
         ),
-        ("firelensConfiguration", firelens_configuration.is_some()),
     ])
     .chain(labels.map(|label| format!("the label {label}")))
 }

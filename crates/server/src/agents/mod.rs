@@ -49,7 +49,7 @@ pub async fn accept_telemetry(State(shared): State<Arc<Shared>>, request: Parts)
 }
 
 /// Amazon's agent wants the code as the body's only key; ours reads either form.
-fn refusal(ApiError(error): ApiError) -> Response {
+pub fn refusal(ApiError(error): ApiError) -> Response {
     tracing::info!("refused an agent's socket: {error}");
     (error.status, serde_json::json!({ error.code: error.message }).to_string()).into_response()
 }

@@ -114,6 +114,7 @@ fn container(
             &definition.restart_policy.as_ref().filter(|policy| policy.enabled),
         )?,
         health_check_type: definition.command_check().map(|_| "docker".to_owned()),
+        firelens_configuration: convert(&definition.firelens_configuration)?,
         docker_config: acs::DockerConfig {
             config: serde_json::to_string(&Config::of(definition)).ok(),
             host_config: serde_json::to_string(&host_config).ok(),

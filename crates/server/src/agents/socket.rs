@@ -67,7 +67,8 @@ impl Channel {
         let state = self.seat.shared.writer.snapshot();
         let messages = self.session.poll(&state, Timestamp::now()).map_err(|e| e.to_string())?;
         let frames = messages.into_iter().filter_map(|(id, what)| self.frame(&state, id, what));
-        let frames: Vec<_> = frames.collect();
+        let orders = self.seat.shared.exec.take_orders(self.seat.connection.instance);
+        let frames: Vec<_> = frames.chain(orders.into_iter().map(ToAgent::HomeportExec)).collect();
         self.send(frames).await
     }
 
@@ -144,6 +145,11 @@ impl Channel {
                 let status =
                     if fault.is_some() { HealthStatus::Unhealthy } else { HealthStatus::Healthy };
                 drop(super::report_runtime(shared, connection.instance, status, fault).await);
+            }
+            Ok(ToServer::HomeportUsage { tasks }) => {
+                let tasks =
+                    tasks.into_iter().filter_map(|(id, used)| Some((id.parse().ok()?, used)));
+                self.seat.shared.usage.report(self.seat.connection.instance, tasks.collect());
             }
             Err(error) => tracing::debug!("ignored a frame from an agent: {error}"),
         }

@@ -44,6 +44,12 @@ impl Wakers {
         }
     }
 
+    pub fn wake(&self, instance: InstanceId) {
+        if let Some(sender) = self.senders().get(&instance) {
+            sender.send_replace(());
+        }
+    }
+
     pub fn wake_all(&self) {
         self.driver.notify_one();
         self.senders().values().for_each(|sender| sender.send_replace(()));

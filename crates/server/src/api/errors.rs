@@ -54,6 +54,12 @@ impl From<crate::history::Error> for ApiError {
     }
 }
 
+impl From<store::Error> for ApiError {
+    fn from(error: store::Error) -> Self {
+        Self(Error::server(format!("The log store failed: {error}.")))
+    }
+}
+
 impl From<Refused> for ApiError {
     fn from(refused: Refused) -> Self {
         match refused {

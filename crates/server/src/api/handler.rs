@@ -14,6 +14,7 @@ use super::auth::Principal;
 use super::errors::{Result, unsupported};
 use crate::Shared;
 use crate::history::History;
+use crate::logs::LogStore;
 
 /// An operation that we serve. Its action is `SERVICE:NAME`.
 pub trait Handler: Operation {
@@ -58,6 +59,10 @@ impl Call {
 
     pub fn history(&self) -> &History {
         &self.shared.history
+    }
+
+    pub fn logs(&self) -> &LogStore {
+        &self.shared.logs
     }
 
     /// Returns once the command is durable, with the state as it left it.

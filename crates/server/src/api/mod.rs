@@ -3,12 +3,15 @@
 mod auth;
 mod autoscaling;
 mod body;
+pub mod console;
 mod ec2;
 pub mod ecs;
 pub mod errors;
+mod exec;
 mod filters;
 mod handler;
 mod homeport;
+mod logs;
 mod paging;
 mod sts;
 
@@ -24,6 +27,7 @@ use http::request::Parts;
 use http_body_util::Full;
 
 use crate::Shared;
+pub use auth::Principal;
 use handler::{Call, Route};
 use paging::PageKey;
 
@@ -53,7 +57,14 @@ impl Api {
 }
 
 fn routes() -> Vec<Route> {
-    let services = [autoscaling::routes, ec2::routes, ecs::routes, homeport::routes, sts::routes];
+    let services = [
+        autoscaling::routes,
+        ec2::routes,
+        ecs::routes,
+        homeport::routes,
+        logs::routes,
+        sts::routes,
+    ];
     services.iter().flat_map(|routes| routes()).collect()
 }
 
@@ -71,7 +82,7 @@ pub async fn answer(
         shared: &shared,
         request,
     };
-    let outcome = match body::read(body).await {
+    let outcome = match body::read(&exchange.request, body).await {
         Ok(body) => exchange.run(&body).await,
         Err(error) => Err(error),
     };

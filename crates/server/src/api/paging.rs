@@ -16,6 +16,7 @@ pub struct PageSize {
 }
 
 impl PageSize {
+    pub const FIFTY: Self = Self { usual: 50, most: 50 };
     pub const HUNDRED: Self = Self { usual: 100, most: 100 };
     pub const THOUSAND: Self = Self { usual: 1000, most: 1000 };
 }

@@ -36,6 +36,7 @@ operation!(DescribeTaskDefinition, DescribeTaskDefinitionRequest, shapes::DESCRI
 operation!(DescribeTaskSets, DescribeTaskSetsRequest, shapes::DESCRIBE_TASK_SETS_REQUEST, DescribeTaskSetsResponse, shapes::DESCRIBE_TASK_SETS_RESPONSE);
 operation!(DescribeTasks, DescribeTasksRequest, shapes::DESCRIBE_TASKS_REQUEST, DescribeTasksResponse, shapes::DESCRIBE_TASKS_RESPONSE);
 operation!(DiscoverPollEndpoint, DiscoverPollEndpointRequest, shapes::DISCOVER_POLL_ENDPOINT_REQUEST, DiscoverPollEndpointResponse, shapes::DISCOVER_POLL_ENDPOINT_RESPONSE);
+operation!(ExecuteCommand, ExecuteCommandRequest, shapes::EXECUTE_COMMAND_REQUEST, ExecuteCommandResponse, shapes::EXECUTE_COMMAND_RESPONSE);
 operation!(GetTaskProtection, GetTaskProtectionRequest, shapes::GET_TASK_PROTECTION_REQUEST, GetTaskProtectionResponse, shapes::GET_TASK_PROTECTION_RESPONSE);
 operation!(ListAccountSettings, ListAccountSettingsRequest, shapes::LIST_ACCOUNT_SETTINGS_REQUEST, ListAccountSettingsResponse, shapes::LIST_ACCOUNT_SETTINGS_RESPONSE);
 operation!(ListAttributes, ListAttributesRequest, shapes::LIST_ATTRIBUTES_REQUEST, ListAttributesResponse, shapes::LIST_ATTRIBUTES_RESPONSE);

@@ -650,6 +650,21 @@ pub static EXECUTE_COMMAND_LOG_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("s3KeyPrefix", &Shape::String),
 ]);
 pub static EXECUTE_COMMAND_LOGGING: Shape = Shape::Enum(&["NONE", "DEFAULT", "OVERRIDE"]);
+pub static EXECUTE_COMMAND_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::required("command", &Shape::String),
+    Member::optional("container", &Shape::String),
+    Member::required("interactive", &Shape::Boolean),
+    Member::required("task", &Shape::String),
+]);
+pub static EXECUTE_COMMAND_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("clusterArn", &Shape::String),
+    Member::optional("containerArn", &Shape::String),
+    Member::optional("containerName", &Shape::String),
+    Member::optional("interactive", &Shape::Boolean),
+    Member::optional("session", &SESSION),
+    Member::optional("taskArn", &Shape::String),
+]);
 pub static F_SX_WINDOWS_FILE_SERVER_AUTHORIZATION_CONFIG: Shape = Shape::Structure(&[
     Member::required("credentialsParameter", &Shape::String),
     Member::required("domain", &Shape::String),
@@ -1551,6 +1566,11 @@ pub static SERVICE_REVISION_VPC_LATTICE_CONFIGURATION: Shape = Shape::Structure(
 pub static SERVICE_VOLUME_CONFIGURATION: Shape = Shape::Structure(&[
     Member::optional("managedEBSVolume", &SERVICE_MANAGED_EBS_VOLUME_CONFIGURATION),
     Member::required("name", &Shape::String),
+]);
+pub static SESSION: Shape = Shape::Structure(&[
+    Member::optional("sessionId", &Shape::String),
+    Member::optional("streamUrl", &Shape::String),
+    Member::optional("tokenValue", &Shape::String),
 ]);
 pub static SETTING: Shape = Shape::Structure(&[
     Member::optional("name", &SETTING_NAME),

@@ -1169,6 +1169,27 @@ enumeration!(ExecuteCommandLogging {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExecuteCommandRequest {
+    pub cluster: Option<String>,
+    pub command: String,
+    pub container: Option<String>,
+    pub interactive: bool,
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExecuteCommandResponse {
+    #[serde(rename = "clusterArn")] pub cluster_arn: Option<String>,
+    #[serde(rename = "containerArn")] pub container_arn: Option<String>,
+    #[serde(rename = "containerName")] pub container_name: Option<String>,
+    pub interactive: Option<bool>,
+    pub session: Option<Session>,
+    #[serde(rename = "taskArn")] pub task_arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FSxWindowsFileServerAuthorizationConfig {
     #[serde(rename = "credentialsParameter")] pub credentials_parameter: String,
     pub domain: String,
@@ -2700,6 +2721,14 @@ pub struct ServiceRevisionVpcLatticeConfiguration {
 pub struct ServiceVolumeConfiguration {
     #[serde(rename = "managedEBSVolume")] pub managed_ebs_volume: Option<ServiceManagedEBSVolumeConfiguration>,
     pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    #[serde(rename = "sessionId")] pub session_id: Option<String>,
+    #[serde(rename = "streamUrl")] pub stream_url: Option<String>,
+    #[serde(rename = "tokenValue")] pub token_value: Option<String>,
 }
 
 #[skip_serializing_none]

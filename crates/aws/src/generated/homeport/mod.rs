@@ -13,7 +13,16 @@ pub static SERVICE: crate::Service = crate::Service {
     protocols: &[crate::Protocol::Json],
 };
 
+operation!(AddCapacity, AddCapacityRequest, shapes::ADD_CAPACITY_REQUEST, AddCapacityResponse, shapes::ADD_CAPACITY_RESPONSE);
+operation!(CreateSignInLink, CreateSignInLinkRequest, shapes::CREATE_SIGN_IN_LINK_REQUEST, CreateSignInLinkResponse, shapes::CREATE_SIGN_IN_LINK_RESPONSE);
+operation!(DescribeCapacity, DescribeCapacityRequest, shapes::DESCRIBE_CAPACITY_REQUEST, DescribeCapacityResponse, shapes::DESCRIBE_CAPACITY_RESPONSE);
 operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
 operation!(DestroyCluster, DestroyClusterRequest, shapes::DESTROY_CLUSTER_REQUEST, DestroyClusterResponse, shapes::DESTROY_CLUSTER_RESPONSE);
 operation!(ExplainPlacement, ExplainPlacementRequest, shapes::EXPLAIN_PLACEMENT_REQUEST, ExplainPlacementResponse, shapes::EXPLAIN_PLACEMENT_RESPONSE);
+operation!(FindResources, FindResourcesRequest, shapes::FIND_RESOURCES_REQUEST, FindResourcesResponse, shapes::FIND_RESOURCES_RESPONSE);
+operation!(GetUsage, GetUsageRequest, shapes::GET_USAGE_REQUEST, GetUsageResponse, shapes::GET_USAGE_RESPONSE);
 operation!(InterruptInstances, InterruptInstancesRequest, shapes::INTERRUPT_INSTANCES_REQUEST, InterruptInstancesResponse, shapes::INTERRUPT_INSTANCES_RESPONSE);
+operation!(ReadTaskLogs, ReadTaskLogsRequest, shapes::READ_TASK_LOGS_REQUEST, ReadTaskLogsResponse, shapes::READ_TASK_LOGS_RESPONSE);
+operation!(RemoveCapacity, RemoveCapacityRequest, shapes::REMOVE_CAPACITY_REQUEST, RemoveCapacityResponse, shapes::REMOVE_CAPACITY_RESPONSE);
+operation!(StartExecSession, StartExecSessionRequest, shapes::START_EXEC_SESSION_REQUEST, StartExecSessionResponse, shapes::START_EXEC_SESSION_RESPONSE);
+operation!(SubmitTaskLogs, SubmitTaskLogsRequest, shapes::SUBMIT_TASK_LOGS_REQUEST, SubmitTaskLogsResponse, shapes::SUBMIT_TASK_LOGS_RESPONSE);

@@ -2,6 +2,53 @@
 
 use crate::shape::{Member, Shape};
 
+pub static ACTIVITY: Shape = Shape::Structure(&[
+    Member::required("at", &Shape::Timestamp),
+    Member::required("description", &Shape::String),
+    Member::optional("message", &Shape::String),
+    Member::required("status", &Shape::String),
+]);
+pub static ADD_CAPACITY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("imageId", &Shape::String),
+    Member::required("instanceType", &Shape::String),
+    Member::optional("makeDefault", &Shape::Boolean),
+    Member::required("maxSize", &Shape::Integer),
+    Member::optional("minSize", &Shape::Integer),
+    Member::required("name", &Shape::String),
+    Member::optional("spot", &Shape::Boolean),
+    Member::optional("userData", &Shape::String),
+]);
+pub static ADD_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("capacityProviderArn", &Shape::String),
+    Member::required("hasDriver", &Shape::Boolean),
+]);
+pub static CAPACITY: Shape = Shape::Structure(&[
+    Member::required("activities", &Shape::List { item: &ACTIVITY, location: "member" }),
+    Member::required("desiredCapacity", &Shape::Integer),
+    Member::required("groupName", &Shape::String),
+    Member::required("inServiceCount", &Shape::Integer),
+    Member::required("instanceTypes", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("isDefault", &Shape::Boolean),
+    Member::required("isManaged", &Shape::Boolean),
+    Member::required("maxSize", &Shape::Integer),
+    Member::required("minSize", &Shape::Integer),
+    Member::required("name", &Shape::String),
+    Member::optional("obstacle", &Shape::String),
+    Member::required("queuedTasksCount", &Shape::Integer),
+]);
+pub static CREATE_SIGN_IN_LINK_REQUEST: Shape = Shape::Structure(&[
+]);
+pub static CREATE_SIGN_IN_LINK_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("expiresAt", &Shape::Timestamp),
+    Member::required("url", &Shape::String),
+]);
+pub static DESCRIBE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+]);
+pub static DESCRIBE_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("providers", &Shape::List { item: &CAPACITY, location: "member" }),
+]);
 pub static DESCRIBE_TASK_TIMELINE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::required("task", &Shape::String),
@@ -19,6 +66,7 @@ pub static DESTROY_CLUSTER_RESPONSE: Shape = Shape::Structure(&[
 ]);
 pub static EXPLAIN_PLACEMENT_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
+    Member::optional("definitionDocument", &Shape::String),
     Member::optional("group", &Shape::String),
     Member::optional("placementConstraints", &Shape::List { item: &PLACEMENT_CONSTRAINT, location: "member" }),
     Member::optional("placementStrategy", &Shape::List { item: &PLACEMENT_STRATEGY, location: "member" }),
@@ -43,6 +91,22 @@ pub static FILTER: Shape = Shape::Structure(&[
     Member::optional("reason", &Shape::String),
     Member::optional("removedCount", &Shape::Integer),
 ]);
+pub static FIND_RESOURCES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::required("name", &Shape::String),
+]);
+pub static FIND_RESOURCES_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("resources", &Shape::List { item: &RESOURCE, location: "member" }),
+]);
+pub static GET_USAGE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("containerInstance", &Shape::String),
+    Member::optional("service", &Shape::String),
+    Member::optional("task", &Shape::String),
+]);
+pub static GET_USAGE_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("samples", &Shape::List { item: &SAMPLE, location: "member" }),
+]);
 pub static INTERRUPT_INSTANCES_REQUEST: Shape = Shape::Structure(&[
     Member::required("instanceIds", &Shape::List { item: &Shape::String, location: "member" }),
     Member::optional("noticeSeconds", &Shape::Integer),
@@ -55,6 +119,13 @@ pub static MOMENT: Shape = Shape::Structure(&[
     Member::optional("detail", &Shape::String),
     Member::optional("event", &Shape::String),
 ]);
+pub static OUTPUT_EVENT: Shape = Shape::Structure(&[
+    Member::optional("container", &Shape::String),
+    Member::optional("isStderr", &Shape::Boolean),
+    Member::required("message", &Shape::String),
+    Member::optional("task", &Shape::String),
+    Member::required("timestamp", &Shape::Long),
+]);
 pub static PLACEMENT_CONSTRAINT: Shape = Shape::Structure(&[
     Member::optional("expression", &Shape::String),
     Member::optional("type", &Shape::String),
@@ -63,7 +134,67 @@ pub static PLACEMENT_STRATEGY: Shape = Shape::Structure(&[
     Member::optional("field", &Shape::String),
     Member::optional("type", &Shape::String),
 ]);
+pub static READ_TASK_LOGS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("container", &Shape::String),
+    Member::optional("nextToken", &Shape::String),
+    Member::optional("service", &Shape::String),
+    Member::optional("since", &Shape::Timestamp),
+    Member::optional("tail", &Shape::Integer),
+    Member::optional("task", &Shape::String),
+    Member::optional("waitSeconds", &Shape::Integer),
+]);
+pub static READ_TASK_LOGS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("events", &Shape::List { item: &OUTPUT_EVENT, location: "member" }),
+    Member::required("hasMore", &Shape::Boolean),
+    Member::required("isEnded", &Shape::Boolean),
+    Member::required("nextToken", &Shape::String),
+]);
+pub static REMOVE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("force", &Shape::Boolean),
+    Member::required("name", &Shape::String),
+]);
+pub static REMOVE_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("instanceCount", &Shape::Integer),
+]);
 pub static RESOURCE: Shape = Shape::Structure(&[
     Member::optional("id", &Shape::String),
     Member::optional("type", &Shape::String),
+]);
+pub static SAMPLE: Shape = Shape::Structure(&[
+    Member::required("at", &Shape::Timestamp),
+    Member::required("cpu", &Shape::Double),
+    Member::required("memory", &Shape::Double),
+]);
+pub static START_EXEC_SESSION_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::required("command", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("container", &Shape::String),
+    Member::required("task", &Shape::String),
+    Member::optional("terminal", &Shape::Boolean),
+    Member::optional("user", &Shape::String),
+]);
+pub static START_EXEC_SESSION_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("streamUrl", &Shape::String),
+    Member::required("tokenValue", &Shape::String),
+]);
+pub static SUBMIT_TASK_LOGS_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::required("container", &Shape::String),
+    Member::optional("createGroup", &Shape::Boolean),
+    Member::optional("createStream", &Shape::Boolean),
+    Member::optional("droppedCount", &Shape::Long),
+    Member::optional("events", &Shape::List { item: &OUTPUT_EVENT, location: "member" }),
+    Member::optional("isEnded", &Shape::Boolean),
+    Member::optional("logGroupName", &Shape::String),
+    Member::optional("logStreamName", &Shape::String),
+    Member::optional("position", &Shape::String),
+    Member::optional("previousPosition", &Shape::String),
+    Member::optional("service", &Shape::String),
+    Member::required("task", &Shape::String),
+]);
+pub static SUBMIT_TASK_LOGS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("isEnded", &Shape::Boolean),
+    Member::required("position", &Shape::String),
 ]);

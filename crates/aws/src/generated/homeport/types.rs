@@ -5,6 +5,77 @@ use serde_with::skip_serializing_none;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub at: crate::EpochSeconds,
+    pub description: String,
+    pub message: Option<String>,
+    pub status: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddCapacityRequest {
+    pub cluster: Option<String>,
+    #[serde(rename = "imageId")] pub image_id: Option<String>,
+    #[serde(rename = "instanceType")] pub instance_type: String,
+    #[serde(rename = "makeDefault")] pub make_default: Option<bool>,
+    #[serde(rename = "maxSize")] pub max_size: i32,
+    #[serde(rename = "minSize")] pub min_size: Option<i32>,
+    pub name: String,
+    pub spot: Option<bool>,
+    #[serde(rename = "userData")] pub user_data: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddCapacityResponse {
+    #[serde(rename = "capacityProviderArn")] pub capacity_provider_arn: String,
+    #[serde(rename = "hasDriver")] pub has_driver: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub activities: Vec<Activity>,
+    #[serde(rename = "desiredCapacity")] pub desired_capacity: i32,
+    #[serde(rename = "groupName")] pub group_name: String,
+    #[serde(rename = "inServiceCount")] pub in_service_count: i32,
+    #[serde(rename = "instanceTypes")] pub instance_types: Vec<String>,
+    #[serde(rename = "isDefault")] pub is_default: bool,
+    #[serde(rename = "isManaged")] pub is_managed: bool,
+    #[serde(rename = "maxSize")] pub max_size: i32,
+    #[serde(rename = "minSize")] pub min_size: i32,
+    pub name: String,
+    pub obstacle: Option<String>,
+    #[serde(rename = "queuedTasksCount")] pub queued_tasks_count: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateSignInLinkRequest {
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateSignInLinkResponse {
+    #[serde(rename = "expiresAt")] pub expires_at: crate::EpochSeconds,
+    pub url: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeCapacityRequest {
+    pub cluster: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeCapacityResponse {
+    pub providers: Vec<Capacity>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTaskTimelineRequest {
     pub cluster: Option<String>,
     pub task: String,
@@ -34,6 +105,7 @@ pub struct DestroyClusterResponse {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExplainPlacementRequest {
     pub cluster: Option<String>,
+    #[serde(rename = "definitionDocument")] pub definition_document: Option<String>,
     pub group: Option<String>,
     #[serde(rename = "placementConstraints")] pub placement_constraints: Option<Vec<PlacementConstraint>>,
     #[serde(rename = "placementStrategy")] pub placement_strategy: Option<Vec<PlacementStrategy>>,
@@ -70,6 +142,34 @@ pub struct Filter {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FindResourcesRequest {
+    pub cluster: Option<String>,
+    pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FindResourcesResponse {
+    pub resources: Vec<Resource>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GetUsageRequest {
+    pub cluster: Option<String>,
+    #[serde(rename = "containerInstance")] pub container_instance: Option<String>,
+    pub service: Option<String>,
+    pub task: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GetUsageResponse {
+    pub samples: Vec<Sample>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InterruptInstancesRequest {
     #[serde(rename = "instanceIds")] pub instance_ids: Vec<String>,
     #[serde(rename = "noticeSeconds")] pub notice_seconds: Option<i32>,
@@ -91,6 +191,16 @@ pub struct Moment {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OutputEvent {
+    pub container: Option<String>,
+    #[serde(rename = "isStderr")] pub is_stderr: Option<bool>,
+    pub message: String,
+    pub task: Option<String>,
+    pub timestamp: i64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlacementConstraint {
     pub expression: Option<String>,
     pub r#type: Option<String>,
@@ -105,7 +215,94 @@ pub struct PlacementStrategy {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadTaskLogsRequest {
+    pub cluster: Option<String>,
+    pub container: Option<String>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    pub service: Option<String>,
+    pub since: Option<crate::EpochSeconds>,
+    pub tail: Option<i32>,
+    pub task: Option<String>,
+    #[serde(rename = "waitSeconds")] pub wait_seconds: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadTaskLogsResponse {
+    pub events: Vec<OutputEvent>,
+    #[serde(rename = "hasMore")] pub has_more: bool,
+    #[serde(rename = "isEnded")] pub is_ended: bool,
+    #[serde(rename = "nextToken")] pub next_token: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemoveCapacityRequest {
+    pub cluster: Option<String>,
+    pub force: Option<bool>,
+    pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemoveCapacityResponse {
+    #[serde(rename = "instanceCount")] pub instance_count: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
     pub id: Option<String>,
     pub r#type: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: crate::EpochSeconds,
+    pub cpu: f64,
+    pub memory: f64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StartExecSessionRequest {
+    pub cluster: Option<String>,
+    pub command: Vec<String>,
+    pub container: Option<String>,
+    pub task: String,
+    pub terminal: Option<bool>,
+    pub user: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StartExecSessionResponse {
+    #[serde(rename = "streamUrl")] pub stream_url: String,
+    #[serde(rename = "tokenValue")] pub token_value: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitTaskLogsRequest {
+    pub cluster: String,
+    pub container: String,
+    #[serde(rename = "createGroup")] pub create_group: Option<bool>,
+    #[serde(rename = "createStream")] pub create_stream: Option<bool>,
+    #[serde(rename = "droppedCount")] pub dropped_count: Option<i64>,
+    pub events: Option<Vec<OutputEvent>>,
+    #[serde(rename = "isEnded")] pub is_ended: Option<bool>,
+    #[serde(rename = "logGroupName")] pub log_group_name: Option<String>,
+    #[serde(rename = "logStreamName")] pub log_stream_name: Option<String>,
+    pub position: Option<String>,
+    #[serde(rename = "previousPosition")] pub previous_position: Option<String>,
+    pub service: Option<String>,
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitTaskLogsResponse {
+    #[serde(rename = "isEnded")] pub is_ended: bool,
+    pub position: String,
 }

@@ -205,6 +205,7 @@ fn template(state: &State, service: &Service, deployment: &Deployment) -> Option
         started_by: Some(deployment.id.to_string().into()),
         launch_type: Some(deployment.launch_type),
         tagging: service.tagging,
+        allows_exec: service.allows_exec,
         placement: service.placement.clone(),
         ..Launch::default()
     };

@@ -1,4 +1,4 @@
-//! Format 1. Once released, nothing here changes.
+//! Format 1. Once released, it only gains fields that are left out while they are unused.
 //!
 //! Each form mirrors a domain type, so a change to that type does not compile until someone has
 //! decided what it means for old records.
@@ -41,11 +41,13 @@ macro_rules! forms {
         #[serde(remote = $path)]
         pub struct $form($inner);
     };
-    (@declare $form:ident $path:literal { $($field:ident: $type:ty $(as $with:literal)?,)+ }) => {
+    (@declare $form:ident $path:literal {
+        $($(#[$meta:meta])* $field:ident: $type:ty $(as $with:literal)?,)+
+    }) => {
         #[derive(Serialize, Deserialize)]
         #[serde(remote = $path, deny_unknown_fields)]
         pub struct $form {
-            $($(#[serde(with = $with)])? $field: $type,)+
+            $($(#[$meta])* $(#[serde(with = $with)])? $field: $type,)+
         }
     };
 }
@@ -140,6 +142,8 @@ forms! {
         launch_type: LaunchType,
         client_token: Option<String>,
         tags: Tags,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        allows_exec: bool,
         resources: Resources,
         containers: Vec<tasks::Container> as "As::<Vec<Container>>",
         status: Status,
@@ -230,6 +234,8 @@ forms! {
         launch_type: LaunchType,
         strategy: ProviderStrategy,
         tagging: tasks::Tagging as "Tagging",
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        allows_exec: bool,
         tags: Tags,
         events: Vec<services::Event> as "As::<Vec<Event>>",
         conditions: Vec<String>,

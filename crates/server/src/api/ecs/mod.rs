@@ -47,6 +47,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<StopTask>(),
         Route::to::<DescribeTasks>(),
         Route::to::<ListTasks>(),
+        Route::to::<ExecuteCommand>(),
         Route::to::<CreateService>(),
         Route::to::<DescribeServices>(),
         Route::to::<ListServices>(),

@@ -29,6 +29,7 @@ macro_rules! settings {
             strategies: placement::strategies($input.placement_strategy)?,
             providers: parameters::strategy($call.account(), $input.capacity_provider_strategy)?,
             managed_tags: $input.enable_ecs_managed_tags,
+            allows_exec: $input.enable_execute_command,
             ..deployment_settings($input.deployment_configuration.unwrap_or_default())?
         }
     }};
@@ -100,8 +101,8 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
 impl Handler for ecs::CreateService {
     const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy clientToken cluster \
         deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
-        healthCheckGracePeriodSeconds launchType placementConstraints placementStrategy \
-        propagateTags schedulingStrategy serviceName tags taskDefinition";
+        enableExecuteCommand healthCheckGracePeriodSeconds launchType placementConstraints \
+        placementStrategy propagateTags schedulingStrategy serviceName tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         member_resources(account, &input.cluster, SERVICE, [&input.service_name])
@@ -140,8 +141,8 @@ impl Handler for ecs::CreateService {
 impl Handler for ecs::UpdateService {
     const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy cluster \
         deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
-        forceNewDeployment healthCheckGracePeriodSeconds placementConstraints placementStrategy \
-        propagateTags service taskDefinition";
+        enableExecuteCommand forceNewDeployment healthCheckGracePeriodSeconds placementConstraints \
+        placementStrategy propagateTags service taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         member_resources(account, &input.cluster, SERVICE, [&input.service])

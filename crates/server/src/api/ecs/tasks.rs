@@ -22,6 +22,7 @@ macro_rules! launch {
             started_by: parameters::text("startedBy", $input.started_by, 128)?.map(Name::from),
             tags: parameters::tags($input.tags)?,
             tagging: tagging($input.propagate_tags, $input.enable_ecs_managed_tags)?,
+            allows_exec: $input.enable_execute_command == Some(true),
             ..Launch::default()
         }
     };
@@ -36,8 +37,8 @@ fn tagging(propagate: Option<ecs::PropagateTags>, managed: Option<bool>) -> Resu
 
 impl Handler for ecs::RunTask {
     const TAKES: &str = "capacityProviderStrategy clientToken cluster count enableECSManagedTags \
-        group launchType overrides placementConstraints placementStrategy propagateTags \
-        referenceId startedBy tags taskDefinition";
+        enableExecuteCommand group launchType overrides placementConstraints placementStrategy \
+        propagateTags referenceId startedBy tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         definition_resource(account, &input.task_definition)
@@ -81,8 +82,8 @@ fn conflict(names: &Names<'_>, first: Vec<TaskId>) -> ApiError {
 }
 
 impl Handler for ecs::StartTask {
-    const TAKES: &str = "cluster containerInstances enableECSManagedTags group overrides \
-        propagateTags referenceId startedBy tags taskDefinition";
+    const TAKES: &str = "cluster containerInstances enableECSManagedTags enableExecuteCommand \
+        group overrides propagateTags referenceId startedBy tags taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         definition_resource(account, &input.task_definition)

@@ -69,7 +69,7 @@ pub fn service(
         }),
         enable_ecs_managed_tags: Some(service.tagging.managed),
         propagate_tags: ecs::PropagateTags::parse(service.tagging.propagate.as_str()),
-        enable_execute_command: Some(false),
+        enable_execute_command: Some(service.allows_exec),
         load_balancers: Some(Vec::new()),
         service_registries: Some(Vec::new()),
         placement_constraints: Some(

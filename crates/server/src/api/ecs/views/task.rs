@@ -33,6 +33,15 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
             container_arn: Some(names.account.container_arn(&names.cluster, task.id, position)),
             task_arn: Some(names.task_arn(task.id)),
             reason,
+            // Scripts wait for it, although here nothing is added to the container.
+            managed_agents: task.allows_exec.then(|| {
+                vec![ecs::ManagedAgent {
+                    name: Some(ecs::ManagedAgentName::ExecuteCommandAgent),
+                    last_status: text(each.status),
+                    last_started_at: time(task.started_at),
+                    reason: None,
+                }]
+            }),
             ..container(each)
         }
     });
@@ -62,7 +71,7 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
         group: text(&task.group),
         started_by: task.started_by.as_ref().and_then(text),
         launch_type: ecs::LaunchType::parse(task.launch_type.as_str()),
-        enable_execute_command: Some(false),
+        enable_execute_command: Some(task.allows_exec),
         availability_zone: host
             .and_then(|host| host.attributes.get(model::attributes::ZONE).cloned()?),
         attachments: Some(Vec::new()),

@@ -1,5 +1,7 @@
 //! The command line. Scripts depend on these names.
 
+pub mod user;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -58,6 +60,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    #[command(flatten)]
+    User(user::UserCommand),
     /// What the local instance driver runs inside each instance
     #[command(hide = true)]
     LocalInstance,
@@ -111,6 +115,10 @@ pub struct ServerArgs {
     #[arg(value_parser = clap::value_parser!(u32).range(10..))]
     pub history_limit: u32,
 
+    /// The most disk that containers' logs may take. Beyond it the largest group loses its oldest
+    #[arg(long, env = "HOMEPORT_LOGS_MAX_SIZE", value_name = "SIZE", default_value = "1g", value_parser = size)]
+    pub logs_max_size: u64,
+
     /// The server's address for machines that a driver launches [default: the --listen address]
     #[arg(long, env = "HOMEPORT_ADVERTISE", value_name = "URL")]
     pub advertise: Option<Endpoint>,
@@ -154,6 +162,12 @@ pub enum InstanceDriver {
 
 fn instance_types(path: &str) -> anyhow::Result<InstanceTypes> {
     Ok(std::fs::read_to_string(path)?.parse()?)
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    model::parse_bytes(text)
+        .filter(|bytes| *bytes >= 1 << 20)
+        .ok_or("expected a size like 500m or 10g, of 1m or more")
 }
 
 fn zone(name: &str) -> Result<String, model::Invalid> {

@@ -1,9 +1,14 @@
 //! Our own operations. `models/homeport.json` describes them, for the generator and for clients.
 
+mod capacity;
+mod lookup;
+mod output;
+
 use std::time::Duration;
 
 use aws::homeport;
 use control::capacity::machines;
+use control::definitions::Definition;
 use control::tasks::{self, Launch};
 use control::{Tx, services, teardown};
 use model::{Account, Name};
@@ -25,6 +30,15 @@ pub fn routes() -> Vec<Route> {
         Route::to::<homeport::DestroyCluster>(),
         Route::to::<homeport::InterruptInstances>(),
         Route::to::<homeport::ExplainPlacement>(),
+        Route::to::<homeport::AddCapacity>(),
+        Route::to::<homeport::DescribeCapacity>(),
+        Route::to::<homeport::RemoveCapacity>(),
+        Route::to::<homeport::FindResources>(),
+        Route::to::<homeport::GetUsage>(),
+        Route::to::<homeport::ReadTaskLogs>(),
+        Route::to::<homeport::SubmitTaskLogs>(),
+        Route::to::<homeport::StartExecSession>(),
+        Route::to::<homeport::CreateSignInLink>(),
     ]
 }
 
@@ -52,8 +66,8 @@ impl Handler for homeport::DescribeTaskTimeline {
 }
 
 impl Handler for homeport::ExplainPlacement {
-    const TAKES: &str =
-        "cluster group placementConstraints placementStrategy service taskDefinition";
+    const TAKES: &str = "cluster definitionDocument group placementConstraints placementStrategy \
+        service taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         cluster_resource(account, input.cluster.as_deref())
@@ -74,19 +88,32 @@ impl Handler for homeport::ExplainPlacement {
             names.cluster.clone(),
             launch.group.is_none() && launch.placement == Default::default(),
         );
-        let (explanation, _) = match (input.task_definition, input.service) {
-            (Some(text), None) => {
+        let (explanation, _) = match (
+            input.task_definition,
+            input.definition_document,
+            input.service,
+        ) {
+            (None, Some(json), None) => {
+                let document: model::TaskDefinition = serde_json::from_str(&json)
+                    .map_err(|error| invalid(format!("definitionDocument: {error}.")))?;
+                let draft = Definition::draft(document.into_registered()?);
+                call.write(move |tx: &mut Tx<'_>| {
+                    tasks::explain_draft(tx, &cluster, &draft, launch)
+                })
+                .await?
+            }
+            (Some(text), None, None) => {
                 let definition = names::definition(call.account(), &text)?;
                 call.write(move |tx: &mut Tx<'_>| tasks::explain(tx, &cluster, &definition, launch))
                     .await?
             }
-            (None, Some(text)) if is_plain => {
+            (None, None, Some(text)) if is_plain => {
                 let service = names.member(names::SERVICE, &text)?.to_owned();
                 call.write(move |tx: &mut Tx<'_>| services::explain(tx, &cluster, &service)).await?
             }
             _ => {
                 return Err(invalid(
-                    "Give either a taskDefinition, or a service and nothing more.",
+                    "Give a taskDefinition, a definitionDocument, or a service and nothing more.",
                 ));
             }
         };

@@ -1,0 +1,164 @@
+//! `homeport deploy`.
+
+mod plan;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::output::{Output, warn};
+use super::{definitions, exit_code, in_plain_words, rollout};
+use crate::cli::user::{Common, Deploy};
+use crate::data_dir::DataDir;
+use crate::env;
+use crate::files::{self, App, Loaded};
+use plan::Plan;
+
+pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<ExitCode> {
+    let Loaded { mut apps, warnings } = files::load(&args.file, args.name.as_deref())?;
+    let mut shared =
+        args.service.as_deref().map(files::load_service).transpose()?.unwrap_or_default();
+    ensure!(
+        apps.len() == 1 || !shared.contains_key("serviceName"),
+        "--service names one service, and this file has several"
+    );
+    let named = shared.remove("cluster").and_then(|name| Some(name.as_str()?.to_owned()));
+    common.cluster = common.cluster.or(named);
+    for app in &mut apps {
+        app.settings =
+            shared.clone().into_iter().chain(std::mem::take(&mut app.settings)).collect();
+        apply_flags(app, &args)?;
+    }
+    warnings.iter().for_each(warn);
+    if args.dry_run {
+        return Ok(rehearse(data, &apps, &args, &common).await);
+    }
+
+    let context = Context::open(data, &common)?;
+    let (has_cluster, plans) = plan(&context, &apps, args.force).await?;
+    if let Some((service, obstacle)) =
+        plans.iter().find_map(|plan| Some((plan.service, plan.obstacle.as_ref()?)))
+    {
+        bail!("{service} cannot run, so nothing was changed. {obstacle}");
+    }
+    if !has_cluster {
+        definitions::create_cluster(&context).await?;
+    }
+    let mut services = Vec::new();
+    for plan in plans {
+        services.push(plan.apply(&context).await?);
+    }
+    let outcomes = services
+        .into_iter()
+        .map(|each| rollout::follow(&context, each, &args.waiting, args.min_uptime));
+    let outcomes = join_all(outcomes).await.into_iter().collect::<Result<Vec<_>>>()?;
+    context.out.result(&outcomes, || {});
+    Ok(exit_code(outcomes.iter().all(|outcome| outcome.failure.is_none())))
+}
+
+fn apply_flags(app: &mut App, args: &Deploy) -> Result<()> {
+    args.constraint
+        .iter()
+        .try_for_each(|text| text.parse::<model::query::Expression>().map(drop))?;
+    let constraints: Value = args
+        .constraint
+        .iter()
+        .map(|each| json!({"type": "memberOf", "expression": each}))
+        .collect();
+    let flags = [
+        ("desiredCount", json!(args.count)),
+        ("schedulingStrategy", json!(args.daemon.then_some("DAEMON"))),
+        ("placementConstraints", json!((!args.constraint.is_empty()).then_some(constraints))),
+        (
+            "capacityProviderStrategy",
+            json!(
+                args.capacity_provider
+                    .as_ref()
+                    .map(|name| [json!({"capacityProvider": name, "weight": 1})])
+            ),
+        ),
+    ];
+    app.settings.extend(
+        flags
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.to_owned(), value)),
+    );
+    let rolling = [
+        ("minimumHealthyPercent", json!(args.min_healthy)),
+        ("maximumPercent", json!(args.max_percent)),
+        (
+            "deploymentCircuitBreaker",
+            json!(args.no_rollback.then(|| json!({"enable": true, "rollback": false}))),
+        ),
+    ];
+    for (key, value) in rolling.into_iter().filter(|(_, value)| !value.is_null()) {
+        app.settings.entry("deploymentConfiguration").or_insert(Value::Null)[key] = value;
+    }
+    ensure!(
+        model::is_valid_name(app.name()),
+        "a service's name has letters, digits, - and _, unlike {:?}",
+        app.name()
+    );
+    Ok(())
+}
+
+/// Shows the plans too. Also says whether the cluster exists.
+async fn plan<'a>(
+    context: &Context,
+    apps: &'a [App],
+    force: bool,
+) -> Result<(bool, Vec<Plan<'a>>)> {
+    let (has_cluster, mut plans) = (context.has_cluster().await?, Vec::new());
+    if !has_cluster {
+        context.out.say(format!("+ cluster {}", context.cluster_name));
+    }
+    for app in apps {
+        let plan = Plan::of(context, app, has_cluster, force).await?;
+        context.out.say(format!(
+            "{}:{}",
+            plan.service,
+            if plan.changes.is_empty() { " no changes" } else { "" }
+        ));
+        plan.changes.iter().for_each(|line| context.out.say(format!("  {line}")));
+        plan.warnings.iter().for_each(warn);
+        plans.push(plan);
+    }
+    Ok((has_cluster, plans))
+}
+
+/// The files are valid by now, and nothing else fails a dry run.
+async fn rehearse(data: &DataDir, apps: &[App], args: &Deploy, common: &Common) -> ExitCode {
+    let planned = async {
+        plan(&Context::new(env::client(data, Duration::ZERO)?, common), apps, args.force).await
+    };
+    let plans = match planned.await {
+        Ok((_, mut plans)) => {
+            for plan in &mut plans {
+                plan.warnings.extend(
+                    plan.obstacle
+                        .take()
+                        .map(|why| format!("{} cannot run. {why}", plan.service))
+                        .inspect(|text| warn(text)),
+                );
+            }
+            json!(plans)
+        }
+        Err(error) => {
+            let warning = format!("cannot tell what would change: {:#}", in_plain_words(error));
+            warn(&warning);
+            apps.iter()
+                .map(|app| json!({"service": app.name(), "changes": null, "warnings": [warning]}))
+                .collect()
+        }
+    };
+    let out = Output { is_json: common.json };
+    out.result(&plans, || {
+        out.say(format!("{} is valid. Nothing was changed.", args.file.display()))
+    });
+    ExitCode::SUCCESS
+}

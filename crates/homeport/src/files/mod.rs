@@ -1,0 +1,169 @@
+//! The files that users deploy, as they really have them.
+
+mod compose;
+mod fit;
+mod json;
+#[cfg(test)]
+mod tests;
+mod text;
+mod tree;
+mod yaml;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use aws::{Operation, ecs};
+use model::{Tags, TaskDefinition};
+use serde_json::{Map, Value};
+
+pub use fit::members;
+pub use tree::nearest;
+use tree::{Kind, Node};
+
+/// What ECS adds when it describes a task definition.
+const DESCRIBED_DEFINITION: [&str; 10] = [
+    "$schema",
+    "compatibilities",
+    "deleteRequestedAt",
+    "deregisteredAt",
+    "registeredAt",
+    "registeredBy",
+    "requiresAttributes",
+    "revision",
+    "status",
+    "taskDefinitionArn",
+];
+/// What it adds to a service, and what `deploy` chooses itself.
+const DESCRIBED_SERVICE: [&str; 18] = [
+    "clientToken",
+    "clusterArn",
+    "createdAt",
+    "createdBy",
+    "currentServiceDeployment",
+    "currentServiceRevisions",
+    "deployments",
+    "events",
+    "pendingCount",
+    "platformFamily",
+    "resourceManagementType",
+    "roleArn",
+    "runningCount",
+    "serviceArn",
+    "serviceName",
+    "status",
+    "taskDefinition",
+    "taskSets",
+];
+
+/// Members of CreateService. Those that are absent stay as they are.
+pub type Settings = Map<String, Value>;
+
+/// A valid task definition, and what its file says of its service.
+#[derive(Debug, PartialEq)]
+pub struct App {
+    pub request: ecs::RegisterTaskDefinitionRequest,
+    /// As it would be registered.
+    pub document: TaskDefinition,
+    pub settings: Settings,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Loaded {
+    pub apps: Vec<App>,
+    pub warnings: Vec<String>,
+}
+
+impl App {
+    pub fn new(definition: Value, settings: Settings) -> Result<Self> {
+        let request: ecs::RegisterTaskDefinitionRequest = serde_json::from_value(definition)?;
+        let tags = request.tags.iter().flatten().cloned();
+        Tags::from_user(
+            tags.map(|tag| (tag.key.unwrap_or_default(), tag.value.unwrap_or_default())),
+        )?;
+        let untagged = ecs::RegisterTaskDefinitionRequest { tags: None, ..request.clone() };
+        let document: TaskDefinition = serde_json::from_value(serde_json::to_value(untagged)?)?;
+        Ok(Self { request, document: document.into_registered()?, settings })
+    }
+
+    pub fn name(&self) -> &str {
+        self.settings.get("serviceName").and_then(Value::as_str).unwrap_or(&self.document.family)
+    }
+}
+
+/// A task definition or a Compose file. `name` is its service's, or its Compose project's.
+pub fn load(path: &Path, name: Option<&str>) -> Result<Loaded> {
+    interpret(&parse(path, &text::read(path)?)?, path, name)
+}
+
+fn interpret(root: &Node, path: &Path, name: Option<&str>) -> Result<Loaded> {
+    if root.get("services").is_some() {
+        return compose::load(root, path, name);
+    }
+    let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
+    let definition = definition(root, name.unwrap_or(stem))?;
+    let settings = name.map(|name| ("serviceName".to_owned(), name.into())).into_iter().collect();
+    let app = App::new(definition.into(), settings).with_context(|| root.file.to_string())?;
+    Ok(Loaded { apps: vec![app], warnings: Vec::new() })
+}
+
+/// The input of CreateService, or the output of DescribeServices.
+pub fn load_service(path: &Path) -> Result<Settings> {
+    let root = parse(path, &text::read(path)?)?;
+    let service = match root.get("services").map(|all| all.list("services")).transpose()? {
+        Some([only]) => only,
+        Some(_) => return Err(root.fault("this must describe exactly one service")),
+        None => {
+            root.get("service").filter(|inner| matches!(inner.kind, Kind::Map(_))).unwrap_or(&root)
+        }
+    };
+    let mut settings =
+        fit::structure(service, ecs::CreateService::INPUT, "a service", &DESCRIBED_SERVICE)?;
+    if let Some(name) = service.get("serviceName") {
+        settings.insert("serviceName".to_owned(), name.text("serviceName")?.into());
+    }
+    drop_reserved_tags(&mut settings);
+    Ok(settings)
+}
+
+fn parse(path: &Path, text: &str) -> Result<Node> {
+    let file = Rc::from(path.display().to_string());
+    let is_yaml = path.extension().is_some_and(|kind| kind == "yaml" || kind == "yml");
+    match text.trim_start().starts_with(['{', '[']) && !is_yaml {
+        true => json::parse(&file, text),
+        false => yaml::parse(&file, text),
+    }
+}
+
+fn definition(root: &Node, family: &str) -> Result<Map<String, Value>> {
+    let with = |entries| Node { kind: Kind::Map(entries), ..root.clone() };
+    let whole = match (&root.kind, root.get("taskDefinition")) {
+        // As `--container-definitions` and OpenTofu take them.
+        (Kind::List(_), _) => {
+            let family = Node { kind: Kind::Text(family.to_owned()), ..root.clone() };
+            with(vec![
+                ("family".to_owned(), family),
+                ("containerDefinitions".to_owned(), root.clone()),
+            ])
+        }
+        (Kind::Map(outer), Some(Node { kind: Kind::Map(inner), .. })) => {
+            let beside = outer
+                .iter()
+                .filter(|(key, _)| key != "taskDefinition" && key != "ResponseMetadata");
+            with(inner.iter().chain(beside).cloned().collect())
+        }
+        (Kind::Map(_), None) => root.clone(),
+        _ => return Err(root.fault("this is neither a task definition nor a Compose file")),
+    };
+    let shape = ecs::RegisterTaskDefinition::INPUT;
+    let mut definition = fit::structure(&whole, shape, "a task definition", &DESCRIBED_DEFINITION)?;
+    drop_reserved_tags(&mut definition);
+    Ok(definition)
+}
+
+/// AWS put them there, and nobody else may.
+fn drop_reserved_tags(resource: &mut Map<String, Value>) {
+    if let Some(Value::Array(tags)) = resource.get_mut("tags") {
+        tags.retain(|tag| !tag["key"].as_str().is_some_and(|key| key.starts_with("aws:")));
+    }
+}

@@ -1,0 +1,138 @@
+//! YAML as a tree, with its anchors and merges resolved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow};
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::tree::{DEEPEST, Kind, Node};
+
+/// Aliases can multiply a small file.
+const HEAVIEST: usize = 16 << 20;
+
+pub fn parse(file: &Rc<str>, text: &str) -> Result<Node> {
+    let mut reader =
+        Reader { file, events: Parser::new_from_str(text), anchors: BTreeMap::new(), weight: 0 };
+    let mut documents = Vec::new();
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, _) => break,
+            (Event::DocumentStart(_), _) => {
+                documents.extend(reader.node(0)?.filter(|node| !node.is_null()))
+            }
+            _ => {}
+        }
+    }
+    match documents.get(1) {
+        Some(second) => {
+            Err(second.fault("a second document begins here, and a file can have only one"))
+        }
+        None => documents.pop().ok_or_else(|| anyhow!("{file} is empty")),
+    }
+}
+
+struct Reader<'a> {
+    file: &'a Rc<str>,
+    events: Parser<'a, StrInput<'a>>,
+    anchors: BTreeMap<usize, Node>,
+    weight: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize)> {
+        match self.events.next() {
+            None => Ok((Event::StreamEnd, 0)),
+            Some(Ok((event, span))) => Ok((event, span.start.line())),
+            Some(Err(error)) => Err(anyhow!(
+                "{}:{}: this is not valid YAML: {}",
+                self.file,
+                error.marker().line(),
+                error.info()
+            )),
+        }
+    }
+
+    /// `None` at the end of a list or a mapping.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>> {
+        let (event, line) = self.next()?;
+        let mut node = Node { file: self.file.clone(), line, kind: Kind::Null };
+        let (kind, anchor, tag) = match event {
+            _ if depth > DEEPEST => return Err(node.fault("this is nested too deeply")),
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_null = style == ScalarStyle::Plain
+                    && tag.is_none()
+                    && ["", "~", "null", "Null", "NULL"].contains(&&*text);
+                (if is_null { Kind::Null } else { Kind::Text(text.into()) }, anchor, tag)
+            }
+            Event::SequenceStart(anchor, tag) => {
+                let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
+                (Kind::List(items.collect::<Result<_>>()?), anchor, tag)
+            }
+            Event::MappingStart(anchor, tag) => (self.mapping(&node, depth + 1)?, anchor, tag),
+            Event::Alias(id) => {
+                let original = self
+                    .anchors
+                    .get(&id)
+                    .ok_or_else(|| node.fault("this alias is inside its own anchor"))?;
+                self.weight += weigh(original, depth);
+                if self.weight > HEAVIEST {
+                    return Err(node.fault("aliases make this file too large or too deep"));
+                }
+                (original.kind.clone(), 0, None)
+            }
+            _ => return Ok(None),
+        };
+        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
+            return Err(node.fault(format_args!("the tag !{} is not supported", tag.suffix)));
+        }
+        node.kind = kind;
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(Some(node))
+    }
+
+    fn mapping(&mut self, place: &Node, depth: usize) -> Result<Kind> {
+        let (mut own, mut merged) = (Vec::new(), Vec::new());
+        while let Some(key) = self.node(depth)? {
+            let name = key
+                .text("a key")
+                .map_err(|_| key.fault("a key must be plain text. Is a {{template}} unfilled?"))?;
+            let value = Node {
+                line: key.line,
+                ..self.node(depth)?.ok_or_else(|| key.fault("this has no value"))?
+            };
+            match (name, &value.kind) {
+                ("<<", Kind::List(sources)) => merged.extend(sources.iter().cloned()),
+                ("<<", _) => merged.push(value),
+                _ => own.push((name.to_owned(), value)),
+            }
+        }
+        let mut names: BTreeSet<_> = own.iter().map(|(name, _)| name.clone()).collect();
+        for source in &merged {
+            own.extend(
+                source
+                    .entries("<<")?
+                    .iter()
+                    .filter(|(name, _)| names.insert(name.clone()))
+                    .cloned(),
+            );
+        }
+        Ok(Node { kind: Kind::Map(own), ..place.clone() }.without_repeats()?.kind)
+    }
+}
+
+/// About its bytes in memory.
+fn weigh(node: &Node, depth: usize) -> usize {
+    size_of::<Node>()
+        + match &node.kind {
+            _ if depth > DEEPEST => HEAVIEST,
+            Kind::Null => 0,
+            Kind::Text(text) => text.len(),
+            Kind::List(items) => items.iter().map(|item| weigh(item, depth + 1)).sum(),
+            Kind::Map(entries) => {
+                entries.iter().map(|(key, each)| key.len() + weigh(each, depth + 1)).sum()
+            }
+        }
+}

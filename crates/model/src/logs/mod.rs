@@ -1,0 +1,34 @@
+//! CloudWatch Logs' vocabulary.
+
+mod awslogs;
+mod filter;
+
+pub use awslogs::Awslogs;
+pub use filter::FilterPattern;
+
+use crate::{Invalid, require};
+
+/// CloudWatch counts each event as this much longer than its text.
+pub const EVENT_OVERHEAD_BYTES: usize = 26;
+
+/// Where containers with no log configuration write.
+pub fn usual_group(cluster: &str) -> String {
+    format!("/homeport/{cluster}")
+}
+
+pub fn check_group_name(name: &str) -> Result<(), Invalid> {
+    let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-/.#".contains(&b));
+    require!(
+        is_plain && (1..=512).contains(&name.len()),
+        "A log group's name has 1 to 512 letters, digits and _-/.#, which {name:?} does not."
+    );
+    Ok(())
+}
+
+pub fn check_stream_name(name: &str) -> Result<(), Invalid> {
+    require!(
+        !name.contains([':', '*', '\0']) && (1..=512).contains(&name.chars().count()),
+        "A log stream's name has 1 to 512 characters and no : or *, which {name:?} does not."
+    );
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Events in order of time, as CloudWatch gives them, or of arrival, so that none is missed.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, RangeInclusive};
+
+use rusqlite::Connection;
+
+use super::Logs;
+use super::chunk::{self, Event, LONGEST_SPAN};
+use crate::Error;
+
+/// Up to this many, it is quicker to look at each new chunk than to ask after each source.
+const FEW_CHUNKS: i64 = 5000;
+
+/// An event's place: its time, its chunk, and its place in that.
+pub type Key = (i64, i64, u32);
+
+pub struct Scan<'a> {
+    pub group: i64,
+    pub stream: Option<i64>,
+    pub wants_stream: &'a dyn Fn(&str) -> bool,
+    pub keys: RangeInclusive<Key>,
+    pub is_backward: bool,
+}
+
+pub struct Located {
+    pub key: Key,
+    pub stream: String,
+    pub ingested_at: i64,
+    pub event: Event,
+}
+
+/// The containers of a task, or of a service's tasks.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub cluster: String,
+    pub origin: Origin,
+    pub container: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Task(String),
+    Service(String),
+}
+
+/// What one container wrote.
+pub struct Output {
+    pub task: String,
+    pub container: String,
+    pub events: Vec<Event>,
+}
+
+impl Logs {
+    pub fn scan(
+        &self,
+        scan: &Scan<'_>,
+        visit: &mut dyn FnMut(Located) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let (column, id) = scan.stream.map_or(("group_id", scan.group), |id| ("stream_id", id));
+        let select = format!(
+            "SELECT c.id, c.first_at, s.name FROM chunks c CROSS JOIN streams s ON s.id = stream_id
+             WHERE c.{column} = ?1 AND c.first_at BETWEEN ?2 AND ?3 AND c.last_at >= ?4
+             ORDER BY c.first_at {}",
+            if scan.is_backward { "DESC" } else { "ASC" }
+        );
+        let (from, to, connection) = (scan.keys.start().0, scan.keys.end().0, self.reader());
+        let mut select = connection.prepare_cached(&select)?;
+        let mut rows = select.query((id, from.saturating_sub(LONGEST_SPAN), to, from))?;
+        // Chunks overlap in time, so an event waits here until no chunk to come can precede it.
+        let mut waiting = BTreeMap::<Key, Located>::new();
+        loop {
+            let next: Option<(i64, i64, String)> =
+                rows.next()?.map(TryInto::try_into).transpose()?;
+            let is_due = |at: i64| match (&next, scan.is_backward) {
+                (None, _) => true,
+                (Some((_, first_at, _)), false) => at < *first_at,
+                (Some((_, first_at, _)), true) => at > first_at.saturating_add(LONGEST_SPAN),
+            };
+            while let Some(entry) =
+                if scan.is_backward { waiting.last_entry() } else { waiting.first_entry() }
+                && is_due(entry.key().0)
+            {
+                if visit(entry.remove()).is_break() {
+                    return Ok(());
+                }
+            }
+            let Some((chunk, _, stream)) = next else { return Ok(()) };
+            if (scan.wants_stream)(&stream) {
+                let (ingested_at, body) = load(&connection, chunk)?;
+                for (event, index) in chunk::unpack(&body).zip(0..) {
+                    let key = (event.at, chunk, index);
+                    if scan.keys.contains(&key) {
+                        let stream = stream.clone();
+                        waiting.insert(key, Located { key, stream, ingested_at, event });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Visits what arrived after the mark `after` and is from `since` or later, from either end.
+    /// Returns the mark of what has been read.
+    pub fn arrivals(
+        &self,
+        sources: &Sources,
+        (after, since): (i64, i64),
+        is_backward: bool,
+        visit: &mut dyn FnMut(Output) -> ControlFlow<()>,
+    ) -> Result<i64, Error> {
+        let mut connection = self.reader();
+        let snapshot = connection.transaction()?;
+        let latest = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'chunks'";
+        let latest: i64 = snapshot.prepare_cached(latest)?.query_row([], |row| row.get(0))?;
+        let (column, name) = match &sources.origin {
+            Origin::Task(id) => ("task", id),
+            Origin::Service(name) => ("service", name),
+        };
+        let tables = match latest.saturating_sub(after) {
+            ..=FEW_CHUNKS => "chunks c CROSS JOIN sources s",
+            _ => "sources s CROSS JOIN chunks c",
+        };
+        let select = format!(
+            "SELECT c.id, task, container FROM {tables} WHERE s.id = source_id AND cluster = ?1
+             AND {column} = ?2 AND (?3 IS NULL OR container = ?3) AND c.id > ?4
+             AND (?5 = 0 OR last_at >= ?5) ORDER BY c.id {}",
+            if is_backward { "DESC" } else { "ASC" }
+        );
+        let mut select = snapshot.prepare_cached(&select)?;
+        let mut rows = select.query((&sources.cluster, name, &sources.container, after, since))?;
+        while let Some(row) = rows.next()? {
+            let (chunk, task, container) = row.try_into()?;
+            let (_, body) = load(&snapshot, chunk)?;
+            let events = chunk::unpack(&body).filter(|event| event.at >= since).collect();
+            if visit(Output { task, container, events }).is_break() {
+                return Ok(if is_backward { latest } else { chunk });
+            }
+        }
+        Ok(latest)
+    }
+
+    /// How many of a task's containers have ended, and when one of them last sent anything.
+    pub fn endings(&self, cluster: &str, task: &str) -> Result<(u32, i64), Error> {
+        let select = "SELECT coalesce(sum(is_ended), 0), coalesce(max(updated_at), 0) FROM sources
+            WHERE cluster = ? AND task = ?";
+        Ok(self
+            .writer()
+            .prepare_cached(select)?
+            .query_row((cluster, task), |row| row.try_into())?)
+    }
+}
+
+fn load(connection: &Connection, chunk: i64) -> Result<(i64, Vec<u8>), Error> {
+    let select = "SELECT ingested_at, body FROM chunks WHERE id = ?";
+    Ok(connection.prepare_cached(select)?.query_row([chunk], |row| row.try_into())?)
+}
