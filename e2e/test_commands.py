@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 
-from harness import IDLE, IMAGE
+from harness import IDLE, IMAGE, wait_for
 from steps import container, definition_file, started, task_id
 from terminal import Terminal
 
@@ -21,6 +21,34 @@ def test_run_streams_the_output_and_exits_with_the_code(up, ecs, name, tmp_path)
     assert up.output("run", definition_file(tmp_path, name, container("echo own"))) == "own\n"
     absent = up.command("run", IMAGE, "absent")
     assert (absent.returncode in (125, 127), "not found" in absent.stderr) == (True, True)
+
+
+def test_a_run_that_is_cut_short_does_not_pass(up, ecs, name, tmp_path):
+    late = up.command("run", "--timeout=1s", IMAGE, "sh", "-c", IDLE)
+    assert (late.returncode, "time limit" in late.stderr) == (124, True)
+    side = container("sleep 1; exit 5", name="side")
+    failed = up.command("run", definition_file(tmp_path, name, container(), side))
+    assert (failed.returncode, "side exited with code 5" in failed.stderr) == (1, True)
+
+    command = [
+        up.binary,
+        "run",
+        IMAGE,
+        "sh",
+        "-c",
+        "trap exit TERM; while sleep 1; do echo a; done",
+    ]
+    with subprocess.Popen(command, env=up.env, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.wait(60) == 141
+    wait_for(lambda: ecs.list_tasks(startedBy="homeport-run")["taskArns"] == [])
+
+
+def test_a_compose_job_runs_and_is_not_deployed(up, tmp_path):
+    path = tmp_path / "compose.yaml"
+    path.write_text(f"services: {{job: {{image: '{IMAGE}', restart: no, ports: ['22:22']}}}}")
+    assert up.output("run", path, "echo", "done") == "done\n"
+    assert "homeport run" in up.command("deploy", path).stderr
 
 
 def test_an_interrupt_stops_the_task(up, ecs):
@@ -58,7 +86,7 @@ def test_hosts_are_edited_drained_and_removed_by_a_prefix(daemon, tmp_path):
         path = definition_file(tmp_path, "web")
         server.output("deploy", path, "--count=3", "--min-uptime=0s")
         host = json.loads(server.output("ps", "--json"))[0]["containerInstanceArn"][-32:][:8]
-        assert re.search(r"rack +a\n", server.output("attributes", host, "rack=a", "old"))
+        assert re.search(r"rack +a\n", server.output("attributes", host, "rack=a", "old="))
         assert "old" not in server.output("attributes", host, "--remove=old").split()
         assert host in server.output("hosts", "--filter=attribute:rack == a").splitlines()[1]
 

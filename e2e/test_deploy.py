@@ -84,6 +84,31 @@ services:
         done = up.command("deploy", path, QUICK, env=up.env | {"WORD": word})
         assert (done.returncode, "stops first" in done.stderr) == (0, word == "two"), done
         assert http_get(f"http://127.0.0.1:{port}/") == (200, f"{word}\n")
+    assert service(up.client(), name)["deploymentConfiguration"]["minimumHealthyPercent"] == 100
+    up.output("rollback", name)
+    assert http_get(f"http://127.0.0.1:{port}/") == (200, "one\n")
+
+
+def test_what_can_never_run_is_a_warning_in_a_dry_run_and_changes_nothing(up, ecs, name, tmp_path):
+    settings = tmp_path / "service.json"
+    settings.write_text('{"loadBalancers": [{"containerPort": 80}], "platformVersion": "LATEST"}')
+    for own, flags, cause in [
+        (container(), ["--service", settings], "loadBalancers, platformVersion"),
+        (container(), ["--capacity-provider=absent"], "capacity provider"),
+        (container(secrets=[{"name": "A", "valueFrom": "a"}]), [], "secrets"),
+        (container(logConfiguration=awslogs(name, prefx="p")), [], "awslogs-prefx"),
+    ]:
+        for more, code in [(["--dry-run"], 0), ([], 1)]:
+            done = up.command("deploy", definition_file(tmp_path, name, own), *flags, *more)
+            assert (done.returncode, cause in done.stderr) == (code, True), done
+    assert ecs.list_task_definitions(familyPrefix=name)["taskDefinitionArns"] == []
+
+
+def test_a_constraint_that_no_host_meets_is_warned_of_and_can_be_lifted(up, name, tmp_path):
+    path = definition_file(tmp_path, name)
+    up.output("deploy", path, QUICK)
+    assert "no host meets" in up.command("deploy", path, "--constraint=attribute:a == b").stderr
+    assert up.command("deploy", path, "--constraint=").stderr == ""
 
 
 def test_what_cannot_be_placed_says_why(up, name, tmp_path):

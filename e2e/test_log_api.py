@@ -99,3 +99,14 @@ def test_a_flood_stays_under_the_cap_and_costs_a_quiet_group_nothing(daemon):
     assert sum(group["storedBytes"] for group in logs.describe_log_groups()["logGroups"]) <= 2**20
     assert messages(logs.filter_log_events(logGroupName="quiet")) == ["precious"]
     assert messages(logs.get_log_events(logGroupName="loud", logStreamName="s"))[-1][:3] == "39 "
+
+
+def test_more_events_at_one_time_than_are_held_at_once_come_in_order(logs, name):
+    now, expected = create(logs, name, "s"), [f"{n:03}" + "x" * 100_000 for n in range(120)]
+    for first in range(0, 120, 10):
+        put(logs, name, "s", [(now, message) for message in expected[first : first + 10]])
+    for from_head, order in [(True, ["000", "119"]), (False, ["119", "000"])]:
+        found = logs.filter_log_events(
+            logGroupName=name, filterPattern="%^(000|119)%", startFromHead=from_head
+        )
+        assert [message[:3] for message in messages(found)] == order

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import IDLE, docker, http_get, inspect, wait_for
+from harness import IDLE, IMAGE, docker, http_get, inspect, wait_for
 from steps import (
     awslogs,
     container,
     definition_file,
+    invalid,
     reaches,
     register,
     run,
@@ -114,13 +115,22 @@ def test_events_are_whole_and_outlive_their_container(up, ecs, name):
     assert stream["logStreamName"] == f"p/app/{short}"
 
 
-def test_a_missing_group_or_an_unknown_option_stops_the_task_with_the_cause(ecs, name):
-    for options, cause in [
-        (awslogs(name), "log group does not exist"),
-        (awslogs(name, endpoint="http://127.0.0.1:1"), "awslogs-endpoint"),
-    ]:
-        task = run(ecs, register(ecs, name, container(logConfiguration=options)))
-        assert cause in reaches(ecs, task, "STOPPED")["containers"][0]["reason"]
+def test_a_missing_group_or_an_unknown_option_is_named(ecs, name):
+    task = run(ecs, register(ecs, name, container(logConfiguration=awslogs(name))))
+    assert "log group does not exist" in reaches(ecs, task, "STOPPED")["containers"][0]["reason"]
+    register(ecs, name, container(logConfiguration=awslogs(name, endpoint="http://127.0.0.1:1")))
+    with invalid("awslogs-endpoint"):
+        ecs.run_task(taskDefinition=name)
+
+
+def test_a_tail_can_be_longer_than_a_page(up):
+    task = up.output(
+        "run", "-d", IMAGE, "sh", "-c", f"seq 1 9000 | sed 's/$/ {'x' * 200}/'"
+    ).strip()
+    up.output("logs", "--follow", task)
+    for lines in [0, 1, 8000]:
+        shown = up.output("logs", f"--tail={lines}", task).split()[::2]
+        assert shown == [str(number) for number in range(9001 - lines, 9001)]
 
 
 def test_firelens_configures_the_router_and_sends_it_the_output(daemon, request):

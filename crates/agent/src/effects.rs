@@ -98,13 +98,7 @@ impl Effects {
             }),
             Effect::Store(record) => {
                 self.logs.follow(&record);
-                self.answer(async move {
-                let task = record.id();
-                let result = on_disk(move || state.store(&record)).await;
-                if let Err(error) = &result {
-                    tracing::error!(%task, "cannot store the task, so it starts nothing: {error}");
-                }
-                Input::Stored { task, result } });
+                self.store(record);
             }
             Effect::StoreLedger(ledger) => self.answer(async move {
                 if let Err(error) = on_disk(move || state.store_ledger(&ledger)).await {
@@ -120,6 +114,18 @@ impl Effects {
             }
         }
         None
+    }
+
+    fn store(&self, record: Box<Task>) {
+        let state = self.state.clone();
+        self.answer(async move {
+            let task = record.id();
+            let result = on_disk(move || state.store(&record)).await;
+            if let Err(error) = &result {
+                tracing::error!(%task, "cannot store the task, so it starts nothing: {error}");
+            }
+            Input::Stored { task, result }
+        });
     }
 
     fn call_image(&mut self, image: ImageReference, call: ImageCall) {

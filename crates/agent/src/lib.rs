@@ -89,8 +89,9 @@ impl Agent {
         let settings = settings(&config, &facts, &state.identity, capacity);
         let host = engine::Host::new(settings, contents.tasks, contents.ledger);
         let decoder = decoder(&config, facts.cgroups, &state.identity);
-        let logging = Logging::new(&config, &facts, client.clone(), state.directory.clone());
-        let preparation = Preparation::new(&config, endpoints.addresses(), logging);
+        let logging = Logging::new(&config, &facts, client.clone());
+        let preparation =
+            Preparation::new(&config, endpoints.addresses(), logging, state.directory.clone());
         let effects =
             Effects::new(runtime.clone(), client.clone(), state, preparation, events.clone());
         let notices =

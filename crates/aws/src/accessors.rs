@@ -16,6 +16,16 @@ pub fn short_id(id: &str) -> &str {
     id.get(..SHORT_ID_LENGTH).unwrap_or(id)
 }
 
+/// Cuts the ids in a message to the length at which we show them.
+pub fn brief(message: &str) -> String {
+    let words = message.split_inclusive(|c: char| !c.is_ascii_hexdigit()).map(|word| {
+        let (id, rest) =
+            word.split_at(word.trim_end_matches(|c: char| !c.is_ascii_hexdigit()).len());
+        if id.len() == 32 { short_id(id).to_owned() + rest } else { word.to_owned() }
+    });
+    words.collect()
+}
+
 impl EpochSeconds {
     /// Such as `5m`.
     pub fn age(self) -> String {
@@ -174,4 +184,10 @@ impl ContainerInstance {
     pub fn task_count(&self) -> i32 {
         self.running_tasks_count.unwrap_or(0) + self.pending_tasks_count.unwrap_or(0)
     }
+}
+
+#[test]
+fn only_ids_are_cut() {
+    let (id, digest) = ("ab".repeat(16), "c".repeat(64));
+    assert_eq!(brief(&format!("(task {id}) {digest}")), format!("(task abababab) {digest}"));
 }

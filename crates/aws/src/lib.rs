@@ -67,7 +67,7 @@ pub mod tcs;
 
 use serde::{Deserialize, Serialize};
 
-pub use accessors::{short_id, tail};
+pub use accessors::{brief, short_id, tail};
 pub use encoding::Protocol;
 pub use error::Error;
 pub use generated::*;
@@ -98,7 +98,7 @@ pub trait Operation: 'static {
 pub struct Empty {}
 
 /// A time as AWS's JSON has it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct EpochSeconds(pub f64);
 
 impl EpochSeconds {

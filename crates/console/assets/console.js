@@ -3,6 +3,7 @@
 
 const REFRESH_MS = 2000;
 const MOST_LINES = 2000;
+const MOST_PAGES_BEHIND = 10;
 const CONTROL_SEQUENCES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 const pause = (ms) => new Promise((done) => setTimeout(done, ms));
 
@@ -52,7 +53,7 @@ function line(event, withTask) {
 
 async function follow(view) {
   const withTask = view.dataset.source.includes("?service=");
-  for (let after = ""; ; ) {
+  for (let after = "", pagesBehind = 0; ; ) {
     // A browser has few connections to one server, and hidden tabs must not hold them all.
     const reply = document.hidden ? null : await fetch(`${view.dataset.source}&after=${after}`).catch(() => null);
     const page = reply?.ok && (await reply.json().catch(() => null));
@@ -66,8 +67,13 @@ async function follow(view) {
     if (isAtEnd) view.scrollTop = view.scrollHeight;
     if (page.isEnded) return;
     // One that has fallen behind a flood skips to its end.
-    after = page.hasMore ? "" : page.nextToken;
-    if (page.hasMore) view.replaceChildren();
+    pagesBehind = page.hasMore ? pagesBehind + 1 : 0;
+    after = page.nextToken;
+    if (pagesBehind > MOST_PAGES_BEHIND) {
+      await pause(REFRESH_MS);
+      [after, pagesBehind] = ["", 0];
+      view.replaceChildren();
+    }
   }
 }
 

@@ -9,6 +9,7 @@ const MOST_TAGS: usize = 50;
 const TIME_LIMIT: &str = "homeport:timeout";
 const SETTLE: &str = "homeport:settle";
 const PROVIDER_FALLBACK: &str = "homeport:provider-fallback";
+pub const STOP_FIRST: &str = "homeport:stop-first";
 const REPLACE_LOST: &str = "homeport:replace-lost";
 
 /// A resource's tags. Those under `aws:` are ours to set, and do not count towards the limit.
@@ -76,6 +77,11 @@ impl Tags {
         self.0.get(PROVIDER_FALLBACK).is_some_and(|value| value == "true")
     }
 
+    /// Whether a service with these tags may be one task short while it deploys.
+    pub fn stops_first(&self) -> bool {
+        self.0.get(STOP_FIRST).is_some_and(|value| value == "true")
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -100,7 +106,9 @@ fn check_addition(key: &str, value: &str) -> Result<(), Invalid> {
             "a duration of a second or more, like 15m",
         ),
         SETTLE => (parse_duration(value).is_some(), "a duration, like 10s"),
-        PROVIDER_FALLBACK | REPLACE_LOST => (value.parse::<bool>().is_ok(), "true or false"),
+        PROVIDER_FALLBACK | REPLACE_LOST | STOP_FIRST => {
+            (value.parse::<bool>().is_ok(), "true or false")
+        }
         _ => {
             require!(!key.starts_with("homeport:"), "Homeport does not support the tag '{key}'.");
             return Ok(());

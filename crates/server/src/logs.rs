@@ -10,30 +10,47 @@ use tokio::sync::{Semaphore, watch};
 use crate::api::errors::Result;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(600);
-/// More threads would only queue for the store's two connections.
-const MOST_THREADS: usize = 4;
 
+/// The store has a connection for searches and one for the rest. More threads would only queue.
 pub struct LogStore {
     logs: Arc<Logs>,
-    threads: Semaphore,
+    turns: Arc<Semaphore>,
+    search_turns: Arc<Semaphore>,
     pub news: watch::Sender<()>,
 }
 
 impl LogStore {
     pub fn new(logs: Logs) -> Self {
-        Self {
-            logs: Arc::new(logs),
-            threads: Semaphore::new(MOST_THREADS),
-            news: Default::default(),
-        }
+        let [turns, search_turns] = [2, 1].map(|threads| Arc::new(Semaphore::new(threads)));
+        Self { logs: Arc::new(logs), turns, search_turns, news: Default::default() }
     }
 
     pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Logs) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (logs, _permit) = (self.logs.clone(), self.threads.acquire().await);
-        let done = tokio::task::spawn_blocking(move || work(&logs)).await;
+        self.in_turn(&self.turns, work).await
+    }
+
+    /// For reading that may be long, which must not delay shipping.
+    pub async fn search<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Logs) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.in_turn(&self.search_turns, work).await
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce(&Logs) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (logs, turn) = (self.logs.clone(), turns.clone().acquire_owned().await);
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&logs)
+        })
+        .await;
         done.map_err(|error| aws::Error::server(error.to_string()))?
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -78,6 +78,8 @@ impl Log {
                 return Ok(Some(
                     bytes[..whole].split(|byte| *byte == b'\n').filter_map(record).collect(),
                 ));
+            } else if file.metadata()?.len() < { file }.stream_position()? {
+                return Err(io::Error::other("somebody has emptied the log"));
             } else if self.files.len() == 1 {
                 break;
             }

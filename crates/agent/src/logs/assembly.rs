@@ -5,6 +5,7 @@ use std::time::Duration;
 use aws::homeport::OutputEvent;
 use model::logs::Awslogs;
 
+use super::position::{Mark, Position};
 use crate::runtime::Record;
 
 /// With one more record it stays within CloudWatch's 256 KiB.
@@ -13,38 +14,8 @@ const BATCH_BYTES: usize = 512 << 10;
 const BATCH_EVENTS: usize = 5000;
 const USUAL_WAIT: Duration = Duration::from_secs(5);
 const SECOND: i64 = 1_000_000_000;
-
-/// A record of one pipe: its time, and which of those with that time it is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Mark(i64, u32);
-
-/// The last record of standard output, and of standard error, that has been shipped.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Position([Mark; 2]);
-
-impl Position {
-    pub fn parse(text: &str) -> Self {
-        let mark = |text: &str| {
-            let (at, nth) = text.split_once('.')?;
-            Some(Mark(at.parse().ok()?, nth.parse().ok()?))
-        };
-        Self(
-            <[_; 2]>::from(text.split_once(' ').unwrap_or_default())
-                .map(|text| mark(text).unwrap_or_default()),
-        )
-    }
-
-    fn latest(self) -> Mark {
-        self.0[0].max(self.0[1])
-    }
-}
-
-impl std::fmt::Display for Position {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let [out, err] = self.0;
-        write!(f, "{}.{} {}.{}", out.0, out.1, err.0, err.1)
-    }
-}
+/// The clock may have been set back by this much without a line being lost or repeated.
+const LONGEST_STEP: i64 = 60 * SECOND;
 
 #[derive(Default)]
 pub struct Batch {
@@ -59,6 +30,8 @@ pub struct Assembler {
     options: Option<Awslogs>,
     pipes: [Pipe; 2],
     batch: Batch,
+    /// The time of this reading's first record.
+    first_at: Option<i64>,
 }
 
 #[derive(Default)]
@@ -88,9 +61,9 @@ impl Assembler {
             let owed = Some((until, lines + pipe.held)).filter(|(_, lines)| is_ours && *lines > 0);
             *pipe = Pipe { owed, ..Pipe::default() };
         }
-        self.batch = Batch { position, ..Batch::default() };
+        (self.batch, self.first_at) = (Batch { position, ..Batch::default() }, None);
         // The other pipe may have been holding an event.
-        ((position.latest().0 - self.wait_nanos()) / SECOND - 2).max(0)
+        ((position.latest().0 - self.wait_nanos() - LONGEST_STEP) / SECOND).max(0)
     }
 
     pub fn add(&mut self, record: &Record) {
@@ -124,21 +97,25 @@ impl Assembler {
 
     /// Notes a record without keeping it. `false` if it has been shipped already.
     pub fn count(&mut self, record: &Record) -> bool {
-        let index = usize::from(record.is_stderr);
+        let latest = self.batch.position.latest().0;
+        let has_gap = self.first_at.is_none() && (1..record.at).contains(&latest);
+        if has_gap && self.pipes.iter().all(|pipe| pipe.owed.is_none()) {
+            self.tell_of_loss("Some", record.at);
+        }
+        let (first_at, index) =
+            (*self.first_at.get_or_insert(record.at), usize::from(record.is_stderr));
         let (pipe, shipped) = (&mut self.pipes[index], self.batch.position.0[index]);
         let mark = Mark(record.at, if pipe.seen.0 == record.at { pipe.seen.1 + 1 } else { 1 });
-        let before = std::mem::replace(&mut pipe.seen, mark);
-        if !pipe.is_caught_up && mark <= shipped {
+        pipe.seen = mark;
+        // The record that we stopped at is still to come, so a later time is from before a step.
+        let is_ahead = shipped.0 - first_at > SECOND && mark.0 - shipped.0 < LONGEST_STEP;
+        if !pipe.is_caught_up && (mark <= shipped || is_ahead) {
+            pipe.is_caught_up = mark == shipped;
             return false;
         }
-        let has_gap = !std::mem::replace(&mut pipe.is_caught_up, true) && before != shipped;
-        pipe.held += 1;
-        match &mut pipe.owed {
-            Some((until, lines)) => *lines = lines.saturating_sub((mark <= *until).into()),
-            None if has_gap && shipped == self.batch.position.latest() => {
-                self.tell_of_loss("Some", record.at)
-            }
-            None => {}
+        (pipe.is_caught_up, pipe.held) = (true, pipe.held + 1);
+        if let Some((until, lines)) = &mut pipe.owed {
+            *lines = lines.saturating_sub((mark <= *until).into());
         }
         self.settle(record.at, |each, until| {
             each == index && mark >= until || record.at - until.0 > SECOND
@@ -282,6 +259,18 @@ mod tests {
                 messages(batch).into_iter().partition(|m| m.contains(word));
             assert_eq!((notes.len(), lines.concat().as_str()), (1, "789"));
         }
+    }
+
+    #[test]
+    fn a_clock_that_was_set_back_neither_repeats_nor_loses_a_line() {
+        let records = [(0, "a\n"), (20, "b\n"), (10, "c\n"), (9, "d\n")]
+            .map(|(at, text)| record(at * SECOND, text));
+        let mut assembler = Assembler::new(None);
+        records[..3].iter().for_each(|each| assembler.add(each));
+        let position = assembler.take().position;
+        assembler.rewind(position);
+        records.iter().for_each(|each| assembler.add(each));
+        assert_eq!(messages(assembler.take()), ["d"]);
     }
 
     proptest! {

@@ -11,7 +11,8 @@ use model::backoff;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::assembly::{Assembler, Position};
+use super::assembly::Assembler;
+use super::position::Position;
 use crate::runtime::{Records, Streams};
 
 /// How long a line waits for others to share its request.
@@ -19,7 +20,7 @@ const LINGER: Duration = Duration::from_millis(40);
 /// Reading may end when a container exits, and it may be about to start again.
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 
 pub struct Follower {
     pub runtime: Arc<dyn Streams>,
@@ -42,12 +43,18 @@ enum End {
 
 impl Follower {
     pub async fn run(mut self) {
-        let mut stored = self.courier.insist(&self.courier.address).await;
+        let address = self.courier.address.clone();
+        let mut stored = match self.courier.send(&address).await {
+            Ok(stored) => stored,
+            Err(_) => {
+                let mut records = self.open(0, true).await;
+                self.insist(&address, &mut records).await
+            }
+        };
         while !stored.is_ended {
-            let (is_last, runtime) = (self.has_stopped.is_cancelled(), self.runtime.clone());
+            let is_last = self.has_stopped.is_cancelled();
             let since = self.assembler.rewind(Position::parse(&stored.position));
-            let opened = runtime.output(&self.runtime_id, since, !is_last).await;
-            let mut records = opened.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
+            let mut records = self.open(since, !is_last).await;
             match self.read(&mut records, &mut stored, is_last).await {
                 End::Exhausted | End::Refused if is_last => {
                     self.assembler.finish();
@@ -61,6 +68,16 @@ impl Follower {
                     self.has_stopped.run_until_cancelled(sleep(REREAD_AFTER)).await;
                 }
             }
+        }
+    }
+
+    fn open(&self, since: i64, follow: bool) -> impl Future<Output = Records> + use<> {
+        let (runtime, id) = (self.runtime.clone(), self.runtime_id.clone());
+        async move {
+            runtime
+                .output(&id, since, follow)
+                .await
+                .unwrap_or_else(|error| stream::iter([Err(error)]).boxed())
         }
     }
 
@@ -126,15 +143,23 @@ impl Follower {
             *stored = reply;
             return request.position.as_ref() == Some(&stored.position);
         }
-        // We count what is written meanwhile, to know later how much of it has rotated away.
+        *stored = self.insist(&request, records).await;
+        false
+    }
+
+    /// Counts what is written meanwhile, to know later how much of it has rotated away.
+    async fn insist(
+        &mut self,
+        request: &SubmitTaskLogsRequest,
+        records: &mut Records,
+    ) -> SubmitTaskLogsResponse {
         let count = async {
             while let Some(Ok(record)) = records.next().await {
                 self.assembler.count(&record);
             }
             std::future::pending().await
         };
-        *stored = tokio::select! { reply = self.courier.insist(&request) => reply, never = count => never };
-        false
+        tokio::select! { reply = self.courier.insist(request) => reply, never = count => never }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod follower;
+mod position;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use aws::client::Client;
 use aws::homeport::SubmitTaskLogsRequest;
 use engine::{Phase, Task};
 use model::TaskId;
-use model::logs::Awslogs;
+use model::logs::{Awslogs, is_shipped};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::runtime::Streams;
@@ -70,12 +71,11 @@ impl Shipper {
     /// `None` if the container's output goes elsewhere.
     fn start(&self, task: &Task, position: usize) -> Option<Handle> {
         let (spec, container) = task.each().nth(position).filter(|(spec, _)| !spec.is_holder)?;
+        let log = spec.host_config.log_config.as_ref();
+        is_shipped(log.map(|log| &*log.r#type)).then_some(())?;
         let options =
-            match spec.host_config.log_config.as_ref().map(|log| (&*log.r#type, &log.config)) {
-                None | Some(("json-file" | "local", _)) => None,
-                Some(("awslogs", options)) => Some(Awslogs::parse(options).ok()?),
-                Some(_) => return None,
-            };
+            log.filter(|log| log.r#type == "awslogs").map(|log| Awslogs::parse(&log.config));
+        let options = options.transpose().ok()?;
         let (id, runtime_id) = (task.id().to_string(), container.runtime_id.clone()?);
         let address = SubmitTaskLogsRequest {
             cluster: model::Arn::parse(&task.spec.arn)?.parent?.to_owned(),

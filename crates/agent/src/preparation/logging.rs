@@ -1,66 +1,36 @@
-//! Turns the log drivers that are ours into Docker's, and keeps logs from filling the disk.
+//! Turns `awslogs` into a log of Docker's that we ship, and keeps logs from filling the disk.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aws::client::{self, Client};
 use aws::logs::{DescribeLogStreams, DescribeLogStreamsRequest};
-use engine::runtime::{Call, Observed, Outcome};
-use engine::{ContainerRequest, ContainerSpec, Firelens, Mount};
-use model::TaskId;
 use model::docker_config::LogConfig;
 use model::logs::Awslogs;
 
 use crate::config::Config;
-use crate::firelens;
-use crate::runtime::{Facts, Runtime};
+
+use crate::runtime::Facts;
 
 /// A task starts without the server's word on its log group.
 const ASK_FOR: Duration = Duration::from_secs(2);
-const LEAST_BUFFER_BYTES: u64 = 10 << 20;
-const LONGEST_SOCKET_PATH: usize = 107;
 
 pub struct Logging {
     client: Client,
-    agent_directory: PathBuf,
+
     default_driver: String,
     rotation: Option<(String, u32)>,
 }
 
-/// Holds a log router's configuration and its socket, whose path must be short.
-pub fn router_directory(agent_directory: &Path, task: TaskId) -> PathBuf {
-    agent_directory.join(format!("routers/{:012x}", task.0 >> 80))
-}
-
 impl Logging {
-    pub fn new(config: &Config, facts: &Facts, client: Client, agent_directory: PathBuf) -> Self {
-        let (default_driver, rotation) =
-            (facts.default_log_driver.clone(), config.log_rotation.clone());
-        Self { client, agent_directory, default_driver, rotation }
+    pub fn new(config: &Config, facts: &Facts, client: Client) -> Self {
+        Self {
+            client,
+            default_driver: facts.default_log_driver.clone(),
+            rotation: config.log_rotation.clone(),
+        }
     }
 
-    pub async fn prepare(
-        &self,
-        task: TaskId,
-        request: &mut ContainerRequest,
-        runtime: &dyn Runtime,
-    ) -> Result<(), String> {
-        let container = &mut request.container;
-        match container.firelens.take() {
-            Some(Firelens::Router { path, configuration }) => {
-                let directory = router_directory(&self.agent_directory, task);
-                let furnished = furnish(container, &directory, path, &configuration);
-                furnished
-                    .map_err(|error| format!("cannot write to {}: {error}", directory.display()))?;
-            }
-            Some(Firelens::Source { router }) => {
-                self.connect(task, container, &router, runtime).await?
-            }
-            None => {}
-        }
-        let log = &mut container.host_config.log_config;
+    pub async fn prepare(&self, log: &mut Option<LogConfig>) -> Result<(), String> {
         if let Some(given) = log.as_ref().filter(|log| log.r#type == "awslogs") {
             *log = Some(
                 self.buffer(&Awslogs::parse(&given.config).map_err(|invalid| invalid.0)?).await?,
@@ -97,65 +67,14 @@ impl Logging {
                 return Err(format!("{error}. Create it, or set awslogs-create-group to true"));
             }
         }
-        let size = options.buffer_bytes.map(|bytes| bytes.max(LEAST_BUFFER_BYTES).to_string());
+        let usual = self.rotation.as_ref().and_then(|(size, _)| model::parse_bytes(size));
+        let size = options
+            .buffer_bytes
+            .filter(|bytes| usual.is_some_and(|usual| *bytes > usual))
+            .map(|bytes| bytes.to_string());
         let config = size.into_iter().flat_map(|size| {
             [("max-size".to_owned(), size), ("max-file".to_owned(), "3".to_owned())]
         });
         Ok(LogConfig { r#type: "json-file".to_owned(), config: config.collect() })
     }
-
-    async fn connect(
-        &self,
-        task: TaskId,
-        container: &mut ContainerSpec,
-        router: &str,
-        runtime: &dyn Runtime,
-    ) -> Result<(), String> {
-        let socket =
-            router_directory(&self.agent_directory, task).join("run").join(firelens::SOCKET);
-        if socket.as_os_str().len() > LONGEST_SOCKET_PATH {
-            return Err(format!(
-                "{} is too long for a socket: FireLens needs a shorter --data-dir",
-                socket.display()
-            ));
-        }
-        let log = container.host_config.log_config.get_or_insert_default();
-        "fluentd".clone_into(&mut log.r#type);
-        log.config.insert("fluentd-address".to_owned(), format!("unix://{}", socket.display()));
-        // The router has started, but may not listen yet.
-        log.config.extend(
-            ["fluentd-async", "fluentd-sub-second-precision"]
-                .map(|name| (name.to_owned(), "true".to_owned())),
-        );
-        if let Ok(Outcome::Inspected(Some(seen))) = runtime.call(router, &Call::Inspect).await
-            && let Observed::Running { address: Some(address), .. } = seen.state
-        {
-            container.environment.insert("FLUENT_HOST".to_owned(), address.to_string());
-            container.environment.insert("FLUENT_PORT".to_owned(), firelens::PORT.to_owned());
-        }
-        Ok(())
-    }
-}
-
-fn furnish(
-    router: &mut ContainerSpec,
-    directory: &Path,
-    target: String,
-    configuration: &str,
-) -> std::io::Result<()> {
-    let (file, run) = (directory.join("router.conf"), directory.join("run"));
-    fs::create_dir_all(&run)?;
-    fs::write(&file, configuration)?;
-    // The router may run as anyone. The agent's own directory keeps this machine's users out.
-    fs::set_permissions(&run, Permissions::from_mode(0o777))?;
-    fs::set_permissions(&file, Permissions::from_mode(0o644))?;
-    router.mounts.extend([
-        Mount { source: file.display().to_string(), target, read_only: true },
-        Mount {
-            source: run.display().to_string(),
-            target: firelens::SOCKET_DIRECTORY.to_owned(),
-            read_only: false,
-        },
-    ]);
-    Ok(())
 }

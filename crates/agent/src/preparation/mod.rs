@@ -3,13 +3,17 @@
 mod environment_file;
 mod logging;
 mod ports;
+mod router;
+
+use std::path::PathBuf;
 
 use engine::runtime::{Call, CallError};
 use engine::{ContainerRequest, TASK_LABEL};
 use model::TaskId;
 
-pub use logging::{Logging, router_directory};
+pub use logging::Logging;
 use ports::Ports;
+pub use router::router_directory;
 
 use crate::config::Config;
 use crate::endpoints::Addresses;
@@ -19,11 +23,17 @@ pub struct Preparation {
     ports: Ports,
     metadata: Addresses,
     logging: Logging,
+    agent_directory: PathBuf,
 }
 
 impl Preparation {
-    pub fn new(config: &Config, metadata: Addresses, logging: Logging) -> Self {
-        Self { ports: Ports::new(config), metadata, logging }
+    pub fn new(
+        config: &Config,
+        metadata: Addresses,
+        logging: Logging,
+        agent_directory: PathBuf,
+    ) -> Self {
+        Self { ports: Ports::new(config), metadata, logging, agent_directory }
     }
 
     pub async fn complete(
@@ -43,8 +53,13 @@ impl Preparation {
                 }
             }
             self.ports.assign(container).map_err(CallError::Refused)?;
+            let directory = router_directory(&self.agent_directory, task);
+            router::prepare(container, &directory, runtime).await.map_err(CallError::Refused)?;
+            self.logging
+                .prepare(&mut container.host_config.log_config)
+                .await
+                .map_err(CallError::Refused)?;
             self.introduce(request);
-            self.logging.prepare(task, request, runtime).await.map_err(CallError::Refused)?;
         }
         Ok(call)
     }

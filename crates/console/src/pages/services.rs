@@ -1,5 +1,5 @@
 use aws::homeport::GetUsageRequest;
-use aws::{ecs, tail};
+use aws::{brief, ecs, tail};
 use maud::{Markup, html};
 
 use super::{PAGE_SIZE, logs, tasks};
@@ -21,7 +21,7 @@ pub async fn list(visit: &Visit<'_>) -> Result<Markup> {
             badge(service.condition()),
             meter((service.running_count.unwrap_or(0), service.desired_count.unwrap_or(0)), ""),
             text(tail(&service.task_definition)),
-            optional(&service.news().next().map(|(_, message)| message)),
+            optional(&service.news().next().map(|(_, message)| brief(message))),
         ]
     });
     let empty = html! {
@@ -53,7 +53,7 @@ pub async fn one(visit: &Visit<'_>, name: &str) -> Result<Markup> {
         ]
     });
     let events =
-        service.news().take(MOST_EVENTS).map(|(at, message)| [ago(Some(at)), text(message)]);
+        service.news().take(MOST_EVENTS).map(|(at, message)| [ago(Some(at)), text(brief(message))]);
     let own = Some(name.to_owned());
     let content = html! {
         .title {

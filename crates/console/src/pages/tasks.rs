@@ -1,6 +1,6 @@
 use aws::cluster::{Found, Page};
 use aws::homeport::GetUsageRequest;
-use aws::{ecs, short_id, tail};
+use aws::{brief, ecs, short_id, tail};
 use maud::{Markup, html};
 
 use super::{PAGE_SIZE, logs};
@@ -132,7 +132,7 @@ pub async fn one(visit: &Visit<'_>, id: &str) -> Result<Markup> {
         [
             ago(each.at),
             optional(&each.event.as_deref().map(str::to_lowercase)),
-            optional(&each.detail),
+            optional(&each.detail.as_deref().map(brief)),
         ]
     });
     let title = format!("Task {}", short_id(id));

@@ -73,11 +73,6 @@ impl Configuration {
         Self { minimum_healthy_percent, maximum_percent, breaker, dormant }
     }
 
-    /// The fewest healthy tasks that the scheduler leaves.
-    pub(super) fn floor(&self, desired: usize) -> usize {
-        (desired * self.minimum_healthy_percent as usize).div_ceil(100)
-    }
-
     pub(super) fn ceiling(&self, desired: usize) -> usize {
         desired * self.maximum_percent as usize / 100
     }
@@ -171,6 +166,13 @@ impl Service {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The fewest healthy tasks that the scheduler leaves.
+    pub(super) fn floor(&self, desired: usize) -> usize {
+        let floor = (desired * self.configuration.minimum_healthy_percent as usize).div_ceil(100);
+        let may_be_short = self.tags.stops_first() && self.deployments.len() > 1;
+        floor.min(desired.saturating_sub(may_be_short.into()))
     }
 
     pub fn rebalances(&self) -> bool {

@@ -163,3 +163,23 @@ pub fn unplaced(failure: &Failure) -> String {
     };
     format!("{head} {CLOSEST}{instance}) {miss}")
 }
+
+#[test]
+fn the_command_line_knows_what_these_mean() {
+    use model::News::{self, *};
+    let failure = Failure { instance: None, reason: Reason::NoInstances, detail: String::new() };
+    let meanings = [
+        (STEADY.into(), Steady),
+        (BACKING_OFF.into(), Crashing),
+        (NO_ROOM.into(), Hemmed),
+        (FLOOR_HOLDS_ROOM.into(), Unplaced),
+        (unplaced(&failure), Unplaced),
+        (on_probation(DeploymentId(1)), OnProbation),
+        (started(&[], 0), Routine),
+        (stopped(&[]), Routine),
+        (HALTED.into(), Other),
+    ];
+    for (message, meaning) in meanings {
+        assert_eq!(News::of(&message), meaning, "{message}");
+    }
+}

@@ -23,6 +23,7 @@ pub(crate) use launcher::Launcher;
 pub use report::{report, report_health};
 pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, explain_draft, run, start};
 pub(crate) use run::{expire_token, release_token};
+pub use support::check_placeable;
 pub(crate) use support::{check_launchable, unsupported_settings};
 pub use timeline::{Milestone, Moment};
 

@@ -8,7 +8,7 @@ use model::{TaskDefinition, probe};
 
 use crate::{Error, Result};
 
-/// Refuses what depends on a part of AWS that no host could have.
+/// Refuses what no host could ever run.
 pub fn check_launchable(task: &TaskDefinition) -> Result<()> {
     let volume = |is_kind: fn(&Volume) -> bool| task.volumes.iter().any(is_kind);
     let mut refused = used([
@@ -19,10 +19,21 @@ pub fn check_launchable(task: &TaskDefinition) -> Result<()> {
         ("S3 Files volumes", volume(|v| v.s3files_volume_configuration.is_some())),
     ])
     .peekable();
-    match refused.peek() {
-        None => Ok(()),
-        Some(_) => Err(Error::invalid(format!("Homeport does not support {}.", listed(refused)))),
+    if refused.peek().is_some() {
+        let all = refused.chain(unsupported_settings(task));
+        return Err(Error::invalid(format!("Homeport does not support {}.", listed(all))));
     }
+    let logs = task.container_definitions.iter().filter_map(|each| each.log_configuration.as_ref());
+    let mut awslogs =
+        logs.filter(|log| log.log_driver == "awslogs").filter_map(|log| log.options.as_ref());
+    Ok(awslogs.try_for_each(|options| model::logs::Awslogs::parse(options).map(drop))?)
+}
+
+/// Also refuses what RunTask would take, and never place.
+pub fn check_placeable(task: &TaskDefinition) -> Result<()> {
+    check_launchable(task)?;
+    unsupported_settings(task)
+        .map_or(Ok(()), |all| Err(Error::invalid(format!("Homeport does not support {all}."))))
 }
 
 /// Names all that keeps a task from being placed anywhere.

@@ -176,7 +176,11 @@ fn zone(name: &str) -> Result<String, model::Invalid> {
 
 fn at_least(seconds: u64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
-        let duration = model::parse_duration(text).filter(|time| time.as_secs() >= seconds);
+        let days = || {
+            Some(Duration::from_hours(24 * u64::from(text.strip_suffix('d')?.parse::<u16>().ok()?)))
+        };
+        let duration =
+            model::parse_duration(text).or_else(days).filter(|time| time.as_secs() >= seconds);
         duration.ok_or_else(|| format!("expected a duration like 90s or 5m, of {seconds}s or more"))
     }
 }

@@ -65,7 +65,7 @@ pub enum UserCommand {
     /// Stop tasks. A service replaces its own
     #[command(after_help = examples!("stop 3fa8 91c2"))]
     Stop(With<Stop>),
-    /// Remove a service or a host or, with --cascade, a cluster and all that is in it
+    /// Remove services or hosts or, with --cascade, a cluster and all that is in it
     #[command(after_help = examples!("rm web", "rm --cascade staging --dry-run"))]
     Rm(With<Rm>),
     /// List hosts, and how full they are
@@ -119,27 +119,30 @@ pub struct Deploy {
     #[arg(long, conflicts_with = "count")]
     pub daemon: bool,
     /// The share of the count that must stay healthy meanwhile
-    #[arg(long, value_name = "PERCENT")]
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u16).range(..=100))]
     pub min_healthy: Option<u16>,
     /// The share of the count that may run at once
-    #[arg(long, value_name = "PERCENT")]
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u16).range(100..))]
     pub max_percent: Option<u16>,
-    /// Only on hosts that match, such as 'attribute:rack == a'
+    /// Only on hosts that match, such as 'attribute:rack == a'. An empty one lifts them all
     #[arg(long, value_name = "EXPRESSION")]
     pub constraint: Vec<String>,
     /// Only on this capacity provider's hosts
     #[arg(long, value_name = "NAME")]
     pub capacity_provider: Option<String>,
-    /// Leave a deployment that fails as it is
+    /// From now on, leave a deployment that fails as it is
     #[arg(long)]
     pub no_rollback: bool,
+    /// From now on, roll it back, as a new service does
+    #[arg(long, conflicts_with = "no_rollback")]
+    pub rollback: bool,
     /// Replace the tasks even if nothing has changed, as for a new image under the same tag
     #[arg(long)]
     pub force: bool,
     /// Check the file and show what would change
     #[arg(long)]
     pub dry_run: bool,
-    /// How long tasks with no health check must stay up. The circuit breaker watches for 40s
+    /// How long tasks with no health check must stay up before they count as serving
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = at_least(0))]
     pub min_uptime: Duration,
     #[command(flatten)]
@@ -193,7 +196,7 @@ pub struct Logs {
     #[arg(short, long)]
     pub follow: bool,
     /// Begin with the last lines, 10000 at most [default: all]
-    #[arg(short = 'n', long, value_name = "LINES")]
+    #[arg(short = 'n', long, value_name = "LINES", value_parser = clap::value_parser!(i32).range(0..=10_000))]
     pub tail: Option<i32>,
     /// Begin this long ago, such as 10m
     #[arg(long, value_name = "TIME", value_parser = at_least(0))]
@@ -274,7 +277,8 @@ pub struct Stop {
 
 #[derive(Args)]
 pub struct Rm {
-    pub name: String,
+    #[arg(required = true, value_name = "NAME")]
+    pub names: Vec<String>,
     /// NAME is a cluster: remove its services, tasks, hosts, launched machines and providers too
     #[arg(long)]
     pub cascade: bool,
@@ -313,7 +317,7 @@ pub struct Drain {
 pub struct Attributes {
     /// Its name, or the start of its id
     pub host: String,
-    /// Attributes to set
+    /// Attributes to set. NAME= sets one with no value
     #[arg(value_name = "NAME=VALUE")]
     pub set: Vec<String>,
     /// An attribute to remove

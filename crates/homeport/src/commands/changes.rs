@@ -1,13 +1,14 @@
 //! `scale`, `rollback`, `stop`, `drain` and `attributes`.
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use aws::{ecs, short_id, tail};
+use aws::{brief, ecs, short_id, tail};
+use model::News;
 
 use super::context::Context;
-use super::output::{brief, count, table};
+use super::output::{count, table};
 use super::{exit_code, rollout};
 use crate::cli::user::{Attributes, Drain, Rollback, Scale, Stop, Waiting};
 
@@ -75,6 +76,7 @@ pub async fn drain(context: &Context, args: Drain) -> Result<()> {
             ecs::ListTasksRequest { container_instance: Some(id.clone()), ..Default::default() },
             String::new(),
         );
+        let mut told_at = Instant::now();
         let left = args.waiting.until("for the draining", async || {
             let tasks = cluster.all_tasks(filter.clone()).await?;
             let Some(service) = tasks.iter().filter_map(ecs::Task::service).min() else {
@@ -84,16 +86,24 @@ pub async fn drain(context: &Context, args: Drain) -> Result<()> {
                 return Ok(is_done.then_some(tasks.len()));
             };
             let service = cluster.service(service).await?;
-            let latest = service
+            let obstacle = service
                 .news()
                 .next()
-                .map(|(_, message)| format!("{} {}", service.name(), brief(message)));
-            if let Some(latest) =
-                latest.filter(|latest| *latest != told && !latest.contains(" has "))
-            {
-                context.out.say(&latest);
-                told = latest;
+                .filter(|(_, message)| ![News::Steady, News::Routine].contains(&News::of(message)));
+            let latest = obstacle
+                .map(|(_, message)| format!("{} {}", service.name(), brief(message)))
+                .unwrap_or_default();
+            if latest != told {
+                if !latest.is_empty() {
+                    context.out.say(&latest);
+                }
+                (told, told_at) = (latest, Instant::now());
             }
+            ensure!(
+                !News::of(&told).is_stuck() || told_at.elapsed() < rollout::PATIENCE,
+                "{} has nowhere to go, so it stays until it has. See `homeport explain {0}`",
+                service.name()
+            );
             Ok(None)
         });
         match left.await? {
@@ -112,9 +122,11 @@ pub async fn drain(context: &Context, args: Drain) -> Result<()> {
 pub async fn attributes(context: &Context, args: Attributes) -> Result<()> {
     let (cluster, id) = (context.cluster(), context.host(&args.host).await?);
     let host = cluster.host(&id).await?;
-    let pairs = args.set.iter().map(|text| {
-        text.split_once('=').map_or((&**text, None), |(name, value)| (name, Some(value)))
-    });
+    if let Some(bare) = args.set.iter().find(|text| !text.contains('=')) {
+        anyhow::bail!("write {bare}=VALUE, or {bare}= for no value");
+    }
+    let pairs = args.set.iter().filter_map(|text| text.split_once('='));
+    let pairs = pairs.map(|(name, value)| (name, Some(value).filter(|value| !value.is_empty())));
     // Two calls make the change, so all is checked before the first.
     pairs.clone().try_for_each(|(name, value)| model::attributes::check(name, value))?;
     for name in &args.remove {

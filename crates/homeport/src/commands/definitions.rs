@@ -103,16 +103,17 @@ pub async fn create_cluster(context: &Context) -> Result<()> {
     Ok(context.cluster().call::<ecs::CreateCluster>(request).await.map(drop)?)
 }
 
-/// Where one more task of it could go, as things are.
+/// Where one more task could go as things are, for a service with these settings.
 pub async fn try_placement(
     context: &Context,
     app: &App,
-    constraints: &Value,
+    mut settings: Value,
 ) -> Result<homeport::ExplainPlacementResponse, CallError> {
+    settings["serviceName"] = app.name().into();
     let request = homeport::ExplainPlacementRequest {
         cluster: context.cluster().named(),
         definition_document: Some(json!(app.document).to_string()),
-        placement_constraints: serde_json::from_value(constraints.clone()).ok(),
+        service_document: Some(settings.to_string()),
         ..Default::default()
     };
     context.cluster().call::<homeport::ExplainPlacement>(request).await

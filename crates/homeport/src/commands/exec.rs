@@ -75,7 +75,7 @@ async fn receive(stream: &mut SplitStream<Socket>, is_json: bool) -> Result<Exit
         match Frame::decode(&frame) {
             Some(Frame::Stdout(data)) if is_json => report("stdout", &data),
             Some(Frame::Stderr(data)) if is_json => report("stderr", &data),
-            Some(Frame::Stdout(data)) => output::write(data),
+            Some(Frame::Stdout(data)) => output::try_write(data)?,
             Some(Frame::Stderr(data)) => output::write_error(data),
             Some(Frame::Failure(cause)) => bail!("{cause}"),
             Some(Frame::Exit(code)) => {

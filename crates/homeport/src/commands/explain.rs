@@ -3,11 +3,12 @@
 use anyhow::Result;
 use aws::client::CallError;
 use aws::cluster::Found;
-use aws::{ecs, homeport, short_id, tail};
+use aws::{brief, ecs, homeport, short_id, tail};
+use model::News;
 use serde::Serialize;
 
 use super::context::Context;
-use super::output::{brief, count, printable};
+use super::output::{count, printable};
 use crate::cli::user::Explain;
 
 const LAST_LINES: i32 = 10;
@@ -50,7 +51,7 @@ impl Story {
             .map(|line| format!("  | {line}"));
         let heading = (!self.last_lines.is_empty()).then(|| "Its last lines were:".to_owned());
         (self.facts.iter().map(|fact| printable(fact)).chain(heading).chain(output))
-            .chain(self.advice.iter().map(|advice| format!("To change that: {advice}")))
+            .chain((!self.advice.is_empty()).then(|| format!("Advice: {}", self.advice.join(" "))))
     }
 
     fn tell(&mut self, fact: impl AsRef<str>) {
@@ -110,9 +111,7 @@ async fn tell_failures(
     {
         task(context, latest, story).await?;
     }
-    if service.news().next().is_some_and(|(_, message)| {
-        message.starts_with("was unable to place") || message.starts_with("keeps its older")
-    }) {
+    if service.news().next().is_some_and(|(_, message)| News::of(message) == News::Unplaced) {
         placement(context, service.name(), story).await?;
     }
     Ok(())
@@ -140,7 +139,7 @@ async fn service(context: &Context, service: &ecs::Service, story: &mut Story) -
         "DELETED" => format!("{name} has been deleted."),
         _ => format!("{name} has {size}, of {definition}."),
     });
-    let latest = service.news().next().filter(|(_, message)| !message.starts_with("has reached"));
+    let latest = service.news().next().filter(|(_, message)| News::of(message) != News::Steady);
     if let Some((at, message)) = latest {
         story.tell(format!("Its latest event, {} ago: {name} {message}", at.age()));
     }
@@ -148,6 +147,11 @@ async fn service(context: &Context, service: &ecs::Service, story: &mut Story) -
         service.primary().filter(|_| service.condition() != "STEADY" || latest.is_some())
     {
         tell_failures(context, service, primary, story).await?;
+    }
+    if service.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon)
+        && service.desired_count == Some(0)
+    {
+        placement(context, name, story).await?;
     }
     if service.condition() == "FAILED" {
         story.advise(format!("Deploy again once it is mended, or `homeport rollback {name}`."));

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use aws::cluster::Found;
-use aws::{EpochSeconds, ecs, short_id, tail};
+use aws::{EpochSeconds, brief, ecs, short_id, tail};
 use serde_json::json;
 
 use super::context::{Context, is_unreachable};
-use super::output::{self, brief, table};
+use super::output::{self, table};
 use crate::cli::user::{Events, Hosts, Ps, Status};
 
 const LATEST_EVENTS: usize = 5;

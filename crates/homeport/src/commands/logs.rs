@@ -18,7 +18,6 @@ use crate::cli::user::Logs;
 /// Within the client's own deadline.
 const WAIT_SECONDS: i32 = 8;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-const SHIPPED: [Option<&str>; 4] = [None, Some("awslogs"), Some("json-file"), Some("local")];
 
 /// What each line is shown with.
 #[derive(Default)]
@@ -68,7 +67,7 @@ pub async fn logs(context: &Context, args: Logs) -> Result<()> {
 }
 
 pub fn warn_if_elsewhere(container: &model::task_definition::ContainerDefinition) {
-    if !SHIPPED.contains(&container.log_driver()) {
+    if !model::logs::is_shipped(container.log_driver()) {
         warn(format!(
             "the output of {} goes to {}, not here",
             container.name,
@@ -107,9 +106,9 @@ pub async fn print(
             match run.first().is_some_and(is_error) {
                 true => output::write_error(style.render(run, std::io::stderr().is_terminal())),
                 false if context.out.is_json => {
-                    output::write(run.iter().map(output::json_line).collect::<String>())
+                    output::try_write(run.iter().map(output::json_line).collect::<String>())?
                 }
-                false => output::write(style.render(run, std::io::stdout().is_terminal())),
+                false => output::try_write(style.render(run, std::io::stdout().is_terminal()))?,
             }
         }
         if page.is_ended || !(follow || page.has_more) {

@@ -35,6 +35,13 @@ pub fn run(data: &DataDir, command: UserCommand) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let passes_code = matches!(command, UserCommand::Run(_) | UserCommand::Exec(_));
     match runtime.block_on(dispatch(data, command)).map_err(in_plain_words) {
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(output::BROKEN_PIPE.into())
+        }
         Err(error) if passes_code => {
             complain(&error);
             Ok(COULD_NOT_RUN.into())
@@ -44,7 +51,9 @@ pub fn run(data: &DataDir, command: UserCommand) -> Result<ExitCode> {
 }
 
 pub fn complain(error: &anyhow::Error) {
-    output::write_error(format!("homeport: {}\n", output::printable(&format!("{error:#}"))));
+    for line in format!("{error:#}").lines() {
+        output::write_error(format!("homeport: {}\n", output::printable(line)));
+    }
 }
 
 async fn dispatch(data: &DataDir, command: UserCommand) -> Result<ExitCode> {

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use serde::Serialize;
 
 /// As if by SIGPIPE.
-const BROKEN_PIPE: i32 = 141;
+pub const BROKEN_PIPE: u8 = 141;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -37,11 +37,16 @@ pub fn json_line(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default() + "\n"
 }
 
-pub fn write(bytes: impl AsRef<[u8]>) {
+pub fn try_write(bytes: impl AsRef<[u8]>) -> std::io::Result<()> {
     let mut out = std::io::stdout().lock();
-    if let Err(error) = out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+    out.write_all(bytes.as_ref()).and_then(|()| out.flush())
+}
+
+/// For a command that has nothing to undo if nobody is reading.
+pub fn write(bytes: impl AsRef<[u8]>) {
+    if let Err(error) = try_write(bytes) {
         if error.kind() == std::io::ErrorKind::BrokenPipe {
-            std::process::exit(BROKEN_PIPE);
+            std::process::exit(BROKEN_PIPE.into());
         }
         write_error(format!("homeport: cannot print: {error}\n"));
         std::process::exit(1);
@@ -63,16 +68,6 @@ pub fn printable(text: &str) -> String {
         }
         safe
     })
-}
-
-/// Cuts the ids in a message to the length at which we show them.
-pub fn brief(message: &str) -> String {
-    let words = message.split_inclusive(|c: char| !c.is_ascii_hexdigit()).map(|word| {
-        let (id, rest) =
-            word.split_at(word.trim_end_matches(|c: char| !c.is_ascii_hexdigit()).len());
-        if id.len() == 32 { aws::short_id(id).to_owned() + rest } else { word.to_owned() }
-    });
-    words.collect()
 }
 
 pub fn has_colour() -> bool {
@@ -129,10 +124,6 @@ pub fn count(number: impl std::fmt::Display, thing: &str) -> String {
 }
 
 #[test]
-fn control_characters_are_spelt_out_and_ids_are_cut() {
+fn control_characters_are_spelt_out() {
     assert_eq!(printable("a\x1b[2J\u{9b}\u{202e}\né"), r"a\u{1b}[2J\u{9b}\u{202e}\né");
-    assert_eq!(
-        brief(&format!("(task {}) {}", "ab".repeat(16), "c".repeat(33))),
-        format!("(task abababab) {}", "c".repeat(33))
-    );
 }

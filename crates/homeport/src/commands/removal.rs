@@ -2,23 +2,50 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use aws::cluster::{Cluster, Found};
-use aws::{ecs, homeport, tail};
+use aws::{ecs, homeport, short_id, tail};
+use serde_json::{Value, json};
 
 use super::context::Context;
 use super::output::{count, table, write_error};
 use crate::cli::user::Rm;
 
+/// A shorter word, such as `db`, was more likely meant for a service.
+const LEAST_HOST_PREFIX: usize = 6;
+
 pub async fn rm(context: &Context, args: Rm) -> Result<()> {
     if args.cascade {
-        return cascade(context, &args).await;
+        let [name] = &args.names[..] else { bail!("--cascade takes one cluster") };
+        return cascade(context, name, &args).await;
     }
+    // All of them first, so that a slip removes none.
+    let (mut found, mut removed) = (Vec::new(), Vec::new());
+    for word in &args.names {
+        let one = context
+            .resolve(word, "service or host", |each| !matches!(each, Found::Task(_)))
+            .await?;
+        if let Found::Host(id) = &one
+            && id.starts_with(word)
+        {
+            ensure!(
+                word.len() >= LEAST_HOST_PREFIX,
+                "there is no service {word}. For the host, write {}",
+                short_id(id)
+            );
+        }
+        found.push(one);
+    }
+    for each in found {
+        removed.push(remove(context, each, &args).await?);
+    }
+    context.out.result(&removed, || {});
+    Ok(())
+}
+
+async fn remove(context: &Context, found: Found, args: &Rm) -> Result<Value> {
     let cluster = context.cluster();
-    match context
-        .resolve(&args.name, "service or host", |each| !matches!(each, Found::Task(_)))
-        .await?
-    {
+    match found {
         Found::Service(name) => {
             let request = ecs::DeleteServiceRequest {
                 cluster: cluster.named(),
@@ -30,9 +57,9 @@ pub async fn rm(context: &Context, args: Rm) -> Result<()> {
                 Ok(Some(cluster.service(&name).await?)
                     .filter(|service| service.status.as_deref() == Some("INACTIVE")))
             });
-            context.out.result(&ended.await?.or(deleted), || {
-                context.out.say(format!("Removed the service {name}."))
-            });
+            let service = ended.await?.or(deleted);
+            context.out.say(format!("Removed the service {name}."));
+            Ok(json!(service))
         }
         Found::Host(id) | Found::Task(id) => {
             let host = cluster.host(&id).await?;
@@ -48,17 +75,17 @@ pub async fn rm(context: &Context, args: Rm) -> Result<()> {
             };
             let removed =
                 cluster.call::<ecs::DeregisterContainerInstance>(request).await?.container_instance;
-            context.out.result(&removed, || context.out.say(format!("Removed the host {name}.")));
+            context.out.say(format!("Removed the host {name}."));
+            Ok(json!(removed))
         }
     }
-    Ok(())
 }
 
-async fn cascade(context: &Context, args: &Rm) -> Result<()> {
-    let cluster = Cluster { name: &args.name, ..context.cluster() };
+async fn cascade(context: &Context, name: &str, args: &Rm) -> Result<()> {
+    let cluster = Cluster { name, ..context.cluster() };
     let destroy = async |dry_run| {
         let request =
-            homeport::DestroyClusterRequest { cluster: args.name.clone(), dry_run: Some(dry_run) };
+            homeport::DestroyClusterRequest { cluster: name.to_owned(), dry_run: Some(dry_run) };
         cluster
             .call::<homeport::DestroyCluster>(request)
             .await
@@ -74,11 +101,11 @@ async fn cascade(context: &Context, args: &Rm) -> Result<()> {
         );
     }
     if !args.dry_run {
-        ensure!(args.yes || confirm(&args.name)?, "nothing was removed");
+        ensure!(args.yes || confirm(name)?, "nothing was removed");
         resources = destroy(false).await?;
         let ended = args.waiting.until("for the removal", async || {
             let request = ecs::DescribeClustersRequest {
-                clusters: Some(vec![args.name.clone()]),
+                clusters: Some(vec![name.to_owned()]),
                 include: None,
             };
             let found = cluster.call::<ecs::DescribeClusters>(request).await?.clusters;
@@ -89,7 +116,7 @@ async fn cascade(context: &Context, args: &Rm) -> Result<()> {
                 .then_some(()))
         });
         let state = ended.await?.map_or("Removing", |()| "Removed");
-        context.out.say(format!("{state} the cluster {}.", args.name));
+        context.out.say(format!("{state} the cluster {name}."));
     }
     context.out.result(&resources, || {});
     Ok(())

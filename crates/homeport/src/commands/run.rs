@@ -5,19 +5,23 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail};
 use aws::homeport::ReadTaskLogsRequest;
-use aws::{ecs, short_id};
+use aws::{brief, ecs, short_id};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::context::Context;
 use super::definitions;
 use super::logs::{self, Style};
-use super::output::{self, brief, warn};
+use super::output::{self, warn};
 use crate::cli::user::Run;
 use crate::files::{self, App, Settings};
 
 /// It is no limit.
 const USUAL_RESERVATION_MIB: i32 = 16;
+/// As timeout(1) has it.
+const TIMED_OUT: u8 = 124;
+/// Of a container that has obeyed SIGTERM, or been killed for not doing so.
+const STOPPED_CODES: [i32; 3] = [0, 137, 143];
 const INTERRUPTED: u8 = 130;
 
 pub async fn run(context: &Context, args: Run) -> Result<ExitCode> {
@@ -57,10 +61,13 @@ pub async fn run(context: &Context, args: Run) -> Result<ExitCode> {
         Ok(INTERRUPTED.into())
     };
     tokio::select! {
-        printed = logs::print(context, request, true, &style) => printed?,
+        printed = logs::print(context, request, true, &style) => if let Err(error) = printed {
+            context.cluster().stop(task.id(), "homeport run could not pass on its output").await?;
+            return Err(error);
+        },
         code = stop => return code,
     }
-    let code = exit_code(context, &context.cluster().task(task.id()).await?, main);
+    let code = exit_code(context, &context.cluster().task(task.id()).await?, &app, main);
     if is_interrupted.get() { Ok(INTERRUPTED.into()) } else { code }
 }
 
@@ -81,7 +88,7 @@ fn app(source: &str, container: Option<&str>) -> Result<App> {
             Settings::new(),
         );
     }
-    let mut loaded = files::load(Path::new(source), None)?;
+    let mut loaded = files::load_job(Path::new(source))?;
     loaded.warnings.iter().for_each(warn);
     if loaded.apps.len() > 1 {
         loaded
@@ -139,11 +146,14 @@ async fn start(
     let reply = context.cluster().call::<ecs::RunTask>(request).await?;
     let failure = reply.failures.into_iter().flatten().find_map(|each| each.detail.or(each.reason));
     reply.tasks.into_iter().flatten().next().with_context(|| {
-        format!("no host can take the task. {}", brief(&failure.unwrap_or_default()))
+        format!(
+            "no host can take the task (see `homeport hosts`). {}",
+            brief(&failure.unwrap_or_default())
+        )
     })
 }
 
-fn exit_code(context: &Context, task: &ecs::Task, main: &str) -> Result<ExitCode> {
+fn exit_code(context: &Context, task: &ecs::Task, app: &App, main: &str) -> Result<ExitCode> {
     if context.out.is_json {
         output::write(output::json_line(task));
     }
@@ -151,10 +161,23 @@ fn exit_code(context: &Context, task: &ecs::Task, main: &str) -> Result<ExitCode
     let Some(code) = own.and_then(|each| each.exit_code) else {
         bail!("task {} did not run. {}", short_id(task.id()), task.note());
     };
-    if own.is_some_and(|each| each.reason.is_some())
-        || task.stop_code != Some(ecs::TaskStopCode::EssentialContainerExited)
-    {
+    // A container that is stopped in good order exits 0, although its work was cut short.
+    let reason = task.stopped_reason.as_deref().unwrap_or_default();
+    let has_crashed = |each: &&ecs::Container| {
+        each.name.as_deref() != Some(main)
+            && each.exit_code.is_some_and(|code| !STOPPED_CODES.contains(&code))
+    };
+    let is_essential = |each: &ecs::Container| {
+        app.document
+            .container(each.name.as_deref().unwrap_or_default())
+            .is_some_and(|own| own.is_essential())
+    };
+    let is_cut_short = task.stop_code != Some(ecs::TaskStopCode::EssentialContainerExited)
+        || task.each().filter(has_crashed).any(is_essential);
+    let is_late = reason.contains("time limit");
+    if is_late || is_cut_short || own.is_some_and(|each| each.reason.is_some()) {
         warn(task.note());
     }
-    Ok(u8::try_from(code).unwrap_or(u8::MAX).into())
+    let code = u8::try_from(code).unwrap_or(u8::MAX).max(is_cut_short.into());
+    Ok(if is_late { TIMED_OUT } else { code }.into())
 }

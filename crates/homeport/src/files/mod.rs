@@ -66,6 +66,8 @@ pub struct App {
     /// As it would be registered.
     pub document: TaskDefinition,
     pub settings: Settings,
+    /// Its file says that it must not be restarted.
+    pub is_job: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -83,7 +85,7 @@ impl App {
         )?;
         let untagged = ecs::RegisterTaskDefinitionRequest { tags: None, ..request.clone() };
         let document: TaskDefinition = serde_json::from_value(serde_json::to_value(untagged)?)?;
-        Ok(Self { request, document: document.into_registered()?, settings })
+        Ok(Self { request, document: document.into_registered()?, settings, is_job: false })
     }
 
     pub fn name(&self) -> &str {
@@ -96,8 +98,26 @@ pub fn load(path: &Path, name: Option<&str>) -> Result<Loaded> {
     interpret(&parse(path, &text::read(path)?)?, path, name)
 }
 
+/// As with `docker compose run`, a Compose service's ports are left to the service.
+pub fn load_job(path: &Path) -> Result<Loaded> {
+    let root = parse(path, &text::read(path)?)?;
+    let mut loaded = interpret(&root, path, None)?;
+    for app in loaded.apps.iter_mut().filter(|_| root.get("services").is_some()) {
+        let mut definition = serde_json::to_value(&app.request)?;
+        definition["family"] = format!("run-{}", app.document.family).into();
+        definition["containerDefinitions"][0]["portMappings"] = Value::Null;
+        *app = App::new(definition, Settings::new())?;
+    }
+    Ok(loaded)
+}
+
 fn interpret(root: &Node, path: &Path, name: Option<&str>) -> Result<Loaded> {
-    if root.get("services").is_some() {
+    if let Some(services) = root.get("services") {
+        if let Kind::List(_) = services.kind {
+            return Err(services.fault(
+                "these are ECS services. Pass them with --service, beside a task definition",
+            ));
+        }
         return compose::load(root, path, name);
     }
     let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();

@@ -91,7 +91,7 @@ fn what_compose_has_and_we_lack_is_named() {
         ("depends_on: [db]", "no service discovery"),
         ("environment: {DB_HOST: db}", "web must reach db"),
         ("command: app --to redis://db/0", "web must reach db"),
-        ("stop_signal: SIGINT", "\"stop_signal\""),
+        ("platform: linux\n    stop_signal: SIGINT", "\"stop_signal\""),
         ("prots: [80]", "Did you mean ports?"),
         ("ports: ['127.0.0.1:80:80']", "127.0.0.1"),
         ("deploy: {placement: {}}", "deploy.placement"),

@@ -11,9 +11,16 @@ use crate::{Invalid, require};
 /// CloudWatch counts each event as this much longer than its text.
 pub const EVENT_OVERHEAD_BYTES: usize = 26;
 
-/// Where containers with no log configuration write.
-pub fn usual_group(cluster: &str) -> String {
-    format!("/homeport/{cluster}")
+/// Where containers with no log configuration write. Each service has its own, so that one's flood
+/// does not cost the others their history.
+pub fn usual_group(cluster: &str, service: Option<&str>) -> String {
+    let name = format!("/homeport/{cluster}/{}", service.unwrap_or_default());
+    format!("{:.512}", name.trim_end_matches('/'))
+}
+
+/// Whether the output of a container with this log driver comes to the server.
+pub fn is_shipped(driver: Option<&str>) -> bool {
+    matches!(driver, None | Some("awslogs" | "json-file"))
 }
 
 pub fn check_group_name(name: &str) -> Result<(), Invalid> {

@@ -109,10 +109,16 @@ impl Route {
     }
 
     pub async fn run(&self, call: Call, mut input: Value) -> Result<Vec<u8>> {
-        shape::check(self.input, &mut input)?;
-        match self.refused().find(|name| !is_blank(&input[name])) {
-            Some(name) => Err(unsupported(format_args!("{name} in {}", self.operation))),
-            None => (self.handle)(self.action(), call, input).await,
+        self.check(&mut input)?;
+        (self.handle)(self.action(), call, input).await
+    }
+
+    pub fn check(&self, input: &mut Value) -> Result<()> {
+        shape::check(self.input, input)?;
+        let refused: Vec<_> = self.refused().filter(|name| !is_blank(&input[name])).collect();
+        match refused.is_empty() {
+            true => Ok(()),
+            false => Err(unsupported(format_args!("{} in {}", refused.join(", "), self.operation))),
         }
     }
 

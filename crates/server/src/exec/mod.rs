@@ -6,8 +6,8 @@ mod sessions;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws::Protocol;
 use aws::exec::{Frame, Greeting, LARGEST_BYTES, PING_EVERY};
-use aws::{Error, Protocol};
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{Path, State};
 use axum::response::Response;
@@ -42,9 +42,9 @@ pub async fn accept_agent(
     let accept = || -> Result<_, ApiError> {
         let (principal, _) = (shared.api.authenticate(&request, b""))
             .map_err(|refusal| refusal.into_error(Protocol::Json))?;
-        let (ticket, answer) = (shared.exec.answer(&session))
-            .ok_or_else(|| Error::invalid_parameter("The session has ended."))?;
-        principal.authorize("homeport:AnswerExecSession", &[ticket.order.task_arn])?;
+        let answer = shared.exec.answer(&session, |order| {
+            principal.authorize("homeport:AnswerExecSession", std::slice::from_ref(&order.task_arn))
+        })?;
         Ok(bounded(upgrade).on_upgrade(async |socket| drop(answer.send(socket))))
     };
     accept().unwrap_or_else(agents::refusal)

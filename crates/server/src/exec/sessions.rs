@@ -77,11 +77,17 @@ impl Sessions {
         .collect()
     }
 
-    pub(super) fn answer(&self, session: &str) -> Option<(Ticket, oneshot::Sender<WebSocket>)> {
+    pub(super) fn answer(
+        &self,
+        session: &str,
+        authorize: impl FnOnce(&Order) -> Result<(), Error>,
+    ) -> Result<oneshot::Sender<WebSocket>, Error> {
         let summonses = &mut self.waiting().summonses;
-        let position = summonses.iter().position(|each| each.ticket.order.session_id == session)?;
-        let Summons { ticket, answer, .. } = summonses.swap_remove(position);
-        Some((ticket, answer))
+        let position = summonses.iter().position(|each| each.ticket.order.session_id == session);
+        let position =
+            position.ok_or_else(|| Error::invalid_parameter("The session has ended."))?;
+        authorize(&summonses[position].ticket.order)?;
+        Ok(summonses.swap_remove(position).answer)
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {

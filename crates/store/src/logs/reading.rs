@@ -11,6 +11,8 @@ use crate::Error;
 
 /// Up to this many, it is quicker to look at each new chunk than to ask after each source.
 const FEW_CHUNKS: i64 = 5000;
+/// More than the largest event.
+const MOST_WAITING_BYTES: usize = 8 << 20;
 
 /// An event's place: its time, its chunk, and its place in that.
 pub type Key = (i64, i64, u32);
@@ -30,6 +32,12 @@ pub struct Located {
     pub event: Event,
 }
 
+impl Located {
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.stream.len() + self.event.message.len()
+    }
+}
+
 /// The containers of a task, or of a service's tasks.
 #[derive(Clone, Debug)]
 pub struct Sources {
@@ -46,6 +54,8 @@ pub enum Origin {
 
 /// What one container wrote.
 pub struct Output {
+    /// Reading after this mark begins with it.
+    pub before: i64,
     pub task: String,
     pub container: String,
     pub events: Vec<Event>,
@@ -57,6 +67,20 @@ impl Logs {
         scan: &Scan<'_>,
         visit: &mut dyn FnMut(Located) -> ControlFlow<()>,
     ) -> Result<(), Error> {
+        let mut keys = scan.keys.clone();
+        while let Some(next) = self.scan_some(scan, &keys, visit)? {
+            keys = if scan.is_backward { *keys.start()..=next } else { next..=*keys.end() };
+        }
+        Ok(())
+    }
+
+    /// Returns where to go on, if it had no room for all.
+    fn scan_some(
+        &self,
+        scan: &Scan<'_>,
+        keys: &RangeInclusive<Key>,
+        visit: &mut dyn FnMut(Located) -> ControlFlow<()>,
+    ) -> Result<Option<Key>, Error> {
         let (column, id) = scan.stream.map_or(("group_id", scan.group), |id| ("stream_id", id));
         let select = format!(
             "SELECT c.id, c.first_at, s.name FROM chunks c CROSS JOIN streams s ON s.id = stream_id
@@ -64,11 +88,12 @@ impl Logs {
              ORDER BY c.first_at {}",
             if scan.is_backward { "DESC" } else { "ASC" }
         );
-        let (from, to, connection) = (scan.keys.start().0, scan.keys.end().0, self.reader());
+        let (from, to, connection) = (keys.start().0, keys.end().0, self.reader());
         let mut select = connection.prepare_cached(&select)?;
         let mut rows = select.query((id, from.saturating_sub(LONGEST_SPAN), to, from))?;
         // Chunks overlap in time, so an event waits here until no chunk to come can precede it.
-        let mut waiting = BTreeMap::<Key, Located>::new();
+        let (mut waiting, mut bytes, mut left_out) = (BTreeMap::<Key, Located>::new(), 0, None);
+        let precedes = |a: Key, b: Key| if scan.is_backward { a > b } else { a < b };
         loop {
             let next: Option<(i64, i64, String)> =
                 rows.next()?.map(TryInto::try_into).transpose()?;
@@ -81,19 +106,30 @@ impl Logs {
                 if scan.is_backward { waiting.last_entry() } else { waiting.first_entry() }
                 && is_due(entry.key().0)
             {
+                bytes -= entry.get().weight();
                 if visit(entry.remove()).is_break() {
-                    return Ok(());
+                    return Ok(None);
                 }
             }
-            let Some((chunk, _, stream)) = next else { return Ok(()) };
+            if left_out.is_some_and(|key: Key| is_due(key.0)) {
+                return Ok(left_out);
+            }
+            let Some((chunk, _, stream)) = next else { return Ok(None) };
             if (scan.wants_stream)(&stream) {
                 let (ingested_at, body) = load(&connection, chunk)?;
                 for (event, index) in chunk::unpack(&body).zip(0..) {
                     let key = (event.at, chunk, index);
-                    if scan.keys.contains(&key) {
-                        let stream = stream.clone();
-                        waiting.insert(key, Located { key, stream, ingested_at, event });
+                    if keys.contains(&key) && left_out.is_none_or(|limit| precedes(key, limit)) {
+                        let located = Located { key, stream: stream.clone(), ingested_at, event };
+                        bytes += located.weight();
+                        waiting.insert(key, located);
                     }
+                }
+                while bytes > MOST_WAITING_BYTES
+                    && let Some((key, farthest)) =
+                        if scan.is_backward { waiting.pop_first() } else { waiting.pop_last() }
+                {
+                    (bytes, left_out) = (bytes - farthest.weight(), Some(key));
                 }
             }
         }
@@ -132,7 +168,7 @@ impl Logs {
             let (chunk, task, container) = row.try_into()?;
             let (_, body) = load(&snapshot, chunk)?;
             let events = chunk::unpack(&body).filter(|event| event.at >= since).collect();
-            if visit(Output { task, container, events }).is_break() {
+            if visit(Output { before: chunk - 1, task, container, events }).is_break() {
                 return Ok(if is_backward { latest } else { chunk });
             }
         }

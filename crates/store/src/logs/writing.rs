@@ -11,6 +11,8 @@ const DAY: i64 = 86_400_000;
 const ROW_BYTES: usize = 128;
 /// Longer than an agent is likely to keep a stopped container, and so to send it again.
 const SOURCES_KEPT_FOR: i64 = 7 * DAY;
+/// A container may run for years without a word, and its host may also vanish.
+const UNENDED_KEPT_FOR: i64 = 1000 * DAY;
 
 /// A container of a task.
 #[derive(Clone, Debug)]
@@ -99,7 +101,7 @@ impl Logs {
         self.make_room(connection).and(Ok(true))
     }
 
-    /// The largest group loses its oldest events, so that a flood costs a quiet group nothing.
+    /// The largest group loses its oldest events, so that a flood spares smaller groups.
     fn make_room(&self, connection: &Connection) -> Result<(), Error> {
         let mut total = connection.prepare_cached("SELECT coalesce(sum(bytes), 0) FROM groups")?;
         let mut evict = connection.prepare_cached(
@@ -119,15 +121,16 @@ impl Logs {
             ON c.group_id = g.id AND c.first_at < ?1 - g.retention_days * ?2
             AND c.last_at < ?1 - g.retention_days * ?2 LIMIT 500)";
         while self.writer().execute(expire, (now, DAY))? > 0 {}
-        let spent = "FROM sources s WHERE updated_at < ?1
+        let spent = "FROM sources s WHERE updated_at < iif(is_ended, ?1, ?2)
             AND NOT EXISTS (SELECT 1 FROM chunks WHERE source_id = s.id)";
         let streams = format!(
-            "DELETE FROM streams WHERE id IN (SELECT stream_id {spent})
+            "DELETE FROM streams WHERE id IN (SELECT stream_id {spent}
+                 AND (SELECT name FROM streams WHERE id = stream_id) LIKE '%/' || task)
              AND NOT EXISTS (SELECT 1 FROM chunks WHERE stream_id = streams.id)"
         );
         let connection = self.writer();
         for delete in [streams, format!("DELETE FROM sources WHERE id IN (SELECT id {spent})")] {
-            connection.execute(&delete, [now - SOURCES_KEPT_FOR])?;
+            connection.execute(&delete, [now - SOURCES_KEPT_FOR, now - UNENDED_KEPT_FOR])?;
         }
         self.make_room(&connection)
     }

@@ -71,6 +71,7 @@ pub static EXPLAIN_PLACEMENT_REQUEST: Shape = Shape::Structure(&[
     Member::optional("placementConstraints", &Shape::List { item: &PLACEMENT_CONSTRAINT, location: "member" }),
     Member::optional("placementStrategy", &Shape::List { item: &PLACEMENT_STRATEGY, location: "member" }),
     Member::optional("service", &Shape::String),
+    Member::optional("serviceDocument", &Shape::String),
     Member::optional("taskDefinition", &Shape::String),
 ]);
 pub static EXPLAIN_PLACEMENT_RESPONSE: Shape = Shape::Structure(&[

@@ -110,6 +110,7 @@ pub struct ExplainPlacementRequest {
     #[serde(rename = "placementConstraints")] pub placement_constraints: Option<Vec<PlacementConstraint>>,
     #[serde(rename = "placementStrategy")] pub placement_strategy: Option<Vec<PlacementStrategy>>,
     pub service: Option<String>,
+    #[serde(rename = "serviceDocument")] pub service_document: Option<String>,
     #[serde(rename = "taskDefinition")] pub task_definition: Option<String>,
 }
 

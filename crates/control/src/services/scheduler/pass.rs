@@ -124,7 +124,7 @@ impl<'a, 'tx> Pass<'a, 'tx> {
 
     /// By how much each of the counts in `Member::tiers` is above the floor.
     fn spare(&self) -> [usize; 3] {
-        let floor = self.service.configuration.floor(self.desired);
+        let floor = self.service.floor(self.desired);
         std::array::from_fn(|tier| {
             self.census
                 .members

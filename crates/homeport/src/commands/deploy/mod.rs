@@ -29,6 +29,11 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
     let named = shared.remove("cluster").and_then(|name| Some(name.as_str()?.to_owned()));
     common.cluster = common.cluster.or(named);
     for app in &mut apps {
+        ensure!(
+            !app.is_job,
+            "{} has restart: no, and a service always restarts. Use `homeport run` for a job",
+            app.name()
+        );
         app.settings =
             shared.clone().into_iter().chain(std::mem::take(&mut app.settings)).collect();
         apply_flags(app, &args)?;
@@ -49,26 +54,29 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
         definitions::create_cluster(&context).await?;
     }
     let mut services = Vec::new();
-    for plan in plans {
-        services.push(plan.apply(&context).await?);
+    for (plan, app) in plans.into_iter().zip(&apps) {
+        let is_checked = app
+            .document
+            .container_definitions
+            .iter()
+            .any(|each| each.is_essential() && each.has_health_check());
+        let min_uptime =
+            if is_checked || !plan.replaces_tasks() { Duration::ZERO } else { args.min_uptime };
+        services.push((plan.apply(&context).await?, min_uptime));
     }
     let outcomes = services
         .into_iter()
-        .map(|each| rollout::follow(&context, each, &args.waiting, args.min_uptime));
+        .map(|(each, min_uptime)| rollout::follow(&context, each, &args.waiting, min_uptime));
     let outcomes = join_all(outcomes).await.into_iter().collect::<Result<Vec<_>>>()?;
     context.out.result(&outcomes, || {});
     Ok(exit_code(outcomes.iter().all(|outcome| outcome.failure.is_none())))
 }
 
 fn apply_flags(app: &mut App, args: &Deploy) -> Result<()> {
-    args.constraint
-        .iter()
-        .try_for_each(|text| text.parse::<model::query::Expression>().map(drop))?;
-    let constraints: Value = args
-        .constraint
-        .iter()
-        .map(|each| json!({"type": "memberOf", "expression": each}))
-        .collect();
+    let expressions = args.constraint.iter().filter(|text| !text.is_empty());
+    expressions.clone().try_for_each(|text| text.parse::<model::query::Expression>().map(drop))?;
+    let constraints: Value =
+        expressions.map(|each| json!({"type": "memberOf", "expression": each})).collect();
     let flags = [
         ("desiredCount", json!(args.count)),
         ("schedulingStrategy", json!(args.daemon.then_some("DAEMON"))),
@@ -93,7 +101,10 @@ fn apply_flags(app: &mut App, args: &Deploy) -> Result<()> {
         ("maximumPercent", json!(args.max_percent)),
         (
             "deploymentCircuitBreaker",
-            json!(args.no_rollback.then(|| json!({"enable": true, "rollback": false}))),
+            json!(
+                (args.rollback || args.no_rollback)
+                    .then(|| json!({"enable": true, "rollback": args.rollback}))
+            ),
         ),
     ];
     for (key, value) in rolling.into_iter().filter(|(_, value)| !value.is_null()) {

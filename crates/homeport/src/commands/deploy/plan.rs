@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use aws::client::CallError;
-use aws::{Operation, ecs, tail};
+use aws::{Operation, brief, ecs, tail};
+use model::STOP_FIRST;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::commands::context::Context;
 use crate::commands::definitions::{self, Registered};
 use crate::commands::diff;
-use crate::commands::output::{brief, count};
+use crate::commands::output::count;
 use crate::files::{self, App, Settings};
 
 #[derive(Serialize)]
@@ -65,11 +66,10 @@ impl<'a> Plan<'a> {
         };
         let mut plan =
             Self { service: app.name(), changes, warnings: Vec::new(), obstacle: None, steps };
-        let mut wanted = Value::Object(app.settings.clone());
+        let wanted = Value::Object(app.settings.clone());
         let Some(current) = current else {
             plan.create(wanted.clone());
-            plan.check_placement(context, &wanted["placementConstraints"], has_cluster, false)
-                .await?;
+            plan.check_placement(context, wanted, has_cluster, false).await?;
             return Ok(plan);
         };
 
@@ -84,18 +84,29 @@ impl<'a> Plan<'a> {
             plan.changes.extend(is_forced.then(|| "~ replace the tasks".to_owned()));
         }
         plan.changes.extend(differences);
-        if plan.steps.same.is_none() || is_forced {
-            let (own, constraints) =
-                (app.document.resources().ports, json!(current.placement_constraints));
+        plan.update(&current, &wanted, is_forced)?;
+        if plan.replaces_tasks() || !plan.steps.settings.is_empty() {
+            let ports = app.document.resources().ports;
             let shares_port = current.running_count > Some(0)
-                && running.is_some_and(|old| !old.document.resources().ports.is_disjoint(&own));
-            let constraints = wanted.get("placementConstraints").unwrap_or(&constraints);
-            if plan.check_placement(context, constraints, true, shares_port).await? {
-                plan.make_room(&current, &mut wanted);
+                && running.is_some_and(|old| !old.document.resources().ports.is_disjoint(&ports));
+            let mut merged = json!({
+            "capacityProviderStrategy": current.capacity_provider_strategy,
+            "placementConstraints": current.placement_constraints,
+            "schedulingStrategy": current.scheduling_strategy,
+            "launchType": current.launch_type.filter(|_| wanted["capacityProviderStrategy"].is_null()),
+            });
+            app.settings.iter().for_each(|(key, value)| merged[key] = value.clone());
+            if plan.check_placement(context, merged, true, shares_port).await?
+                && plan.replaces_tasks()
+            {
+                plan.make_room(&current);
             }
         }
-        plan.update(&current, &wanted, is_forced)?;
         Ok(plan)
+    }
+
+    pub fn replaces_tasks(&self) -> bool {
+        self.steps.same.is_none() || self.steps.settings.contains_key("forceNewDeployment")
     }
 
     fn create(&mut self, mut wanted: Value) {
@@ -160,7 +171,7 @@ impl<'a> Plan<'a> {
     async fn check_placement(
         &mut self,
         context: &Context,
-        constraints: &Value,
+        settings: Value,
         has_cluster: bool,
         shares_port: bool,
     ) -> Result<bool> {
@@ -170,8 +181,17 @@ impl<'a> Plan<'a> {
             );
             return Ok(false);
         }
-        let miss = match definitions::try_placement(context, self.steps.app, constraints).await {
-            Ok(trial) if trial.fitting_count > Some(0) => return Ok(false),
+        let wanted = settings["desiredCount"]
+            .as_i64()
+            .filter(|_| !shares_port && !self.steps.app.document.resources().ports.is_empty());
+        let miss = match definitions::try_placement(context, self.steps.app, settings).await {
+            Ok(trial) if trial.fitting_count > Some(0) => {
+                let hosts = trial.fitting_count.unwrap_or(0);
+                if wanted > Some(hosts.into()) {
+                    self.warnings.push(format!("a fixed host port allows one task of {} on a host, and only {} can take one", self.service, count(hosts, "host")));
+                }
+                return Ok(false);
+            }
             Ok(trial) => trial.nearest_miss.unwrap_or_default(),
             Err(CallError::Refused(error)) if !error.is_retryable() => {
                 self.obstacle = Some(error.message);
@@ -191,22 +211,25 @@ impl<'a> Plan<'a> {
         Ok(is_own_port)
     }
 
-    /// Lowers the floor of healthy tasks by one, unless it is that low already.
-    fn make_room(&mut self, current: &ecs::Service, wanted: &mut Value) {
-        let tasks = wanted["desiredCount"]
-            .as_i64()
-            .or(current.desired_count.map(i64::from))
-            .unwrap_or(1)
-            .max(1);
-        let present =
-            current.deployment_configuration.as_ref().and_then(|each| each.minimum_healthy_percent);
-        let percent = &mut wanted["deploymentConfiguration"]["minimumHealthyPercent"];
-        *percent = percent
-            .as_i64()
-            .or(present.map(i64::from))
-            .unwrap_or(100)
-            .min((tasks - 1) * 100 / tasks)
-            .into();
+    /// By a tag, because a lower minimumHealthyPercent would let more tasks stop once there are more.
+    fn make_room(&mut self, current: &ecs::Service) {
+        let mut given = self.steps.tags.iter().chain(current.tags.iter().flatten());
+        match given.find(|tag| tag.key.as_deref() == Some(STOP_FIRST)) {
+            Some(tag) if tag.value.as_deref() == Some("false") => {
+                self.obstacle = Some(format!(
+                    "Its fixed host port leaves no room for a new task, and its tag {STOP_FIRST} is false."
+                ));
+                return;
+            }
+            Some(_) => {}
+            None => {
+                self.steps.tags.push(ecs::Tag {
+                    key: Some(STOP_FIRST.to_owned()),
+                    value: Some("true".to_owned()),
+                });
+                self.changes.push(format!("+ tag {STOP_FIRST}: true"));
+            }
+        }
         self.warnings.push(format!(
             "{} has a fixed host port, which leaves no room for a new task beside the old. The old \
              one stops first, so that port is down for a moment",

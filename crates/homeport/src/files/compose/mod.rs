@@ -16,6 +16,7 @@ use variables::Variables;
 
 const NO_DISCOVERY: &str = "Homeport has no service discovery yet. Make them containers of one task \
     definition, with links, or give them each other's host and published port";
+const MOST_FAULTS: usize = 20;
 const MOST_SERVICES: usize = 100;
 
 struct Project<'a> {
@@ -65,16 +66,28 @@ pub fn load(root: &Node, path: &Path, name: Option<&str>) -> Result<Loaded> {
             root.fault(format_args!("a Compose file must have 1 to {MOST_SERVICES} services"))
         );
     }
-    let apps = services
-        .iter()
-        .map(|(key, node)| service::convert(&mut project, key, node))
-        .collect::<Result<_>>()?;
+    let apps = all(services.iter().map(|(key, node)| service::convert(&mut project, key, node)))?;
+    let overlays = ["yaml", "yml"].map(|kind| path.with_extension(format!("override.{kind}")));
+    for overlay in overlays.iter().filter(|each| each.exists()) {
+        project.warnings.push(format!("{} is not read. Merge it into the file", overlay.display()));
+    }
     let unset = project
         .variables
         .unset
         .iter()
         .map(|name| format!("the variable {name} is not set, so it is blank"));
     Ok(Loaded { apps, warnings: unset.chain(project.warnings).collect() })
+}
+
+/// Names every fault, so that a file need not be mended one run at a time.
+fn all<T>(outcomes: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut faults = Vec::new();
+    let values = outcomes
+        .filter_map(|each| each.map_err(|error| faults.push(format!("{error:#}"))).ok())
+        .collect();
+    faults.truncate(MOST_FAULTS);
+    anyhow::ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    Ok(values)
 }
 
 impl<'a> Project<'a> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::storage::Storage;
 use super::values::{self, cpu_units, items, mib, only, pairs, seconds, texts, unsupported, words};
-use super::{NO_DISCOVERY, Project};
+use super::{NO_DISCOVERY, Project, all};
 use crate::files::tree::{Kind, Node, nearest};
 use crate::files::{App, Settings};
 
@@ -24,18 +24,17 @@ struct Draft {
     container: Value,
     settings: Settings,
     storage: Storage,
+    is_job: bool,
 }
 
 pub fn convert(project: &mut Project<'_>, key: &str, node: &Node) -> Result<App> {
     let mut draft = Draft::default();
-    for (name, value) in node
+    let given = node
         .entries(key)?
         .iter()
-        .filter(|(name, value)| !value.is_null() && !name.starts_with("x-"))
-    {
-        draft.take(project, name, value)?;
-    }
-    let Draft { mut task, mut container, settings, storage } = draft;
+        .filter(|(name, value)| !value.is_null() && !name.starts_with("x-"));
+    all(given.map(|(name, value)| draft.take(project, name, value)))?;
+    let Draft { mut task, mut container, settings, storage, is_job } = draft;
     if container["image"].is_null() {
         return Err(node.fault(format_args!(
             "{key} needs an image. Homeport builds none: build it, and name it here"
@@ -56,7 +55,7 @@ pub fn convert(project: &mut Project<'_>, key: &str, node: &Node) -> Result<App>
     task["family"] = format!("{}{key}", project.prefix).replace('.', "-").into();
     task["volumes"] = storage.volumes.into();
     task["containerDefinitions"] = json!([container]);
-    App::new(task, settings).with_context(|| node.fault(key))
+    Ok(App { is_job, ..App::new(task, settings).with_context(|| node.fault(key))? })
 }
 
 impl Draft {
@@ -136,13 +135,8 @@ impl Draft {
             "restart" if text()?.starts_with("on-failure") => {
                 project.warn(node, "restart: a service's task is replaced whenever it exits")
             }
-            "restart" => {
-                return Err(unsupported(
-                    node,
-                    "restart: no, since a service always restarts. Use `homeport run` for a job",
-                ));
-            }
-            "network_mode" | "pid" | "ipc" => {
+            "restart" if ["no", "false"].contains(&text()?) => self.is_job = true,
+            "restart" | "network_mode" | "pid" | "ipc" => {
                 return Err(unsupported(node, format_args!("{key}: {}", text()?)));
             }
             "scale" => drop(

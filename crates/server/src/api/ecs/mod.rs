@@ -11,7 +11,7 @@ pub mod placement;
 mod protection;
 mod providers;
 mod service_deployments;
-mod services;
+pub mod services;
 mod settings;
 mod tags;
 mod task_list;

@@ -1,13 +1,15 @@
 use aws::ecs;
 use control::services::{self, Breaker, Kind, NewService, ServiceStatus, ServiceUpdate, Threshold};
-use model::Account;
+use control::tasks::Launch;
+use model::placement::Placement;
+use model::{Account, LaunchType};
 
 use super::names::{self, Names, SERVICE, member_resources};
 use super::parameters::{self, check_batch, convert, count, includes};
 use super::placement;
 use super::views::{self, Batch};
 use crate::api::errors::{Result, invalid, unsupported};
-use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::handler::{Call, Handler, Route, any_resource};
 use crate::api::paging::PageSize;
 
 /// CreateService and UpdateService have these parameters in common, but not a type.
@@ -98,6 +100,49 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
     })
 }
 
+fn new_service(call: &Call, mut input: ecs::CreateServiceRequest) -> Result<NewService> {
+    let token = parameters::client_token(input.client_token.take(), 36)?;
+    let idempotency = parameters::idempotency(token, &input);
+    let is_daemon = input.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon);
+    let settings = settings!(call, input);
+    let kind = match (is_daemon, settings.is_external == Some(true)) {
+        (false, false) => Kind::Replica,
+        (true, false) => Kind::Daemon,
+        (false, true) => Kind::External,
+        (true, true) => {
+            return Err(invalid("A DAEMON service needs the ECS deploymentController."));
+        }
+    };
+    Ok(NewService {
+        kind,
+        launch_type: parameters::launch_type(input.launch_type)?,
+        tags: parameters::tags(input.tags)?,
+        created_by: call.caller_arn(),
+        idempotency,
+        settings,
+    })
+}
+
+/// Checks the JSON of a CreateService request, and gives what its tasks would be launched with.
+pub fn rehearse(call: &Call, json: &str) -> Result<Launch> {
+    let mut input = serde_json::from_str(json)
+        .map_err(|error| invalid(format!("serviceDocument: {error}.")))?;
+    Route::to::<ecs::CreateService>().check(&mut input)?;
+    let NewService { kind, launch_type, settings, .. } = new_service(call, convert(&input)?)?;
+    let strategy = settings.providers.unwrap_or_default();
+    let for_every_host = (kind == Kind::Daemon && strategy.is_empty()).then_some(LaunchType::Ec2);
+    let placement = Placement {
+        constraints: settings.constraints.unwrap_or_default(),
+        strategies: settings.strategies.unwrap_or_default(),
+    };
+    Ok(Launch {
+        launch_type: launch_type.or(for_every_host),
+        strategy,
+        placement,
+        ..Launch::default()
+    })
+}
+
 impl Handler for ecs::CreateService {
     const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy clientToken cluster \
         deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
@@ -110,27 +155,8 @@ impl Handler for ecs::CreateService {
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
         let names = Names::new(call.account(), input.cluster.take().as_deref())?;
-        let token = parameters::client_token(input.client_token.take(), 36)?;
-        let idempotency = parameters::idempotency(token, &input);
-        let is_daemon = input.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon);
-        let settings = settings!(call, input);
-        let kind = match (is_daemon, settings.is_external == Some(true)) {
-            (false, false) => Kind::Replica,
-            (true, false) => Kind::Daemon,
-            (false, true) => Kind::External,
-            (true, true) => {
-                return Err(invalid("A DAEMON service needs the ECS deploymentController."));
-            }
-        };
-        let new = NewService {
-            kind,
-            launch_type: parameters::launch_type(input.launch_type)?,
-            tags: parameters::tags(input.tags)?,
-            created_by: call.caller_arn(),
-            idempotency,
-            settings,
-        };
-        let (cluster, name) = (names.cluster.clone(), input.service_name);
+        let (cluster, name) = (names.cluster.clone(), input.service_name.clone());
+        let new = new_service(&call, input)?;
         let (service, state) =
             call.write(move |tx| services::create(tx, &cluster, &name, new)).await?;
         let service = Some(views::service(&names, &state, &service, true)?);

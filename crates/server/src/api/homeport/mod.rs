@@ -67,7 +67,7 @@ impl Handler for homeport::DescribeTaskTimeline {
 
 impl Handler for homeport::ExplainPlacement {
     const TAKES: &str = "cluster definitionDocument group placementConstraints placementStrategy \
-        service taskDefinition";
+        service serviceDocument taskDefinition";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
         cluster_resource(account, input.cluster.as_deref())
@@ -83,6 +83,17 @@ impl Handler for homeport::ExplainPlacement {
             )?,
             ..Launch::default()
         };
+        let launch = match &input.service_document {
+            None => launch,
+            Some(json) if launch.placement == Default::default() && input.service.is_none() => {
+                Launch { group: launch.group, ..super::ecs::services::rehearse(&call, json)? }
+            }
+            Some(_) => {
+                return Err(invalid(
+                    "A serviceDocument has its own constraints, strategy and name.",
+                ));
+            }
+        };
         // It changes nothing, but only the writer has the hosts laid out for placement.
         let (cluster, is_plain) = (
             names.cluster.clone(),
@@ -97,6 +108,7 @@ impl Handler for homeport::ExplainPlacement {
                 let document: model::TaskDefinition = serde_json::from_str(&json)
                     .map_err(|error| invalid(format!("definitionDocument: {error}.")))?;
                 let draft = Definition::draft(document.into_registered()?);
+                tasks::check_placeable(&draft.document)?;
                 call.write(move |tx: &mut Tx<'_>| {
                     tasks::explain_draft(tx, &cluster, &draft, launch)
                 })

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use aws::homeport::{self, OutputEvent};
-use model::logs::{EVENT_OVERHEAD_BYTES, check_group_name, check_stream_name, usual_group};
+use model::logs::{
+    EVENT_OVERHEAD_BYTES, check_group_name, check_stream_name, is_shipped, usual_group,
+};
 use model::{Account, TaskId, Timestamp};
 use store::logs::{Event, Group, Logs, Origin, Output, Progress, Source, Sources};
 use tokio::time::{Instant, timeout_at};
@@ -20,7 +22,7 @@ const PAGE_BYTES: usize = 1 << 20;
 const LONGEST_TAIL: usize = 10_000;
 const LONGEST_WAIT_SECONDS: u32 = 20;
 /// A stopped task's output has ended once it is this quiet, even if its agent has not said so.
-const QUIET: Duration = Duration::from_secs(5);
+const QUIET: Duration = Duration::from_secs(30);
 /// A task can stop without a word.
 const LOOK_FOR_END_EVERY: Duration = Duration::from_millis(100);
 
@@ -29,7 +31,10 @@ impl Handler for homeport::SubmitTaskLogs {
         logGroupName logStreamName position previousPosition service task";
 
     fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        names::member_resources(account, &Some(input.cluster.clone()), names::TASK, [&input.task])
+        let task =
+            Names::new(account, Some(&input.cluster))?.member_arn(names::TASK, &input.task)?;
+        let group = input.log_group_name.as_ref().map(|name| logs::group_arn(account, name));
+        Ok([task].into_iter().chain(group).collect())
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
@@ -71,7 +76,10 @@ fn destination(
     input: &homeport::SubmitTaskLogsRequest,
 ) -> Result<i64> {
     let (now, is_usual) = (Timestamp::now().0, input.log_group_name.is_none());
-    let name = input.log_group_name.clone().unwrap_or_else(|| usual_group(&source.cluster));
+    let name = input
+        .log_group_name
+        .clone()
+        .unwrap_or_else(|| usual_group(&source.cluster, source.service.as_deref()));
     if (is_usual || input.create_group == Some(true)) && logs.group(&name)?.is_none() {
         check_group_name(&name)?;
         let retention_days = is_usual.then_some(USUAL_RETENTION_DAYS);
@@ -136,7 +144,7 @@ impl Handler for homeport::ReadTaskLogs {
             // First, so that nothing can arrive between the last read and the end.
             let is_ended = has_ended(&call, &names, task).await?;
             let (events, has_more);
-            (events, has_more, reader) = call.logs().with(|logs| reader.read(logs)).await?;
+            (events, has_more, reader) = call.logs().search(|logs| reader.read(logs)).await?;
             if !events.is_empty()
                 || is_ended
                 || deadline <= Instant::now()
@@ -160,7 +168,17 @@ async fn has_ended(call: &Call, names: &Names<'_>, task: Option<TaskId>) -> Resu
     let (Some(id), state) = (task, call.read()) else { return Ok(false) };
     let Some(task) = tasks::find(call, names, &state, id).await? else { return Ok(true) };
     let Some(stopped_at) = task.stopped_at else { return Ok(false) };
-    let created = task.containers.iter().filter(|each| each.runtime_id.is_some()).count();
+    let host = task.instance.and_then(|id| state.instance(task.cluster, id));
+    if !host.is_some_and(|host| host.is_registered() && host.has_our_agent()) {
+        return Ok(true);
+    }
+    let definition = state.definition(&task.definition);
+    let driver = |name: &str| definition?.document.container(name)?.log_driver();
+    let created = task
+        .containers
+        .iter()
+        .filter(|each| each.runtime_id.is_some() && is_shipped(driver(&each.name)))
+        .count();
     let cluster = names.cluster.clone();
     let (ended, heard_at) =
         call.logs().with(move |logs| Ok(logs.endings(&cluster, &id.to_string())?)).await?;
@@ -178,23 +196,19 @@ struct Reader {
 impl Reader {
     /// The next events, and whether more are waiting.
     fn read(mut self, logs: &Logs) -> Result<(Vec<OutputEvent>, bool, Self)> {
-        let (tail, mut outputs, mut lines, mut bytes) = (self.tail.take(), Vec::new(), 0, 0);
-        let mut visit = |output: Output| {
-            lines += output.events.len();
+        let surplus = self.tail.take().map_or(Ok(0), |lines| self.seek_tail(logs, lines))?;
+        let (mut outputs, mut bytes) = (Vec::new(), 0);
+        let mut visit = |mut output: Output| {
+            if outputs.is_empty() {
+                output.events.drain(..surplus.min(output.events.len()));
+            }
             let sizes = output.events.iter().map(|each| each.message.len() + EVENT_OVERHEAD_BYTES);
             bytes += sizes.sum::<usize>();
             outputs.push(output);
-            match bytes >= PAGE_BYTES || tail.is_some_and(|tail| lines >= tail) {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
+            if bytes >= PAGE_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        self.mark =
-            logs.arrivals(&self.sources, (self.mark, self.since), tail.is_some(), &mut visit)?;
-        if tail.is_some() {
-            outputs.reverse();
-        }
-        let events = outputs.into_iter().flat_map(|Output { task, container, events }| {
+        self.mark = logs.arrivals(&self.sources, (self.mark, self.since), false, &mut visit)?;
+        let events = outputs.into_iter().flat_map(|Output { task, container, events, .. }| {
             events.into_iter().map(move |event| OutputEvent {
                 task: Some(task.clone()),
                 container: Some(container.clone()),
@@ -205,7 +219,16 @@ impl Reader {
         });
         let mut events: Vec<_> = events.collect();
         events.sort_by_key(|event| event.timestamp);
-        events.drain(..tail.map_or(0, |tail| lines.saturating_sub(tail)));
-        Ok((events, tail.is_none() && bytes >= PAGE_BYTES, self))
+        Ok((events, bytes >= PAGE_BYTES, self))
+    }
+
+    /// Moves to just before the last `lines`. Returns how many too many the first output has.
+    fn seek_tail(&mut self, logs: &Logs, lines: usize) -> Result<usize> {
+        let mut found = 0;
+        logs.arrivals(&self.sources, (0, self.since), true, &mut |output| {
+            (self.mark, found) = (output.before, found + output.events.len());
+            if found >= lines { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(found.saturating_sub(lines))
     }
 }

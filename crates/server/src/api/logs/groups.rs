@@ -111,7 +111,8 @@ impl Handler for logs::DescribeLogGroups {
                 && (listed.is_empty() || listed.contains(&group.name))
         };
         let (after, most) = (page.after.clone().unwrap_or_default(), page.size() + 1);
-        let found = call.logs().with(move |logs| Ok(logs.groups(&after, most, is_wanted)?)).await?;
+        let found =
+            call.logs().search(move |logs| Ok(logs.groups(&after, most, is_wanted)?)).await?;
         let (found, next_token) = page.of(found, |group| group.name.clone());
         let show = |group: Group| {
             let (arn, settings) = (group_arn(call.account(), &group.name), Settings::of(&group));

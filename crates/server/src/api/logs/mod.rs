@@ -51,7 +51,7 @@ fn check_new(kind: &str, is_new: bool) -> Result<aws::Empty> {
         .ok_or(Error::new("ResourceAlreadyExistsException", message))?)
 }
 
-fn group_arn(account: &Account, name: &str) -> String {
+pub fn group_arn(account: &Account, name: &str) -> String {
     account.arn("logs", format_args!("log-group:{name}"))
 }
 

@@ -108,7 +108,7 @@ impl Handler for logs::GetLogEvents {
         let name = either(call.account(), &input.log_group_name, &input.log_group_identifier)?;
         let given = Cursor::parse(&input.next_token)?;
         let cursor = given.unwrap_or(Cursor::at_end(input.start_from_head != Some(true)));
-        let found = call.logs().with(move |logs| {
+        let found = call.logs().search(move |logs| {
             let group = group(logs, &name)?;
             let scan = Scan {
                 group: group.id,
@@ -162,7 +162,7 @@ impl Handler for logs::FilterLogEvents {
             return Err(invalid("Give logStreamNames or logStreamNamePrefix, not both."));
         }
         let until = input.end_time.map_or(i64::MAX, |last| last.saturating_add(1));
-        let found = call.logs().with(move |logs| {
+        let found = call.logs().search(move |logs| {
             let scan = Scan {
                 group: group(logs, &name)?.id,
                 stream: None,

@@ -69,7 +69,7 @@ impl Handler for logs::DescribeLogStreams {
             return Err(invalid("Cannot order by LastEventTime with a logStreamNamePrefix."));
         }
         let (arn, after) = (group_arn(call.account(), &name), page.after.clone());
-        let found = call.logs().with(move |logs| {
+        let found = call.logs().search(move |logs| {
             let after = after.as_ref().and_then(|key| key.split_once(' '));
             let after = after.and_then(|(at, name)| Some((at.parse().ok()?, name)));
             let prefix = input.log_stream_name_prefix.unwrap_or_default();
