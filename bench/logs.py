@@ -13,13 +13,11 @@ LINES = 500_000
 PROBES = 30
 LEAST_RATE = 50_000
 MOST_SECONDS = 0.3
-# With its number and its end, a line has 80 bytes. The log is large enough not to rotate.
 WRITER = {
     "name": "app",
     "image": IMAGE,
     "memory": 64,
     "command": ["sh", "-c", "trap exit TERM; sleep 3600 & wait"],
-    "logConfiguration": {"logDriver": "json-file", "options": {"max-size": "1g"}},
 }
 
 
@@ -48,6 +46,7 @@ def measure(command: list[str], env: dict[str, str], container: str) -> tuple[fl
         try:
             took("echo ready", b"ready", 1)
             delays = [took("echo probe", b"probe", 1) for _ in range(PROBES)]
+            # With its number and its end, a line has 80 bytes.
             flood = f"seq -w 1 {LINES} | sed 's/$/ {'x' * 72}/'"
             return LINES / took(flood, str(LINES).encode(), LINES), delays
         finally:
@@ -55,7 +54,9 @@ def measure(command: list[str], env: dict[str, str], container: str) -> tuple[fl
 
 
 def compare(up: Daemon, directory: Path) -> bool:
-    bare = docker("run", "--detach", "--log-driver=json-file", IMAGE, "sleep", "3600")
+    # Docker's follower repeats and skips lines if its log rotates. Ours has the usual rotation.
+    log = ["--log-driver=json-file", "--log-opt=max-size=1g"]
+    bare = docker("run", "--detach", *log, IMAGE, "sleep", "3600")
     try:
         docker_rate, docker_delays = measure(["docker", "logs", "--follow", bare], up.env, bare)
     finally:
