@@ -47,4 +47,6 @@ def test_cargo_install_from_git(daemon, tmp_path):
     call(
         "cargo", "install", "--locked", "--git", source.as_uri(), *quickly, "homeport", cwd=tmp_path
     )
+    # Cargo has moved it, and other tests need it.
+    shutil.copy(tmp_path / "bin/homeport", ROOT / "target/debug")
     runs_a_service(daemon, tmp_path / "bin/homeport", tmp_path)

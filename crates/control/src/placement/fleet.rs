@@ -26,10 +26,16 @@ pub struct Fleet {
     pub free_memory: Vec<u32>,
     /// How many live tasks it has, and the start of its id: what breaks a tie.
     pub load: Vec<(u32, u32)>,
-    /// For each group, how many of its tasks are live in each slot.
-    pub groups: BTreeMap<Name, BTreeMap<usize, u32>>,
+    /// For each group, the slots in which it has live tasks.
+    pub groups: BTreeMap<Name, BTreeMap<usize, Members>>,
     passing: BTreeMap<Lasting, FixedBitSet>,
     columns: BTreeMap<String, Column>,
+}
+
+pub struct Members {
+    live: u32,
+    /// The host's tenants say the same, but a visit to each host is most of a RunTask's time.
+    pub wanted: u32,
 }
 
 pub struct Host {
@@ -123,9 +129,10 @@ impl Fleet {
             self.load[slot].0 = step(self.load[slot].0, 1);
 
             let members = self.groups.entry(task.group.clone()).or_default();
-            match step(members.get(&slot).copied().unwrap_or(0), 1) {
+            let wanted = host.tenants.groups.get(&task.group).copied().unwrap_or(0);
+            match step(members.get(&slot).map_or(0, |each| each.live), 1) {
                 0 => members.remove(&slot),
-                count => members.insert(slot, count),
+                live => members.insert(slot, Members { live, wanted }),
             };
             if members.is_empty() {
                 self.groups.remove(&task.group);

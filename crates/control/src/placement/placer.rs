@@ -118,9 +118,8 @@ fn peers_by_slot(fleet: &Fleet, demand: &Demand, given: Option<&Peers>) -> Vec<u
         }
         None if demand.criteria().next().is_none() => {}
         None => {
-            let slots = fleet.groups.get(&demand.group).into_iter().flat_map(BTreeMap::keys);
-            let wanted = |slot: usize| fleet.hosts[slot].tenants.groups.get(&demand.group);
-            slots.filter_map(|&slot| Some((slot, wanted(slot)?))).for_each(set);
+            let members = fleet.groups.get(&demand.group).into_iter().flatten();
+            members.map(|(slot, each)| (*slot, &each.wanted)).for_each(set);
         }
     }
     peers
