@@ -6,7 +6,7 @@ import pytest
 
 from harness import Daemon
 from steps import reaches
-from testhost import Host, namespace
+from testhost import Host, Site, namespace
 
 
 @pytest.fixture
@@ -73,4 +73,13 @@ def host(root):
     """The test is inside it, and its Docker is the one that `docker` and agents use."""
     with namespace(), contextlib.closing(Host()) as made, pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", made.address)
+        yield made
+
+
+@pytest.fixture(scope="module")
+def site(root):
+    with namespace(), contextlib.ExitStack() as cleanup:
+        made = Site(cleanup)
+        for _ in range(3):
+            made.add_host()
         yield made

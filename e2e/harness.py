@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -65,6 +66,9 @@ def http_get(url: str) -> tuple[int, str] | None:
     """None if nothing answers."""
     parts = urlsplit(url)
     connection = http.client.HTTPConnection(parts.netloc, timeout=5)
+    if parts.scheme == "https":
+        trusting = ssl._create_unverified_context()
+        connection = http.client.HTTPSConnection(parts.netloc, timeout=5, context=trusting)
     try:
         connection.request("GET", f"{parts.path}?{parts.query}".rstrip("?"))
         response = connection.getresponse()
@@ -113,6 +117,11 @@ class Daemon:
         self.env.pop("ECS_AGENT_BINARY", None)
         self.wrapper: list[str] = []
         self.process: subprocess.Popen[bytes] | None = None
+
+    def with_tls(self) -> "Daemon":
+        self.url = self.url.replace("http:", "https:")
+        self.env["HOMEPORT_TLS"] = "true"
+        return self
 
     def launch(self) -> subprocess.Popen[bytes]:
         with self.log.open("ab") as log:
@@ -179,6 +188,7 @@ class Daemon:
             "aws_access_key_id": variables["AWS_ACCESS_KEY_ID"],
             "aws_secret_access_key": variables["AWS_SECRET_ACCESS_KEY"],
             "region_name": variables["AWS_REGION"],
+            "verify": variables.get("AWS_CA_BUNDLE"),
             "config": Config(retries={"total_max_attempts": 1}, parameter_validation=False),
         }
         if service != "homeport":

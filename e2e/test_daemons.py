@@ -81,7 +81,7 @@ def test_docker_that_is_missing_or_not_permitted(daemon, tmp_path):
 
 
 def test_plain_http_beyond_loopback_must_be_asked_for(daemon):
-    assert "--insecure-http" in complaint(daemon("server", "--listen", "0.0.0.0:0"))
+    assert "--insecure-http" in complaint(daemon("server", "--tls", "--insecure-http"))
     assert "--insecure-http" in complaint(daemon("agent", "--server", "http://server.invalid"))
 
 

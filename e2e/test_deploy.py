@@ -95,7 +95,7 @@ def test_what_can_never_run_is_a_warning_in_a_dry_run_and_changes_nothing(up, ec
     for own, flags, cause in [
         (container(), ["--service", settings], "loadBalancers, platformVersion"),
         (container(), ["--capacity-provider=absent"], "capacity provider"),
-        (container(secrets=[{"name": "A", "valueFrom": "a"}]), [], "secrets"),
+        (container(dockerLabels={"homeport.secret-file.A": "/a"}), [], "no secret named A"),
         (container(logConfiguration=awslogs(name, prefx="p")), [], "awslogs-prefx"),
     ]:
         for more, code in [(["--dry-run"], 0), ([], 1)]:

@@ -1,24 +1,14 @@
 """Three test hosts, of which one dies, is cut off, or is drained."""
 
-import contextlib
 import signal
 
 import pytest
 
 from harness import docker_events, wait_for
 from steps import container, describe, events, reaches, register, service, serving
-from testhost import Site, namespace
+from testhost import Site
 
 SLOW_TO_STOP = "trap 'sleep 1; exit 0' TERM; sleep 3600 & wait"
-
-
-@pytest.fixture(scope="module")
-def site(root):
-    with namespace(), contextlib.ExitStack() as cleanup:
-        made = Site(cleanup)
-        for _ in range(3):
-            made.add_host()
-        yield made
 
 
 @pytest.fixture

@@ -207,10 +207,10 @@ def test_start_task_and_the_filters_of_list_tasks(ecs, name):
 
 
 def test_a_setting_that_no_host_offers_is_named(ecs, name):
-    register(ecs, name, container(secrets=[{"name": "A", "valueFrom": "a"}]), taskRoleArn="role")
+    register(ecs, name, container(dockerLabels={"homeport.x": "y"}), enableFaultInjection=True)
     (failure,) = ecs.run_task(taskDefinition=name)["failures"]
     assert failure["reason"] == "ATTRIBUTE"
-    assert "taskRoleArn, secrets of container 'app'" in failure["detail"]
+    assert "enableFaultInjection, the label homeport.x of container 'app'" in failure["detail"]
 
 
 def test_requests_that_start_nothing(ecs, name):

@@ -21,12 +21,12 @@ LIVING = "Name=instance-state-name,Values=pending,running"
 UNDELETED = f"{LIVING},stopping,stopped"
 PASSED_ON = {"BlockDeviceMappings", "IamInstanceProfile", "KeyName", "SecurityGroupIds"}
 IN_THE_ORDER = {"ImageId", "InstanceMarketOptions", "InstanceType", "TagSpecifications", "UserData"}
-# The user data has the agent's key, and this keeps it from containers on the bridge.
+# The user data has the agent's join token, and this keeps it from containers on the bridge.
 METADATA = {"HttpTokens": "required", "HttpPutResponseHopLimit": 1}
 UNIT = """[Unit]
 After=docker.service
 [Service]
-ExecStart=/usr/local/bin/homeport agent --insecure-http
+ExecStart=/usr/local/bin/homeport agent{}
 Restart=always
 [Install]
 WantedBy=multi-user.target
@@ -50,12 +50,14 @@ def find(*filters: str) -> list[Any]:
 def user_data(order: Any) -> str:
     """The template's script, and then one that starts the agent."""
     lines = "".join(f"{name}={value}\n" for name, value in order["agentConfig"].items())
+    is_plain = order["agentConfig"]["ECS_BACKEND_HOST"].startswith("http:")
+    unit = UNIT.format(" --insecure-http" if is_plain else "")
     join = f"""#!/bin/sh
 set -e
 touch /etc/ecs/ecs.config
 chmod 600 /etc/ecs/ecs.config
 printf '\\n%s' {shlex.quote(lines)} >> /etc/ecs/ecs.config
-printf %s {shlex.quote(UNIT)} > /etc/systemd/system/homeport.service
+printf %s {shlex.quote(unit)} > /etc/systemd/system/homeport.service
 systemctl enable --now --no-block homeport
 """
     theirs = base64.b64decode(order["userData"] or "").decode()
@@ -93,7 +95,7 @@ def launch(order: Any) -> Any:
 
     instances = find(f"Name=tag:{TAG},Values={key}", LIVING)
     if not instances:
-        # It has a key in it, and anyone can read a process's arguments.
+        # It has a token in it, and anyone can read a process's arguments.
         with os.fdopen(os.memfd_create("user-data"), "w") as script:
             script.write(user_data(order))
             script.flush()

@@ -75,6 +75,7 @@ impl Model {
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub api_version: String,
+    pub service_id: String,
     pub endpoint_prefix: String,
     pub signing_name: Option<String>,
     pub target_prefix: Option<String>,

@@ -70,9 +70,10 @@ fn descriptor(model: &Model) -> Result<String> {
     });
     Ok(format!(
         "mod shapes;\nmod types;\n\npub use types::*;\n\n\
-         pub static SERVICE: crate::Service = crate::Service {{\n    signing_name: {:?},\n    \
+         pub static SERVICE: crate::Service = crate::Service {{\n    id: {:?},\n    signing_name: {:?},\n    \
          api_version: {:?},\n    target_prefix: {:?},\n    xml_namespace: {:?},\n    \
          protocols: &[{}],\n}};\n\n",
+        metadata.service_id,
         metadata.signing_name.as_ref().unwrap_or(&metadata.endpoint_prefix),
         metadata.api_version,
         metadata.target_prefix.as_deref().unwrap_or_default(),
@@ -112,7 +113,7 @@ fn structure(model: &Model, name: &str, shape: &Shape) -> Result<String> {
 }
 
 fn enumeration(name: &str, shape: &Shape) -> Result<String> {
-    let mut text = format!("\nenumeration!({name} {{\n");
+    let mut text = format!("\nenumeration!({} {{\n", type_name(name));
     for value in &shape.values {
         let prefix = if value.starts_with(|c: char| c.is_ascii_digit()) { "V" } else { "" };
         writeln!(text, "    {prefix}{} = {value:?},", value.to_upper_camel_case())?;
@@ -123,7 +124,7 @@ fn enumeration(name: &str, shape: &Shape) -> Result<String> {
 fn rust_type(model: &Model, name: &str) -> Result<String> {
     let shape = model.shape(name)?;
     if shape.is_structure() || shape.is_enum() {
-        return Ok(name.to_owned());
+        return Ok(type_name(name));
     }
     Ok(match (shape.kind.as_str(), &shape.member) {
         ("list", Some(item)) => format!("Vec<{}>", rust_type(model, &item.shape)?),
@@ -189,4 +190,9 @@ fn table_reference(model: &Model, name: &str) -> Result<String> {
         ("map", Some(value)) => format!("&Shape::Map({})", table_reference(model, &value.shape)?),
         _ => format!("&Shape::{}", scalar(shape)?.1),
     })
+}
+
+/// Some of IAM's enums begin in lower case.
+fn type_name(name: &str) -> String {
+    name[..1].to_uppercase() + &name[1..]
 }

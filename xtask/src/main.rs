@@ -36,6 +36,9 @@ fn generate() -> Result<Vec<(PathBuf, String)>> {
         }
         modules += &format!("pub mod {};\n", service.module);
     }
+    let all: Vec<_> =
+        services::SERVICES.iter().map(|s| format!("&{}::SERVICE", s.module)).collect();
+    modules += &format!("\npub static SERVICES: &[&crate::Service] = &[{}];\n", all.join(", "));
     files.push((output.join("mod.rs"), format!("{header}{modules}")));
     Ok(files)
 }

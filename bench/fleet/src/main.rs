@@ -8,6 +8,7 @@ use aws::acs::{ToAgent, ToServer};
 use aws::client::{Client, Endpoint};
 use aws::ecs;
 use aws::sigv4::AccessKey;
+use aws::tls::Trust;
 use clap::Parser;
 use futures_util::{SinkExt, StreamExt};
 use model::attributes::{LIFECYCLE, LIFECYCLES, ZONE};
@@ -45,6 +46,8 @@ struct Args {
     key_id: String,
     #[arg(long, env = "AWS_SECRET_ACCESS_KEY", hide = true)]
     secret: String,
+    #[arg(long, env = "AWS_CA_BUNDLE", hide = true)]
+    ca_bundle: Option<std::path::PathBuf>,
 }
 
 #[tokio::main]
@@ -52,8 +55,10 @@ async fn main() -> Result<()> {
     let args = Arc::new(Args::parse());
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    let key = AccessKey { id: args.key_id.clone(), secret: args.secret.clone() };
-    let client = Client::new(args.server.clone(), key, "us-east-1".to_owned());
+    let key = AccessKey::new(&args.key_id, &args.secret);
+    let trust = args.ca_bundle.clone().map(Trust::Bundle).unwrap_or_default();
+    let client = Client::new(args.server.clone(), &trust, key, "us-east-1".to_owned())
+        .map_err(anyhow::Error::msg)?;
 
     let run = async {
         let joins =

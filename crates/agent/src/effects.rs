@@ -6,8 +6,8 @@ use std::sync::Arc;
 use aws::acs::ToServer;
 use aws::client::Client;
 use aws::exec::Order;
-use engine::runtime::{Call, CallError, ImageCall};
-use engine::{Effect, ImageReference, Input, Task};
+use engine::runtime::{Call, CallError, ImageCall, ResourceCall};
+use engine::{Effect, ImageReference, Input, Resource, Task};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -46,6 +46,7 @@ impl Effects {
     /// Takes up the output of a task that an earlier run stored.
     pub fn resume(&mut self, task: &Task) {
         self.logs.follow(task);
+        self.preparation.secrets.resume(task);
     }
 
     pub fn execute(&self, order: Order, container: Option<String>) {
@@ -54,25 +55,24 @@ impl Effects {
 
     /// Gives back what is to be sent to the server.
     pub fn carry_out(&mut self, effect: Effect) -> Option<ToServer> {
-        let (runtime, state) = (self.runtime.clone(), self.state.clone());
+        let (runtime, state, preparation) =
+            (self.runtime.clone(), self.state.clone(), self.preparation.clone());
         match effect {
             Effect::Report { message, arn, report } => {
                 return Some(report::encode(message, arn, *report));
             }
             Effect::Call { task, container, name, call } => {
-                let (preparation, drained) =
-                    (self.preparation.clone(), self.logs.drained(task, container));
+                let drained = self.logs.drained(task, container);
                 self.answer(async move {
                     if call == Call::Remove {
                         drained.await;
                     }
                     let verb = verb(&call);
-                    let result = async {
-                        runtime
-                            .call(&name, &preparation.complete(task, call, &*runtime).await?)
-                            .await
-                    }
-                    .await;
+                    let answer = async {
+                        let call = preparation.complete(task, call, &*runtime).await?;
+                        preparation.secrets.censor(task, runtime.call(&name, &call).await)
+                    };
+                    let result = answer.await;
                     match &result {
                         Err(error) => {
                             tracing::warn!(%task, container = name, "cannot {verb}: {error}")
@@ -85,9 +85,17 @@ impl Effects {
                 });
             }
             Effect::Resource { task, resource, call } => self.answer(async move {
-                let result = runtime.resource(&call).await;
+                let result = match &call {
+                    ResourceCall::Provide(Resource::Secrets(wanted)) => {
+                        preparation.secrets.provide(task, wanted).await
+                    }
+                    ResourceCall::Release(Resource::Secrets(_)) => {
+                        preparation.secrets.release(task)
+                    }
+                    _ => runtime.resource(&call).await,
+                };
                 if let Err(error) = &result {
-                    tracing::warn!(%task, "a volume or cgroup failed: {error}");
+                    tracing::warn!(%task, "a volume, a cgroup or a secret failed: {error}");
                 }
                 Input::ResourceCalled { task, resource, result }
             }),
@@ -108,6 +116,7 @@ impl Effects {
             }),
             Effect::Forget(task) => {
                 self.logs.forget(task);
+                preparation.secrets.forget(task);
                 if let Err(error) = state.forget(task) {
                     tracing::warn!(%task, "cannot delete the task's file: {error}");
                 }
@@ -132,8 +141,10 @@ impl Effects {
         let (runtime, cancel) = (self.runtime.clone(), CancellationToken::new());
         self.pulls.retain(|_, pull| !pull.is_cancelled());
         self.pulls.insert(image.clone(), cancel.clone());
+        let login = self.preparation.secrets.login_for(&image);
         self.answer(async move {
-            let result = cancel.run_until_cancelled(runtime.image(&image, &call)).await;
+            let result =
+                cancel.run_until_cancelled(runtime.image(&image, &call, login.as_ref())).await;
             cancel.cancel();
             match (&call, &result) {
                 (ImageCall::Remove { .. }, Some(Ok(_))) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aws::ecs::{FirelensConfiguration, FirelensConfigurationType};
-use engine::{Firelens, Mount, Network, TaskSpec};
+use engine::{Firelens, Mount, Network, SecretTarget, SecretUse, TaskSpec};
 use model::task_definition::{Condition, ContainerDependency};
 
 use crate::config::Mappings;
@@ -39,7 +39,7 @@ pub fn route(
 
     let (router_name, runtime_name) =
         (task.containers[router].name.clone(), task.containers[router].runtime_name.clone());
-    let mut outputs = Vec::new();
+    let (mut outputs, mut secrets) = (Vec::new(), Vec::new());
     for container in &mut task.containers {
         let Some(log) =
             container.host_config.log_config.as_mut().filter(|log| log.r#type == DRIVER)
@@ -59,6 +59,19 @@ pub fn route(
         log.config.insert("tag".to_owned(), format!("{tag}-{}", task.id));
         let pattern = tag + file.choose("*", "**");
         file.filters(&pattern, own.remove("include-pattern"), own.remove("exclude-pattern"))?;
+        // As in ECS, the router reads these from its environment, so its file has no secret.
+        for SecretUse { value_from, target } in std::mem::take(&mut container.secrets) {
+            let SecretTarget::LogOption(option) = target else {
+                container.secrets.push(SecretUse { value_from, target });
+                continue;
+            };
+            let name = format!("FIRELENS_SECRET_{}", secrets.len());
+            own.insert(
+                option,
+                file.choose(format!("${{{name}}}"), format!("\"#{{ENV['{name}']}}\"")),
+            );
+            secrets.push(SecretUse { value_from, target: SecretTarget::Variable(name) });
+        }
         outputs.push((pattern, own));
         container.firelens = Some(Firelens::Source { router: runtime_name.clone() });
         if container.depends_on.iter().all(|each| each.container_name != router_name) {
@@ -68,6 +81,7 @@ pub fn route(
             });
         }
     }
+    task.containers[router].secrets.extend(secrets);
     if options.remove("enable-ecs-log-metadata").is_none_or(|text| text != "false") {
         file.metadata(task)?;
     }

@@ -7,6 +7,7 @@ mod effects;
 mod endpoints;
 mod exec;
 mod firelens;
+mod host_key;
 pub mod import;
 mod instance_metadata;
 mod link;
@@ -20,6 +21,7 @@ mod registration;
 mod report;
 mod reset;
 pub mod runtime;
+mod secrets;
 mod state_dir;
 mod usage;
 
@@ -34,7 +36,8 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::docker::Docker;
 use crate::effects::Effects;
-use crate::endpoints::{Endpoints, Sources};
+use crate::endpoints::{Endpoints, Roles, Sources};
+pub use crate::host_key::HostKey;
 use crate::link::Link;
 pub use crate::link::open_socket;
 use crate::main_loop::MainLoop;
@@ -42,6 +45,7 @@ use crate::payload::Decoder;
 use crate::preparation::{Logging, Preparation};
 pub use crate::reset::reset;
 use crate::runtime::Facts;
+use crate::secrets::Secrets;
 pub use crate::state_dir::replace as replace_file;
 use crate::state_dir::{Contents, Identity, StateDir};
 
@@ -77,30 +81,57 @@ impl Agent {
     pub async fn run(
         self,
         client: aws::client::Client,
+        host_key: Option<HostKey>,
         ready: watch::Sender<bool>,
         shutdown: CancellationToken,
     ) -> Result<(), Fatal> {
         let Self { config, runtime, facts, capacity, endpoints, state, contents } = self;
         let (events, inbox) = mpsc::channel(main_loop::MOST_QUEUED_EVENTS);
         let (instance, instance_arn) = watch::channel(None);
-        let registration = registration::request(&config, &facts, &state.identity, &capacity);
-        let link = Link { client: client.clone(), registration, events: events.clone(), instance };
+        let registration = registration::request(
+            &config,
+            &facts,
+            &state.identity,
+            &capacity,
+            endpoints.addresses().is_link_local,
+        );
+        let link = Link {
+            client: client.clone(),
+            host_key,
+            registration,
+            events: events.clone(),
+            instance,
+        };
 
         let settings = settings(&config, &facts, &state.identity, capacity);
         let host = engine::Host::new(settings, contents.tasks, contents.ledger);
         let decoder = decoder(&config, facts.cgroups, &state.identity);
         let logging = Logging::new(&config, &facts, client.clone());
-        let preparation =
-            Preparation::new(&config, endpoints.addresses(), logging, state.directory.clone());
+        let (secrets, roles) =
+            (Secrets::new(client.clone(), state.identity.id.clone()), Roles::default());
+        let preparation = Preparation::new(
+            &config,
+            endpoints.addresses(),
+            logging,
+            state.directory.clone(),
+            secrets,
+        );
         let effects =
             Effects::new(runtime.clone(), client.clone(), state, preparation, events.clone());
         let notices =
             instance_metadata::heed_notices(&config, client.clone(), instance_arn.clone());
         let (inspector, cluster) = (runtime.clone(), config.cluster.clone());
-        let sources = Sources { events: events.clone(), inspector, client, cluster, instance_arn };
+        let sources = Sources {
+            events: events.clone(),
+            inspector,
+            client,
+            roles: roles.clone(),
+            cluster,
+            instance_arn,
+        };
         tokio::select! {
             () = shutdown.cancelled() => Ok(()),
-            () = MainLoop::new(host, decoder, effects, ready).run(inbox) => Ok(()),
+            () = MainLoop::new(host, decoder, effects, roles, ready).run(inbox) => Ok(()),
             () = main_loop::watch_runtime(&*runtime, &events) => Ok(()),
             () = main_loop::judge_runtime(&*runtime, &events) => Ok(()),
             () = usage::measure(&*runtime, &events) => Ok(()),

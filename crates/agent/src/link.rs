@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use aws::client::{CallError, Client, Socket};
+use aws::sigv4::{UNKNOWN_KEY, WRONG_SIGNATURE};
 use aws::{acs, ecs};
 use futures_util::{SinkExt, StreamExt};
 use model::backoff;
@@ -15,6 +16,7 @@ use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHan
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use crate::Fatal;
+use crate::host_key::HostKey;
 use crate::main_loop::Event;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -22,10 +24,14 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const SILENCE: Duration = Duration::from_secs(35);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
+/// Only a restored backup would bring a revoked key back, and each attempt is audited.
+const REVOKED_BACKOFF: Duration = Duration::from_secs(60);
 const MOST_QUEUED_FRAMES: usize = 1024;
 
 pub struct Link {
     pub client: Client,
+    /// Without one, the client's own key is used as it is.
+    pub host_key: Option<HostKey>,
     pub registration: ecs::RegisterContainerInstanceRequest,
     pub events: mpsc::Sender<Event>,
     /// The instance's ARN, once it is known.
@@ -53,6 +59,17 @@ impl Link {
                     tracing::warn!("this host was deregistered; restart the agent to join again");
                     return std::future::pending().await;
                 }
+                Err(CallError::Refused(error))
+                    if has_joined && self.host_key.is_some() && error.code == UNKNOWN_KEY =>
+                {
+                    if instance.take().is_some() {
+                        tracing::warn!(
+                            "this host was deregistered; start the agent with a new join token to join again"
+                        );
+                    }
+                    sleep(REVOKED_BACKOFF).await;
+                    continue;
+                }
                 // The instance of the agent that we took over from may have been AWS's.
                 Err(CallError::Refused(error))
                     if !error.is_retryable()
@@ -71,6 +88,18 @@ impl Link {
                     instance = None;
                     refusal
                 }
+                Err(CallError::Unreachable(cause))
+                    if !has_joined
+                        && cause.contains(aws::tls::NOT_PINNED)
+                        && self.host_key.as_ref().is_some_and(|key| {
+                            key.stored().is_none_or(|it| !it.has_registered)
+                        }) =>
+                {
+                    return Fatal(format!(
+                        "{server} is not the server that made the join token: {}",
+                        aws::tls::NOT_PINNED
+                    ));
+                }
                 Err(error) => format!("cannot connect to {server}: {error}"),
             };
             if complaint != last_complaint {
@@ -81,7 +110,21 @@ impl Link {
         }
     }
 
-    async fn connect(&self, instance: &mut Option<String>) -> Result<Socket, CallError> {
+    async fn connect(&mut self, instance: &mut Option<String>) -> Result<Socket, CallError> {
+        let Some(key) = &mut self.host_key else { return self.open(instance).await };
+        key.settle(&self.client, self.registration.cluster.as_deref().unwrap_or_default()).await?;
+        let opened = self.open(instance).await;
+        match (&opened, &mut self.host_key) {
+            (Ok(_), Some(key)) => key.note_registered(&self.client)?,
+            (Err(CallError::Refused(error)), Some(key)) if error.code == WRONG_SIGNATURE => {
+                key.doubt()
+            }
+            _ => {}
+        }
+        opened
+    }
+
+    async fn open(&self, instance: &mut Option<String>) -> Result<Socket, CallError> {
         if instance.is_none() {
             let reply =
                 self.client.call::<ecs::RegisterContainerInstance>(&self.registration).await?;
@@ -92,8 +135,9 @@ impl Link {
     }
 
     /// Carries frames both ways, and returns why that ended.
-    async fn carry(&self, socket: Socket) -> String {
+    async fn carry(&mut self, socket: Socket) -> String {
         let (mut sink, mut stream) = socket.split();
+        let mut host_key = self.host_key.take();
         let (outbox, mut frames) = mpsc::channel::<acs::ToServer>(MOST_QUEUED_FRAMES);
         self.tell(Event::Connected(outbox)).await;
 
@@ -123,7 +167,18 @@ impl Link {
                 }
             }
         };
-        let cause = tokio::select! { cause = send => cause, cause = receive => cause };
+        let rotate = async {
+            if let Some(key) = &mut host_key {
+                key.keep_fresh(
+                    &self.client,
+                    self.registration.cluster.as_deref().unwrap_or_default(),
+                )
+                .await;
+            }
+            std::future::pending().await
+        };
+        let cause = tokio::select! { it = send => it, it = receive => it, never = rotate => never };
+        self.host_key = host_key;
         self.tell(Event::Disconnected).await;
         cause
     }

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use aws::acs::{TaskIdentifier, ToAgent, ToServer};
+use aws::acs::{self, RoleCredentials, TaskIdentifier, ToAgent, ToServer};
 use aws::ecs::DesiredStatus;
-use engine::{Host, Input, Phase, RuntimeHealth, TaskSpec};
+use engine::{Effect, Host, Input, Phase, RuntimeHealth, TaskSpec};
 use futures_util::StreamExt;
 use model::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::effects::Effects;
+use crate::endpoints::Roles;
 use crate::payload::{self, Decoder};
 use crate::runtime::{Runtime, Vitals};
 
@@ -46,6 +47,7 @@ pub struct MainLoop {
     host: Host,
     decoder: Decoder,
     effects: Effects,
+    roles: Roles,
     outbox: Option<mpsc::Sender<ToServer>>,
     runtime_is_up: bool,
     runtime_fault: Option<String>,
@@ -53,11 +55,18 @@ pub struct MainLoop {
 }
 
 impl MainLoop {
-    pub fn new(host: Host, decoder: Decoder, effects: Effects, ready: watch::Sender<bool>) -> Self {
+    pub fn new(
+        host: Host,
+        decoder: Decoder,
+        effects: Effects,
+        roles: Roles,
+        ready: watch::Sender<bool>,
+    ) -> Self {
         Self {
             host,
             decoder,
             effects,
+            roles,
             outbox: None,
             runtime_is_up: false,
             runtime_fault: None,
@@ -111,6 +120,10 @@ impl MainLoop {
             // Acknowledged before it is stored: a restart reconnects, and is sent everything.
             ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks } => {
                 for task in tasks {
+                    let credentials = serde_json::from_value(task["roleCredentials"].clone());
+                    if let (Some(arn), Ok(credentials)) = (task["arn"].as_str(), credentials) {
+                        self.take_credentials(arn, &message_id, credentials);
+                    }
                     let input = self.decoder.input(task);
                     if let Some(Input::Refuse { task, reason, .. }) = &input {
                         tracing::warn!(%task, "refused a task: {reason}");
@@ -136,6 +149,11 @@ impl MainLoop {
                         message_id,
                         stop_candidates,
                     });
+                }
+            }
+            ToAgent::RoleCredentials { message_id, task_arn, role_type, role_credentials } => {
+                if role_type == acs::TASK_ROLE {
+                    self.take_credentials(&task_arn, &message_id, role_credentials);
                 }
             }
             ToAgent::TaskStopVerificationAck { stop_tasks, .. } => {
@@ -182,6 +200,18 @@ impl MainLoop {
         candidates.collect()
     }
 
+    fn take_credentials(&self, arn: &str, message_id: &str, credentials: RoleCredentials) {
+        let Some(task) = payload::task_id(arn) else { return };
+        let (credentials_id, expiration) =
+            (credentials.credentials_id.clone(), credentials.expiration.clone());
+        self.roles.put(task, credentials);
+        self.send(ToServer::RoleCredentialsAck {
+            message_id: message_id.to_owned(),
+            credentials_id,
+            expiration,
+        });
+    }
+
     fn tell_health(&self) {
         self.send(ToServer::HomeportRuntimeHealth { fault: self.runtime_fault.clone() });
     }
@@ -199,6 +229,9 @@ impl MainLoop {
 
     fn step(&mut self, input: Input) {
         for effect in self.host.step(input, Timestamp::now()) {
+            if let Effect::Forget(task) = effect {
+                self.roles.forget(task);
+            }
             if let Some(report) = self.effects.carry_out(effect) {
                 self.send(report);
             }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use aws::{acs, ecs};
 use engine::{
     AGENT_LABEL, Cgroup, ContainerSpec, Input, Link, Mount, Network, PortSpec, Resource, Restart,
-    TaskSpec, Volume, VolumesFrom,
+    SecretTarget, SecretUse, TaskSpec, Volume, VolumesFrom,
 };
 use model::docker_config::Config;
+use model::secrets::FILE_LABEL_PREFIX;
 use model::task_definition::{Condition, ContainerDependency, NamespaceMode};
 use model::{Arn, Probe, Protocol, TaskId, is_valid_name};
 use ring::hmac;
@@ -74,6 +75,7 @@ impl Decoder {
             ipc_mode: mode("ipcMode", task.ipc_mode, NamespaceMode::parse)?,
             cpu: task.cpu.map(cpu_units).filter(|units| *units > 0),
             memory_mib: task.memory.filter(|mib| *mib > 0),
+            credentials_id: task.role_credentials.map(|each| each.credentials_id),
             time_limit: task.homeport_time_limit_millis.map(Duration::from_millis),
             ..TaskSpec::empty(id, task.arn)
         };
@@ -111,6 +113,7 @@ impl Decoder {
             spec.containers.first_mut().ok_or(Invalid("it has no container".into()))?.essential =
                 true;
         }
+        spec.add_secrets();
         spec.add_holder();
         self.add_cgroup(&mut spec);
         Ok(spec)
@@ -239,6 +242,12 @@ impl Decoder {
             probe: Probe::of(&config).map_err(|invalid| Invalid(invalid.0))?,
             host_config: embedded(container.docker_config.host_config)?,
             firelens: None,
+            secrets: container
+                .secrets
+                .into_iter()
+                .flatten()
+                .map(|each| secret(each, &config))
+                .collect(),
             config,
             name,
         })
@@ -250,6 +259,19 @@ impl Decoder {
             tag.as_ref().iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte)),
         )
     }
+}
+
+fn secret(acs::Secret { name, value_from, target }: acs::Secret, config: &Config) -> SecretUse {
+    let path =
+        config.labels.as_ref().and_then(|all| all.get(&format!("{FILE_LABEL_PREFIX}{name}")));
+    let target = match target {
+        acs::SecretTarget::Container => {
+            path.cloned().map_or(SecretTarget::Variable(name), SecretTarget::File)
+        }
+        acs::SecretTarget::LogDriver => SecretTarget::LogOption(name),
+        acs::SecretTarget::Registry => SecretTarget::Login,
+    };
+    SecretUse { value_from, target }
 }
 
 /// Names become those of containers and volumes, and so part of URLs.

@@ -39,6 +39,7 @@ pub fn request(
     facts: &Facts,
     identity: &Identity,
     capacity: &Resources,
+    is_link_local: bool,
 ) -> ecs::RegisterContainerInstanceRequest {
     let machine = rustix::system::uname();
     let described = [
@@ -53,7 +54,8 @@ pub fn request(
     // Of two with one name, the later counts.
     let described = described.into_iter().chain(given);
     let described = described.map(|(name, value)| ecs::Attribute::new(name, Some(value)));
-    let capabilities = capabilities(config, facts).map(|name| ecs::Attribute::new(&name, None));
+    let capabilities =
+        capabilities(config, facts, is_link_local).map(|name| ecs::Attribute::new(&name, None));
     let gpu =
         |id: &String| ecs::PlatformDevice { id: id.clone(), r#type: ecs::PlatformDeviceType::Gpu };
     ecs::RegisterContainerInstanceRequest {
@@ -78,7 +80,11 @@ pub fn request(
 }
 
 /// Those of AWS's own services are offered too: a task that is not mapped then says what to set.
-fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> {
+fn capabilities(
+    config: &Config,
+    facts: &Facts,
+    is_link_local: bool,
+) -> impl Iterator<Item = String> {
     let has_fluentd = facts.log_drivers.iter().any(|name| name == "fluentd");
     let fixed = [
         (OLD, "logging-driver.awslogs", true),
@@ -88,6 +94,13 @@ fn capabilities(config: &Config, facts: &Facts) -> impl Iterator<Item = String> 
         (NEW, "firelens.fluentbit", has_fluentd),
         (NEW, "firelens.fluentd", has_fluentd),
         (OLD, "ecr-auth", true),
+        (OLD, "task-iam-role", is_link_local),
+        (OLD, "task-iam-role-network-host", true),
+        (NEW, "private-registry-authentication.secretsmanager", true),
+        (NEW, "secrets.asm.bootstrap.log-driver", true),
+        (NEW, "secrets.asm.environment-variables", true),
+        (NEW, "secrets.ssm.bootstrap.log-driver", true),
+        (NEW, "secrets.ssm.environment-variables", true),
         (OLD, "privileged-container", config.allows_privileged),
         (NEW, "container-health-check", true),
         (NEW, "container-ordering", true),

@@ -10,6 +10,7 @@ use crate::config::Config;
 use crate::docker::Docker;
 use crate::endpoints::link_local;
 use crate::runtime::Runtime;
+use crate::secrets;
 use crate::state_dir::StateDir;
 
 /// Undoes what the agent of a directory did to the host's network and, if asked, removes its
@@ -32,7 +33,9 @@ pub async fn reset(config: &Config, directory: &Path, with_tasks: bool) -> Resul
     let (docker, _) = Docker::connect(config).await?;
     let removals = contents.tasks.iter().map(async |task| {
         remove(&docker, task).await.map_err(|error| error.to_string())?;
-        state.forget(task.id()).map_err(|error| error.to_string())
+        secrets::files::remove(&state.identity.id, task.id())
+            .and(state.forget(task.id()))
+            .map_err(|error| error.to_string())
     });
     let removed: Result<Vec<()>, _> =
         futures_util::future::join_all(removals).await.into_iter().collect();

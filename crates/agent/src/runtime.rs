@@ -15,6 +15,7 @@ use tokio::io::AsyncWrite;
 use tokio::sync::broadcast;
 
 use crate::cgroups::Layout;
+use crate::config::Login;
 
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, CallError>>;
 
@@ -24,10 +25,12 @@ pub trait Runtime: Send + Sync {
 
     fn resource<'a>(&'a self, call: &'a ResourceCall) -> Answer<'a, ()>;
 
+    /// A pull uses `login`, or else the host's own for that registry.
     fn image<'a>(
         &'a self,
         image: &'a ImageReference,
         call: &'a ImageCall,
+        login: Option<&'a Login>,
     ) -> Answer<'a, Option<Image>>;
 
     /// The ARN of a task, whoever's it is, whenever a container of it starts, ends or changes in

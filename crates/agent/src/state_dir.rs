@@ -143,14 +143,9 @@ fn file_of(task: TaskId) -> String {
 
 impl Identity {
     pub fn new(cluster: &str) -> Result<Self, Fatal> {
-        let random = || {
-            let bytes =
-                generate(&SystemRandom::new()).map_err(|_| Fatal("no random numbers".into()))?;
-            Ok(model::uuid(u128::from_le_bytes(bytes.expose())))
-        };
         Ok(Self {
-            id: random()?,
-            secret: random()?,
+            id: model::uuid(random()?),
+            secret: model::uuid(random()?),
             cluster: cluster.to_owned(),
             inherited_instance: None,
             metadata_port: None,
@@ -204,6 +199,11 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+pub fn random() -> Result<u128, Fatal> {
+    let bytes = generate(&SystemRandom::new()).map_err(|_| Fatal("no random numbers".into()))?;
+    Ok(u128::from_le_bytes(bytes.expose()))
 }
 
 fn unusable(directory: &Path, error: io::Error) -> Fatal {

@@ -54,12 +54,18 @@ async fn check(runtime: &dyn Runtime) {
 
 async fn images_are_found_or_absent(runtime: &dyn Runtime) {
     let inspect = async |name| {
-        runtime.image(&ImageReference::parse(name).unwrap(), &ImageCall::Inspect).await
+        runtime.image(&ImageReference::parse(name).unwrap(), &ImageCall::Inspect, None).await
     };
     assert!(inspect(IMAGE).await.unwrap().is_some(), "run `make test-image`");
     assert_eq!(inspect(ABSENT_IMAGE).await, Ok(None));
     let other = ImageCall::Remove { id: format!("sha256:{}", "0".repeat(64)) };
-    assert!(runtime.image(&ImageReference::parse(IMAGE).unwrap(), &other).await.unwrap().is_some());
+    assert!(
+        runtime
+            .image(&ImageReference::parse(IMAGE).unwrap(), &other, None)
+            .await
+            .unwrap()
+            .is_some()
+    );
 }
 
 async fn what_is_absent_says_so(subject: &Subject<'_>) {
@@ -160,6 +166,7 @@ impl Subject<'_> {
             ..Default::default()
         };
         let request = ContainerRequest {
+            credentials_id: None,
             container,
             network: Network::Bridge,
             pid: Namespace::Own,
@@ -191,6 +198,7 @@ impl Runtime for Fake {
         &'a self,
         image: &'a ImageReference,
         call: &'a ImageCall,
+        _: Option<&'a agent::config::Login>,
     ) -> Answer<'a, Option<Image>> {
         ready(self.0.lock().unwrap().image(image, call)).boxed()
     }

@@ -3,22 +3,28 @@
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::str::FromStr;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::uri::Authority;
-use http::{Request, StatusCode, Uri};
+use http::{Request, Response, StatusCode, Uri};
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, tungstenite};
+use tokio_tungstenite::{WebSocketStream, tungstenite};
+use tower_service::Service as _;
 
 use crate::sigv4::{AccessKey, Signer};
+use crate::tls::Trust;
 use crate::{Error, Operation, Service, acs, ecs};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -26,15 +32,30 @@ const LARGEST_REPLY: usize = 16 << 20;
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint(Authority);
+pub struct Endpoint {
+    authority: Authority,
+    is_tls: bool,
+}
 
 impl Endpoint {
     pub fn authority(&self) -> &str {
-        self.0.as_str()
+        self.authority.as_str()
+    }
+
+    pub fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub fn has_port(&self) -> bool {
+        self.authority.port().is_some()
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.is_tls
     }
 
     pub fn is_loopback(&self) -> bool {
-        let host = self.0.host().trim_matches(['[', ']']);
+        let host = self.host();
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 }
@@ -43,19 +64,20 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let uri = text.parse::<Uri>().ok();
-        let plain = uri.filter(|uri| uri.scheme_str() == Some("http") && uri.path() == "/");
-        match plain.and_then(|uri| uri.into_parts().authority) {
-            Some(authority) if !authority.as_str().contains('@') => Ok(Self(authority)),
-            _ if text.starts_with("https:") => Err("Homeport has no TLS: use http://".to_owned()),
-            _ => Err("a server's address looks like http://127.0.0.1:7327".to_owned()),
-        }
+        let read = |uri: Uri| {
+            let is_tls = uri.scheme_str()? == "https";
+            let authority = uri.authority().filter(|it| !it.as_str().contains('@'))?.clone();
+            let is_plain = (is_tls || uri.scheme_str()? == "http") && uri.path() == "/";
+            is_plain.then_some(Self { authority, is_tls })
+        };
+        let wrong = "a server's address looks like https://HOST:7327 or http://127.0.0.1:7327";
+        text.parse().ok().and_then(read).ok_or_else(|| wrong.to_owned())
     }
 }
 
 impl std::fmt::Display for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "http://{}", self.0)
+        write!(f, "{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
     }
 }
 
@@ -68,7 +90,9 @@ pub enum CallError {
     Refused(Error),
 }
 
-pub type Socket = WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>;
+pub type Socket = WebSocketStream<TokioIo<MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>>>;
+
+pub type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 pub type Reply<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>, CallError>> + Send + 'a>>;
 
 /// Carries a call's JSON to the API, over the network or within the server.
@@ -84,17 +108,36 @@ pub trait Transport: Sync {
 #[derive(Clone)]
 pub struct Client {
     endpoint: Endpoint,
-    key: AccessKey,
+    /// Shared with its clones, so that they all follow a rotation.
+    key: Arc<RwLock<AccessKey>>,
     region: String,
-    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
+    connector: HttpsConnector<HttpConnector>,
+    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>,
 }
 
 impl Client {
-    pub fn new(endpoint: Endpoint, key: AccessKey, region: String) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
+    pub fn new(
+        endpoint: Endpoint,
+        trust: &Trust,
+        key: AccessKey,
+        region: String,
+    ) -> Result<Self, String> {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        let connector = HttpsConnector::from((tcp, trust.config(endpoint.is_tls)?));
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Self { endpoint, key, region, http: http.build(connector) }
+        let (http, key) = (http.build(connector.clone()), Arc::new(RwLock::new(key)));
+        Ok(Self { endpoint, key, region, connector, http })
+    }
+
+    /// A client of the same server, as somebody else.
+    pub fn signing_with(&self, key: AccessKey) -> Self {
+        Self { key: Arc::new(RwLock::new(key)), ..self.clone() }
+    }
+
+    pub fn set_key(&self, key: AccessKey) {
+        *self.key.write().unwrap_or_else(PoisonError::into_inner) = key;
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -125,10 +168,29 @@ impl Client {
         let config = WebSocketConfig::default()
             .read_buffer_size(acs::READ_BUFFER_BYTES)
             .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
-        let connect = tokio_tungstenite::connect_async_with_config(request, Some(config), true);
+        let connect = async {
+            let server = self.endpoint.to_string().parse().map_err(unreachable)?;
+            let stream =
+                self.connector.clone().call(server).await.map_err(|error| unreachable(&*error))?;
+            let opened = tokio_tungstenite::client_async_with_config(
+                request,
+                TokioIo::new(stream),
+                Some(config),
+            );
+            opened.await.map(|(socket, _)| socket).map_err(socket_error)
+        };
         let connected = tokio::time::timeout(DEADLINE, connect).await;
-        let connected = connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?;
-        connected.map(|(socket, _)| socket).map_err(socket_error)
+        connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?
+    }
+
+    /// Passes on a request that another has signed. Its `Host` stays, since that is signed too.
+    pub async fn forward(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, CallError> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        *request.uri_mut() = format!("{}{path}", self.endpoint).parse().map_err(unreachable)?;
+        self.http.request(request).await.map_err(unreachable)
     }
 
     pub fn sign<B>(
@@ -137,13 +199,17 @@ impl Client {
         request: &mut Request<B>,
         body: &[u8],
     ) -> Result<(), CallError> {
-        let signer = Signer { key: &self.key, region: &self.region, signing_name };
+        let signer = Signer {
+            key: &self.key.read().unwrap_or_else(PoisonError::into_inner),
+            region: &self.region,
+            signing_name,
+        };
         signer.sign(request, body, SystemTime::now()).ok_or_else(|| {
             CallError::Refused(Error::client("The access key id or the region is malformed."))
         })
     }
 
-    async fn send(&self, request: Request<Full<Bytes>>) -> Result<Bytes, CallError> {
+    async fn send(&self, request: Request<Body>) -> Result<Bytes, CallError> {
         let (head, body) = self.http.request(request).await.map_err(unreachable)?.into_parts();
         let body = Limited::new(body, LARGEST_REPLY).collect().await;
         let body = body.map_err(|error| CallError::Unreachable(error.to_string()))?.to_bytes();
@@ -164,7 +230,7 @@ impl Transport for Client {
                 .header("host", self.endpoint.authority())
                 .header("content-type", "application/x-amz-json-1.1")
                 .header("x-amz-target", format!("{}.{operation}", service.target_prefix))
-                .body(Full::new(body.clone()))
+                .body(Full::new(body.clone()).map_err(|never| match never {}).boxed_unsync())
                 .map_err(unreachable)?;
             self.sign(service.signing_name, &mut request, &body)?;
             let reply = tokio::time::timeout(DEADLINE, self.send(request)).await;
@@ -210,7 +276,11 @@ fn refusal(status: StatusCode, body: &[u8]) -> CallError {
 }
 
 fn unreachable(error: impl std::error::Error) -> CallError {
-    CallError::Unreachable(root_cause(&error))
+    let cause = root_cause(&error);
+    CallError::Unreachable(match cause.contains("UnknownIssuer") {
+        true => "its certificate is from an unknown authority; set AWS_CA_BUNDLE".to_owned(),
+        false => cause,
+    })
 }
 
 /// The innermost cause, which is the one that an HTTP client's errors hide.

@@ -60,10 +60,12 @@ mod error;
 pub mod exec;
 #[rustfmt::skip]
 mod generated;
+pub mod join;
+pub mod session_manager;
 pub mod shape;
 pub mod sigv4;
-pub mod ssm;
 pub mod tcs;
+pub mod tls;
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +75,8 @@ pub use error::Error;
 pub use generated::*;
 
 pub struct Service {
+    /// As SDKs know it, such as `Secrets Manager`.
+    pub id: &'static str,
     pub signing_name: &'static str,
     pub api_version: &'static str,
     pub target_prefix: &'static str,

@@ -16,6 +16,11 @@ use subtle::ConstantTimeEq;
 use crate::encoding::header_text;
 use crate::{Error, Protocol};
 
+/// Begins the id of every temporary key.
+pub const SESSION_PREFIX: &str = "HPTK";
+/// Clients match this code of JSON's.
+pub const UNKNOWN_KEY: &str = "UnrecognizedClientException";
+pub const WRONG_SIGNATURE: &str = "InvalidSignatureException";
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const DATE_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 const MOST_SKEW: Duration = Duration::from_secs(15 * 60);
@@ -25,6 +30,18 @@ const LONGEST_PRESIGNING: Duration = Duration::from_secs(7 * 24 * 3600);
 pub struct AccessKey {
     pub id: String,
     pub secret: String,
+    pub session_token: Option<String>,
+}
+
+impl AccessKey {
+    pub fn new(id: impl Into<String>, secret: impl Into<String>) -> Self {
+        Self { id: id.into(), secret: secret.into(), session_token: None }
+    }
+
+    /// A token goes only with a session's key. With any other it is left over from AWS.
+    pub fn with_token(self, token: Option<String>) -> Self {
+        Self { session_token: token.filter(|_| self.id.starts_with(SESSION_PREFIX)), ..self }
+    }
 }
 
 impl fmt::Debug for AccessKey {
@@ -33,7 +50,7 @@ impl fmt::Debug for AccessKey {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("Missing Authentication Token: the request is not signed.")]
     Unsigned,
@@ -41,9 +58,11 @@ pub enum Refusal {
     Incomplete(String),
     #[error(
         "The security token included in the request is invalid: this server does not know the \
-         access key or session token. `homeport env` prints its own."
+         access key or session token, or it is revoked or used up. `homeport env` prints its own."
     )]
     UnknownKey,
+    #[error("The security token included in the request is expired.")]
+    Expired,
     #[error(
         "The request signature we calculated does not match the signature you provided. Check \
          your secret access key and signing method."
@@ -62,10 +81,9 @@ impl Refusal {
         let (newer, older) = match self {
             Self::Unsigned => ("MissingAuthenticationTokenException", "MissingAuthenticationToken"),
             Self::Incomplete(_) => ("IncompleteSignatureException", "IncompleteSignature"),
-            Self::UnknownKey => ("UnrecognizedClientException", "InvalidClientTokenId"),
-            Self::Mismatch | Self::Clock { .. } => {
-                ("InvalidSignatureException", "SignatureDoesNotMatch")
-            }
+            Self::UnknownKey => (UNKNOWN_KEY, "InvalidClientTokenId"),
+            Self::Expired => ("ExpiredTokenException", "ExpiredToken"),
+            Self::Mismatch | Self::Clock { .. } => (WRONG_SIGNATURE, "SignatureDoesNotMatch"),
         };
         match protocol {
             Protocol::Json | Protocol::Cbor => Error::new(newer, self.to_string()),
@@ -77,10 +95,9 @@ impl Refusal {
 }
 
 /// What a request claims about its signature, in a header or in a presigned URL.
-#[derive(Debug)]
 pub struct Claim {
     pub access_key_id: String,
-    pub has_session_token: bool,
+    pub session_token: Option<String>,
     pub signing_name: String,
     region: String,
     signed_at: SystemTime,
@@ -131,7 +148,7 @@ impl Claim {
         }
         Ok(Self {
             access_key_id: key.to_owned(),
-            has_session_token: fields.contains_key("Security-Token"),
+            session_token: fields.get("Security-Token").cloned(),
             signing_name: signing_name.to_owned(),
             region: region.to_owned(),
             signed_at,
@@ -246,7 +263,7 @@ impl Signer<'_> {
         now: SystemTime,
     ) -> Option<()> {
         // The signer panics on such text.
-        if ![&self.key.id, self.region]
+        if ![&self.key.id, self.region, self.key.session_token.as_deref().unwrap_or_default()]
             .iter()
             .all(|text| text.bytes().all(|b| b.is_ascii_graphic()))
         {
@@ -268,8 +285,10 @@ impl Signer<'_> {
         settings: SigningSettings,
         time: SystemTime,
     ) -> Option<(SigningInstructions, String)> {
-        let AccessKey { id, secret } = self.key;
-        let identity = aws_credential_types::Credentials::new(id, secret, None, None, "").into();
+        let AccessKey { id, secret, session_token } = self.key;
+        let identity =
+            aws_credential_types::Credentials::new(id, secret, session_token.clone(), None, "")
+                .into();
         let parameters = SigningParams::builder()
             .identity(&identity)
             .region(self.region)

@@ -11,7 +11,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 fn key() -> AccessKey {
-    AccessKey { id: "KEY".to_owned(), secret: "secret".to_owned() }
+    AccessKey::new("KEY", "secret")
 }
 
 fn noon() -> SystemTime {
@@ -101,6 +101,25 @@ proptest! {
         if shape::check(ecs::RunTask::INPUT, &mut request).is_ok() {
             prop_assert!(ecs::RunTask::decode(request).is_ok());
         }
+    }
+
+    #[test]
+    fn whatever_is_signed_verifies_and_no_other_body_does(
+        query in "([a-c%20+=&/~*]|%C3%A9){0,12}",
+        note in "[ -~]{0,12}",
+        token in proptest::option::of("[A-Za-z0-9._-]{1,20}"),
+        body in any::<Vec<u8>>(),
+    ) {
+        let request = http::Request::post(format!("http://h/?{query}")).header("host", "h");
+        let mut request = request.header("x-note", note).body(()).unwrap();
+        let own = AccessKey { session_token: token.clone(), ..key() };
+        let signer = Signer { key: &own, region: "r", signing_name: "ecs" };
+        signer.sign(&mut request, &body, noon()).unwrap();
+        let request = request.into_parts().0;
+        prop_assert_eq!(Claim::of(&request).unwrap().session_token, token);
+        prop_assert_eq!(verify(&request, &body, noon()), Ok(()));
+        let longer = [&body[..], b" "].concat();
+        prop_assert_eq!(verify(&request, &longer, noon()), Err(Refusal::Mismatch));
     }
 
     #[test]

@@ -76,11 +76,13 @@ impl<P: Clone> Console<P> {
         Ok((format!("{PATH}/sign-in?token={}", links.grant(user, Instant::now())?), links.life))
     }
 
+    /// `api_for` gives `None` for a user whose key is no longer good.
     pub async fn answer<A: Transport>(
         &self,
         request: &Parts,
         body: &[u8],
-        api_for: impl FnOnce(P) -> A,
+        is_https: bool,
+        api_for: impl FnOnce(P) -> Option<A>,
     ) -> Response<String> {
         let path = request.uri.path().strip_prefix(PATH).unwrap_or_default();
         let path: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
@@ -89,13 +91,14 @@ impl<P: Clone> Console<P> {
             return reply(StatusCode::OK, kind, (*text).to_owned());
         }
         if path == ["sign-in"] && request.method == Method::GET {
-            return self.sign_in(request, query.text("token"));
+            return self.sign_in(request, query.text("token"), is_https);
         }
         let session = session(request).unwrap_or_default();
-        let Some(user) = lock(&self.sessions).holder(session, Instant::now()) else {
+        let user = lock(&self.sessions).holder(session, Instant::now());
+        let Some(api) = user.and_then(api_for) else {
             return signed_out("You are not signed in.");
         };
-        let (api, form_token) = (api_for(user), sessions::form_token(session));
+        let form_token = sessions::form_token(session);
         let (name, path) = match &path[..] {
             ["clusters", name, rest @ ..] => (*name, rest),
             other => ("", other),
@@ -122,20 +125,25 @@ impl<P: Clone> Console<P> {
             CallError::Refused(error) if error.code.contains("NotFound") => {
                 page(StatusCode::NOT_FOUND, visit.problem(&error.message))
             }
+            CallError::Refused(error) if error.code.contains("AccessDenied") => {
+                page(StatusCode::FORBIDDEN, visit.problem(&error.message))
+            }
             CallError::Refused(error) => page(error.status, visit.problem(&error.message)),
             CallError::Unreachable(cause) => page(StatusCode::BAD_GATEWAY, visit.problem(&cause)),
         })
     }
 
-    fn sign_in(&self, request: &Parts, token: &str) -> Response<String> {
+    fn sign_in(&self, request: &Parts, token: &str, is_https: bool) -> Response<String> {
         let (now, mut sessions) = (Instant::now(), lock(&self.sessions));
         let user = lock(&self.links).revoke(token, now);
         let Some(Ok(session)) = user.map(|user| sessions.grant(user, now)) else {
             return signed_out("This link has been used, or has expired.");
         };
         let (name, seconds) = (cookie_name(request), sessions.life.as_secs());
-        let cookie =
-            format!("{name}={session}; Path={PATH}; Max-Age={seconds}; HttpOnly; SameSite=Lax");
+        let secure = if is_https { "; Secure" } else { "" };
+        let cookie = format!(
+            "{name}={session}; Path={PATH}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
+        );
         with(redirect(PATH), header::SET_COOKIE, &cookie)
     }
 }

@@ -21,8 +21,11 @@ pub enum Subject {
     Definition(DefinitionId),
     Group(Name),
     Instance(InstanceId),
+    /// A join token, or a host's key.
+    Joining(Name),
     Machine(MachineId),
     Provider(Name),
+    Secret(Name),
     Service(ServiceId),
     Teardown(ClusterId),
 }
@@ -99,7 +102,18 @@ impl Agenda {
             | Change::Activity(_)
             | Change::LaunchTemplate(_)
             | Change::TemplateVersion(_)
-            | Change::LaunchConfiguration(_) => {}
+            | Change::LaunchConfiguration(_)
+            | Change::Entity(_)
+            | Change::AccessKey(_)
+            | Change::ManagedPolicy(_)
+            | Change::InstanceProfile(_)
+            | Change::Parameter(_)
+            | Change::Sealed(_) => {}
+            Change::JoinToken(delta) => {
+                self.wake(Subject::Joining(delta.after.as_ref()?.id.clone()))
+            }
+            Change::HostKey(delta) => self.wake(Subject::Joining(delta.after.as_ref()?.id.clone())),
+            Change::Secret(delta) => self.wake(Subject::Secret(delta.after.as_ref()?.name.clone())),
             Change::Provider(delta) => {
                 let clusters = state.clusters_of(&delta.either()?.name);
                 clusters.for_each(|cluster| self.unpark(cluster.id, Until::Capacity));

@@ -5,8 +5,8 @@ use model::Timestamp;
 use crate::agenda::{Agenda, Next, Subject};
 use crate::placement::Fleets;
 use crate::{
-    Change, Error, Policy, Result, State, Tx, capacity, definitions, instances, retention,
-    services, tasks, teardown,
+    Change, Error, Policy, Result, State, Tx, capacity, definitions, identity, instances,
+    retention, secrets, services, tasks, teardown,
 };
 
 /// How much one call of `reconcile` does. It is counted, not timed, so that runs repeat exactly.
@@ -122,6 +122,8 @@ fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Result<Next> {
         Subject::Provider(name) => capacity::reconcile_provider(tx, name, SLICE),
         Subject::Group(name) => capacity::reconcile_group(tx, name, SLICE),
         Subject::Machine(id) => capacity::machines::reconcile(tx, *id),
+        Subject::Joining(id) => identity::hosts::expire(tx, id)?,
+        Subject::Secret(name) => secrets::manager::expire(tx, name),
         Subject::Teardown(id) => teardown::reconcile(tx, *id, SLICE)?,
     })
 }

@@ -170,6 +170,7 @@ impl Session {
 pub fn concerned(change: &Change) -> Option<InstanceId> {
     match change {
         Change::Connection(delta) => delta.either().map(|connection| connection.instance),
+        Change::HostKey(delta) => delta.before.as_ref()?.berth.instance,
         Change::Task(delta) => {
             let (before, after) =
                 delta.map(|task| task.is_live().then_some((task.instance?, task.desired())));

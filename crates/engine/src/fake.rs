@@ -61,6 +61,7 @@ impl FakeRuntime {
         let (ResourceCall::Provide(resource) | ResourceCall::Release(resource)) = call;
         let (name, must_exist) = match resource {
             Resource::Cgroup(cgroup) => (&cgroup.name, false),
+            Resource::Secrets(secrets) => (&secrets.task_arn, false),
             Resource::Volume(volume) => (&volume.runtime_name, volume.must_exist),
         };
         match call {

@@ -22,6 +22,7 @@ pub struct ContainerRequest {
     pub cgroup: Option<String>,
     /// A cap, 1024 to a core.
     pub cpu_limit: Option<u32>,
+    pub credentials_id: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,10 +74,18 @@ pub(crate) fn request(
     }
     let cgroup = task.resources.iter().find_map(|resource| match resource {
         Resource::Cgroup(cgroup) => Some(cgroup.name.clone()),
-        Resource::Volume(_) => None,
+        Resource::Volume(_) | Resource::Secrets(_) => None,
     });
     let (pid, ipc) = (namespace(task, spec, task.pid_mode), namespace(task, spec, task.ipc_mode));
-    ContainerRequest { container, network, pid, ipc, cgroup, cpu_limit: task.cpu }
+    ContainerRequest {
+        container,
+        network,
+        pid,
+        ipc,
+        cgroup,
+        cpu_limit: task.cpu,
+        credentials_id: task.credentials_id.clone(),
+    }
 }
 
 fn namespace(task: &TaskSpec, spec: &ContainerSpec, mode: Option<NamespaceMode>) -> Namespace {

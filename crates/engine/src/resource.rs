@@ -7,6 +7,7 @@ use crate::ordering::Gate;
 use crate::retry::{Alarm, Retry};
 use crate::runtime::{CallError, ResourceCall};
 
+pub const FAILED: &str = "ResourceInitializationError";
 /// After this many, a task is forgotten although something of it remains.
 const MOST_REFUSED_RELEASES: u32 = 10;
 
@@ -62,11 +63,12 @@ impl ResourceDriver {
         self.trouble = result.err();
     }
 
-    pub fn gate(&self) -> Gate {
+    pub fn gate(&self, resource: &Resource) -> Gate {
         match (self.reached, &self.trouble) {
             (Some(Goal::Provided), _) => Gate::Open,
-            (_, Some(CallError::Refused(cause))) => {
-                Gate::Shut(format!("ResourceInitializationError: {cause}"))
+            (_, Some(CallError::Refused(cause))) => Gate::Shut(format!("{FAILED}: {cause}")),
+            (_, Some(cause)) if matches!(resource, Resource::Secrets(_)) => {
+                Gate::Waiting(Some(format!("Waiting for its secrets: {cause}")))
             }
             (_, trouble) => Gate::Waiting(trouble.as_ref().map(crate::host::waiting_for_runtime)),
         }

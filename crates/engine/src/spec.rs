@@ -30,6 +30,9 @@ pub struct TaskSpec {
     pub memory_mib: Option<u32>,
     /// Counted from when the agent first hears of the task.
     pub time_limit: Option<Duration>,
+    /// The secret part of the URL of its task role's credentials, if it has a role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_id: Option<String>,
     pub resources: Vec<Resource>,
     pub containers: Vec<ContainerSpec>,
 }
@@ -50,6 +53,7 @@ impl TaskSpec {
             cpu: None,
             memory_mib: None,
             time_limit: None,
+            credentials_id: None,
             resources: Vec::new(),
             containers: Vec::new(),
         }
@@ -83,6 +87,19 @@ impl TaskSpec {
             },
             ..Default::default()
         });
+    }
+
+    pub fn add_secrets(&mut self) {
+        if self.containers.iter().any(|each| !each.secrets.is_empty()) {
+            let logins = self
+                .containers
+                .iter()
+                .filter_map(|it| Some((it.image.clone(), it.login()?.clone())));
+            self.resources.push(Resource::Secrets(Secrets {
+                task_arn: self.arn.clone(),
+                logins: logins.collect(),
+            }));
+        }
     }
 
     pub fn position(&self, container: &str) -> Option<usize> {
@@ -131,6 +148,33 @@ named_enum! {
 pub enum Resource {
     Cgroup(Cgroup),
     Volume(Volume),
+    Secrets(Secrets),
+}
+
+/// The values of all that a task's containers refer to. The shell holds them, and we never do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Secrets {
+    pub task_arn: String,
+    /// For each image, the secret with which it is pulled.
+    pub logins: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretUse {
+    pub value_from: String,
+    pub target: SecretTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SecretTarget {
+    Variable(String),
+    /// At this path in the container.
+    File(String),
+    LogOption(String),
+    Login,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,6 +236,8 @@ pub struct ContainerSpec {
     pub host_config: HostConfig,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firelens: Option<Firelens>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<SecretUse>,
 }
 
 /// A container's part in routing its task's logs.
@@ -205,6 +251,11 @@ pub enum Firelens {
 }
 
 impl ContainerSpec {
+    /// The secret with which its image is pulled.
+    pub fn login(&self) -> Option<&String> {
+        self.secrets.iter().find(|each| each.target == SecretTarget::Login).map(|it| &it.value_from)
+    }
+
     /// An image's own HEALTHCHECK never counts.
     pub fn has_health_check(&self) -> bool {
         self.probe.is_some() || self.config.healthcheck.is_some()

@@ -7,20 +7,22 @@ use std::time::Duration;
 
 use agent::Agent;
 use agent::config::Config;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use aws::client::{Client, Endpoint};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use server::{DriverKind, DriverSettings, Policy, Server};
+use server::{AccessSettings, DriverKind, DriverSettings, Policy, Server, Stores, TlsSettings};
 use store::{Sqlite, SqliteSeries};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{CapacityArgs, DaemonArgs, HostArgs, InstanceDriver, Runtime, ServerArgs};
+use crate::cli::{
+    CapacityArgs, DaemonArgs, HostArgs, InstanceDriver, Runtime, SecurityArgs, ServerArgs,
+};
 use crate::data_dir::DataDir;
 use crate::env::Published;
-use crate::{logging, root_key};
+use crate::{joining, logging, root_key};
 
 /// For a write to disk that is under way when everything else has ended.
 const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -64,28 +66,17 @@ pub async fn server(
 pub async fn agent(
     data: &DataDir,
     server: Option<Endpoint>,
+    join_token: Option<String>,
     host: HostArgs,
     daemon: &DaemonArgs,
     stop: CancellationToken,
 ) -> Result<()> {
-    let config = host.load_config()?;
-    let endpoint = match server.or_else(|| config.server.clone()) {
-        Some(endpoint) => endpoint,
-        None => {
-            let url = std::env::var("AWS_ENDPOINT_URL").ok().context("pass --server URL")?;
-            url.parse().map_err(|hint| anyhow!("AWS_ENDPOINT_URL is {url:?}, but {hint}"))?
-        }
-    };
-    ensure!(
-        endpoint.is_loopback() || daemon.insecure_http,
-        "{endpoint} is plain HTTP beyond loopback: pass --insecure-http if the network is trusted"
-    );
-    let key = config.access_key.clone().context(
-        "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `homeport env` prints them on the server",
-    )?;
-    let client = Client::new(endpoint, key, config.region.clone());
+    let mut config = host.load_config()?;
+    let given = join_token.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
+    config.join_token = given.map_err(anyhow::Error::msg)?.or(config.join_token);
+    let (client, host_key) = joining::client(data, server, &mut config, daemon.insecure_http)?;
     let agent = open_agent(data, host.runtime, config).await?;
-    Ok(agent.run(client, watch::Sender::new(false), stop).await?)
+    Ok(agent.run(client, host_key, watch::Sender::new(false), stop).await?)
 }
 
 pub async fn up(
@@ -111,7 +102,7 @@ pub async fn up(
     let agent_ended = CancellationToken::new();
     let agent = async {
         let _guard = agent_ended.clone().drop_guard();
-        agent.run(opened.client, ready, stop.clone()).await
+        agent.run(opened.client, None, ready, stop.clone()).await
     };
     let server = async {
         let _guard = stop.clone().drop_guard();
@@ -146,51 +137,58 @@ impl OpenServer {
         host_ready: Option<watch::Receiver<bool>>,
     ) -> Result<Self> {
         let (listen, policy, kind) = (args.listen, policy(&args), driver(&args.capacity)?);
-        ensure!(
-            listen.ip().is_loopback() || daemon.insecure_http,
-            "{listen} is plain HTTP beyond loopback: pass --insecure-http if the network is trusted"
-        );
+        let tls = tls(&args, daemon, data)?;
         let given_key = root_key::from_environment()?;
         let directory = data.create_server()?;
-        let store = Box::new(Sqlite::open(&directory)?);
-        let series = Arc::new(SqliteSeries::open(&directory)?);
-        let logs = store::logs::Logs::open(&directory, args.logs_max_size)?;
+        let stores = Stores {
+            records: Box::new(Sqlite::open(&directory)?),
+            history: Arc::new(SqliteSeries::open(&directory.join("history.db"))?),
+            audit: Arc::new(SqliteSeries::open(&directory.join("audit.db"))?),
+            logs: store::logs::Logs::open(&directory, args.logs_max_size)?,
+        };
         let listener = bind(listen).await?;
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
         let address = reachable(listener.local_addr()?);
-        let url = format!("http://{address}");
+        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let is_remote = matches!(kind, Some(DriverKind::Command(_)));
         if is_remote && listen.ip().is_unspecified() && args.advertise.is_none() {
             tracing::warn!("launched machines will look for the server at {url}: set --advertise");
         }
-        let driver = kind.map(|kind| DriverSettings {
-            kind,
-            directory: directory.join("instances"),
-            address,
-            advertised_url: args.advertise.as_ref().map_or(url.clone(), |given| given.to_string()),
-        });
-        let (ServerArgs { account_id, region, history_limit, .. }, root_key) = (args, key.clone());
+        let ServerArgs { account_id, region, history_limit, advertise, security, .. } = args;
+        let SecurityArgs { task_credentials_life, host_key_life, rate_limit, audit_limit, .. } =
+            security;
+        // The operator's certificate is unlikely to name the address that we listen on.
+        let public_url =
+            advertise.as_ref().filter(|_| security.tls_cert.is_some()).map(ToString::to_string);
         let settings = server::Settings {
             account_id,
             region,
-            root_key,
+            address: listener.local_addr()?,
+            advertised: advertise,
+            tls,
+            root_key: key.clone(),
+            sealing_key: security.sealing_key_file.unwrap_or_else(|| directory.join("sealing.key")),
+            access: AccessSettings {
+                task_credentials_life,
+                host_key_life,
+                rate_limit,
+                audit_limit,
+            },
             policy,
-            driver,
+            driver: kind.map(|kind| DriverSettings {
+                kind,
+                directory: directory.join("instances"),
+                address,
+            }),
             history_limit,
             host_ready,
         };
-        let server = Server::open(store, series, logs, settings).await?;
-
-        let region = server.account().region.clone();
-        let endpoint = url.parse().map_err(anyhow::Error::msg)?;
-        let published = Published { url, region: region.clone(), access_key_id: key.id.clone() };
-        Ok(Self {
-            server,
-            listener,
-            client: Client::new(endpoint, key, region),
-            published,
-            directory,
-        })
+        let server = Server::open(stores, settings).await?;
+        let (region, pin, ca_bundle) =
+            (server.account().region.clone(), server.pin(), server.ca_bundle());
+        let published =
+            Published { url, public_url, region, access_key_id: key.id.clone(), pin, ca_bundle };
+        Ok(Self { server, listener, client: published.client(key)?, published, directory })
     }
 
     fn announce(&self) -> Result<()> {
@@ -200,6 +198,31 @@ impl OpenServer {
         tracing::info!(url, account, region, "serving; for a client, eval \"$(homeport env)\"");
         Ok(())
     }
+}
+
+/// `None` is plain HTTP.
+fn tls(args: &ServerArgs, daemon: &DaemonArgs, data: &DataDir) -> Result<Option<TlsSettings>> {
+    let SecurityArgs { tls, tls_cert, tls_key, tls_names, .. } = &args.security;
+    let is_asked = *tls || tls_cert.is_some() || !tls_names.is_empty();
+    ensure!(
+        !(is_asked && daemon.insecure_http),
+        "--insecure-http does not go with the --tls flags"
+    );
+    if !is_asked && (daemon.insecure_http || args.listen.ip().is_loopback()) {
+        return Ok(None);
+    }
+    ensure!(
+        args.advertise.as_ref().is_none_or(Endpoint::is_tls),
+        "this server speaks TLS, so --advertise must begin with https://"
+    );
+    let advertised = args.advertise.iter().map(|url| url.host().to_owned());
+    let bound = reachable(args.listen).ip().to_string();
+    let names = tls_names.iter().cloned().chain(advertised).chain([bound]).collect();
+    Ok(Some(TlsSettings {
+        directory: data.server(),
+        files: tls_cert.clone().zip(tls_key.clone()),
+        names,
+    }))
 }
 
 fn policy(args: &ServerArgs) -> Policy {

@@ -1,12 +1,13 @@
 //! How clients find a server: `homeport env`, and the note that a server leaves for it.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use aws::client::Client;
 use aws::sigv4::AccessKey;
+use aws::tls::{Pin, Trust};
 use serde::{Deserialize, Serialize};
 
 use crate::data_dir::{self, DataDir};
@@ -18,15 +19,31 @@ pub const FIRST_START: Duration = Duration::from_secs(3);
 const UNSET: &str = "AWS_PROFILE AWS_SESSION_TOKEN AWS_SECURITY_TOKEN";
 
 /// How the latest server on this directory is reached.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Published {
     pub url: String,
     pub region: String,
     pub access_key_id: String,
+    /// For clients that have no pin, if it differs.
+    pub public_url: Option<String>,
+    pub pin: Option<Pin>,
+    pub ca_bundle: Option<PathBuf>,
 }
 
 impl Published {
+    pub fn client(&self, key: AccessKey) -> anyhow::Result<Client> {
+        let trust = self.pin.map(Trust::Pinned).unwrap_or_default();
+        let client =
+            self.url.parse().and_then(|url| Client::new(url, &trust, key, self.region.clone()));
+        client.map_err(anyhow::Error::msg)
+    }
+
+    fn bundle(&self) -> Option<String> {
+        self.ca_bundle.as_ref().map(|path| path.display().to_string())
+    }
+
     pub fn write(&self, server_directory: &Path) -> anyhow::Result<()> {
         data_dir::write(&server_directory.join(FILE), self)
     }
@@ -34,27 +51,35 @@ impl Published {
 
 /// For the user's commands: the server that the `AWS_*` variables name, or else the local one.
 pub fn client(data: &DataDir, patience: Duration) -> anyhow::Result<Client> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let (url, key, region) =
-        match variable("AWS_ENDPOINT_URL_ECS").or(variable("AWS_ENDPOINT_URL")) {
-            Some(url) => {
-                let key = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
-                let (id, secret) = key.context(
-                    "with AWS_ENDPOINT_URL, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY too",
-                )?;
-                let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
-                (
-                    url,
-                    AccessKey { id, secret },
-                    region.unwrap_or_else(|| server::DEFAULT_REGION.to_owned()),
-                )
-            }
-            None => local(data, patience)
-                .map(|(published, key)| (published.url, key, published.region))?,
-        };
+    let Some(url) = endpoint_url() else {
+        return local(data, patience).and_then(|(published, key)| published.client(key));
+    };
+    let key = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
+    let (id, secret) =
+        key.context("with AWS_ENDPOINT_URL, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY too")?;
+    let key = AccessKey::new(id, secret).with_token(variable("AWS_SESSION_TOKEN"));
+    let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
+    let region = region.unwrap_or_else(|| server::DEFAULT_REGION.to_owned());
+    let trust = variable("AWS_CA_BUNDLE").map(|path| Trust::Bundle(path.into()));
     let endpoint =
         url.parse().map_err(|hint| anyhow::anyhow!("AWS_ENDPOINT_URL is {url:?}, but {hint}"))?;
-    Ok(Client::new(endpoint, key, region))
+    Client::new(endpoint, &trust.unwrap_or_default(), key, region).map_err(anyhow::Error::msg)
+}
+
+/// That of the server which `client` calls.
+pub fn ca_bundle(data: &DataDir) -> Option<String> {
+    match endpoint_url() {
+        Some(url) => variable("AWS_CA_BUNDLE").filter(|_| url.starts_with("https:")),
+        None => published(&data.server(), Duration::ZERO).ok()??.bundle(),
+    }
+}
+
+fn endpoint_url() -> Option<String> {
+    variable("AWS_ENDPOINT_URL_ECS").or(variable("AWS_ENDPOINT_URL"))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn local(data: &DataDir, patience: Duration) -> anyhow::Result<(Published, AccessKey)> {
@@ -72,18 +97,35 @@ fn local(data: &DataDir, patience: Duration) -> anyhow::Result<(Published, Acces
 
 pub fn print(data: &DataDir, as_json: bool) -> anyhow::Result<()> {
     let (published, key) = local(data, FIRST_START)?;
-    let variables = [
-        ("AWS_ENDPOINT_URL", &published.url),
-        ("AWS_ACCESS_KEY_ID", &key.id),
-        ("AWS_SECRET_ACCESS_KEY", &key.secret),
-        ("AWS_REGION", &published.region),
-        ("AWS_DEFAULT_REGION", &published.region),
+    let bundle = published.bundle();
+    export(
+        variables(published.public_url.unwrap_or(published.url), key, &published.region, bundle),
+        as_json,
+    )
+}
+
+pub fn variables(
+    url: String,
+    key: AccessKey,
+    region: &str,
+    bundle: Option<String>,
+) -> Vec<(&'static str, String)> {
+    let usual = [
+        ("AWS_ENDPOINT_URL", url),
+        ("AWS_ACCESS_KEY_ID", key.id),
+        ("AWS_SECRET_ACCESS_KEY", key.secret),
+        ("AWS_REGION", region.to_owned()),
+        ("AWS_DEFAULT_REGION", region.to_owned()),
     ];
+    usual.into_iter().chain(bundle.map(|path| ("AWS_CA_BUNDLE", path))).collect()
+}
+
+pub fn export(variables: Vec<(&str, String)>, as_json: bool) -> anyhow::Result<()> {
     let text = if as_json {
-        serde_json::to_string_pretty(&std::collections::BTreeMap::from(variables))?
+        serde_json::to_string_pretty(&std::collections::BTreeMap::from_iter(variables))?
     } else {
-        let export = |(name, value): (&str, &String)| format!("export {name}={}\n", quote(value));
-        variables.map(export).concat() + "unset " + UNSET
+        let export = |(name, value): (&str, String)| format!("export {name}={}\n", quote(&value));
+        variables.into_iter().map(export).collect::<String>() + "unset " + UNSET
     };
     writeln!(std::io::stdout(), "{text}").context("cannot print")
 }

@@ -6,6 +6,7 @@ mod daemons;
 mod data_dir;
 mod env;
 mod files;
+mod joining;
 mod logging;
 mod root_key;
 mod takeover;
@@ -36,6 +37,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let data = DataDir::choose(cli.data_dir)?;
     let outcome = match cli.command {
         Command::User(command) => return commands::run(&data, command),
+        Command::Access(command) => commands::run_access(&data, command),
         Command::Up { server, host, daemon } => {
             daemons::run(&daemon, |stop| daemons::up(&data, server, host, &daemon, stop))
         }
@@ -45,8 +47,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Agent { command: Some(command), host, daemon, .. } => {
             daemons::run(&daemon, |_| tend_agent(&data, host, command))
         }
-        Command::Agent { command: None, server, host, daemon } => {
-            daemons::run(&daemon, |stop| daemons::agent(&data, server, host, &daemon, stop))
+        Command::Agent { command: None, server, join_token, host, daemon } => {
+            daemons::run(&daemon, |stop| {
+                daemons::agent(&data, server, join_token, host, &daemon, stop)
+            })
         }
         Command::LocalInstance => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

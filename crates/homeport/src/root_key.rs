@@ -30,7 +30,7 @@ pub fn from_environment() -> anyhow::Result<Option<AccessKey>> {
             // A signature's header could not carry any other.
             let is_plain = id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
             ensure!(is_plain, "{ID_VARIABLE} can have only letters, digits and -_.");
-            Ok(Some(AccessKey { id, secret }))
+            Ok(Some(AccessKey::new(id, secret)))
         }
         _ => bail!("set both {ID_VARIABLE} and {SECRET_VARIABLE}, or neither"),
     }
@@ -38,7 +38,7 @@ pub fn from_environment() -> anyhow::Result<Option<AccessKey>> {
 
 pub fn stored(directory: &Path) -> anyhow::Result<Option<AccessKey>> {
     let stored: Option<Stored> = data_dir::read(&directory.join(FILE))?;
-    Ok(stored.map(|key| AccessKey { id: key.access_key_id, secret: key.secret_access_key }))
+    Ok(stored.map(|key| AccessKey::new(key.access_key_id, key.secret_access_key)))
 }
 
 /// The caller holds the directory's lock.
@@ -56,5 +56,5 @@ pub fn stored_or_new(directory: &Path) -> anyhow::Result<AccessKey> {
     let (id, secret) = ("HPRK".chars().chain(letters).collect::<String>(), STANDARD.encode(secret));
     let stored = Stored { access_key_id: id.clone(), secret_access_key: secret.clone() };
     data_dir::write(&directory.join(FILE), &stored)?;
-    Ok(AccessKey { id, secret })
+    Ok(AccessKey::new(id, secret))
 }

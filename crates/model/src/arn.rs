@@ -23,7 +23,7 @@ impl Account {
         Ok(Self { id: id.to_owned(), region: region.to_owned() })
     }
 
-    fn partition(&self) -> &'static str {
+    pub fn partition(&self) -> &'static str {
         match &self.region {
             region if region.starts_with("cn-") => "aws-cn",
             region if region.starts_with("us-gov-") => "aws-us-gov",
@@ -32,7 +32,12 @@ impl Account {
     }
 
     pub fn root_arn(&self) -> String {
-        format!("arn:{}:iam::{}:root", self.partition(), self.id)
+        self.global_arn("iam", "root")
+    }
+
+    /// Of a service that has no regions.
+    pub fn global_arn(&self, service: &str, resource: impl Display) -> String {
+        format!("arn:{}:{service}::{}:{resource}", self.partition(), self.id)
     }
 
     pub fn ecs_arn(&self, resource: impl Display) -> String {

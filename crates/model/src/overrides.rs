@@ -89,6 +89,22 @@ impl ContainerOverride {
     }
 }
 
+/// A task's task role and its execution role.
+pub fn roles<'a>(
+    definition: Option<&'a TaskDefinition>,
+    overrides: Option<&'a TaskOverride>,
+) -> [Option<&'a str>; 2] {
+    let given = |role: &'a Option<String>| role.as_deref().filter(|role| !role.is_empty());
+    [
+        overrides
+            .and_then(|it| given(&it.task_role_arn))
+            .or_else(|| given(&definition?.task_role_arn)),
+        overrides
+            .and_then(|it| given(&it.execution_role_arn))
+            .or_else(|| given(&definition?.execution_role_arn)),
+    ]
+}
+
 /// An empty text or list is how tools write "no override".
 fn replace<T: Clone + AsRef<[U]>, U>(setting: &mut Option<T>, change: &Option<T>) {
     if is_set(change) {

@@ -2,37 +2,54 @@
 
 mod agents;
 mod api;
+mod audit;
 mod drivers;
 mod exec;
+mod files;
 mod history;
 mod journal;
 mod listener;
 mod logs;
 mod metrics;
+mod reach;
+mod sealing;
+mod tls;
 mod usage;
 mod writer;
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use aws::client::Endpoint;
 use aws::sigv4::AccessKey;
+use aws::tls::Pin;
 pub use control::Policy;
 use control::clusters::{self, ClusterSpec};
+use control::identity::presets;
+use control::vault;
 pub use drivers::local::run_guest as run_local_instance;
 pub use drivers::{DriverKind, DriverSettings};
 use model::Account;
 use ring::rand::{SystemRandom, generate};
 use store::logs::Logs;
 use store::{Series, Store};
+pub use tls::TlsSettings;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::agents::Wakers;
 use crate::api::Api;
+use crate::audit::Audit;
 use crate::drivers::Driver;
 use crate::history::History;
 use crate::logs::LogStore;
 use crate::metrics::Metrics;
+use crate::reach::Reach;
+use crate::sealing::{SIGNING_KEY, Sealer};
+use crate::tls::Tls;
 use crate::usage::Usage;
 use crate::writer::{Committer, Writer, WriterThread};
 
@@ -48,7 +65,13 @@ pub struct Settings {
     /// The first start fixes this and the region. `None` takes what is stored.
     pub account_id: Option<String>,
     pub region: Option<String>,
+    /// Where it listens.
+    pub address: SocketAddr,
+    pub advertised: Option<Endpoint>,
+    pub tls: Option<TlsSettings>,
     pub root_key: AccessKey,
+    pub sealing_key: PathBuf,
+    pub access: AccessSettings,
     pub policy: Policy,
     pub driver: Option<DriverSettings>,
     /// How many stopped tasks are kept.
@@ -57,7 +80,26 @@ pub struct Settings {
     pub host_ready: Option<watch::Receiver<bool>>,
 }
 
+#[derive(Clone, Copy)]
+pub struct AccessSettings {
+    pub task_credentials_life: Duration,
+    /// How long a host uses a secret before it makes another.
+    pub host_key_life: Duration,
+    /// Calls a second, of each caller but the root.
+    pub rate_limit: u32,
+    /// Entries of each kind.
+    pub audit_limit: u32,
+}
+
+pub struct Stores {
+    pub records: Box<dyn Store>,
+    pub history: Arc<dyn Series>,
+    pub audit: Arc<dyn Series>,
+    pub logs: Logs,
+}
+
 pub struct Server {
+    tls: Option<Tls>,
     shared: Arc<Shared>,
     thread: WriterThread,
     driver: Option<Driver>,
@@ -67,13 +109,16 @@ pub struct Server {
 struct Shared {
     account: Account,
     api: Api,
+    reach: Reach,
+    sealer: Arc<Sealer>,
+    audit: Audit,
     writer: Writer,
     policy: Policy,
     history: History,
     logs: LogStore,
     usage: Usage,
     exec: exec::Sessions,
-    console: console::Console<api::Principal>,
+    console: console::Console<api::access::Credential>,
     wakers: Arc<Wakers>,
     metrics: Arc<Metrics>,
     host_ready: Option<watch::Receiver<bool>>,
@@ -82,55 +127,53 @@ struct Shared {
 
 impl Server {
     /// Loads the store, and starts the controllers.
-    pub async fn open(
-        store: Box<dyn Store>,
-        series: Arc<dyn Series>,
-        logs: Logs,
-        mut settings: Settings,
-    ) -> Result<Self, Fatal> {
-        let driver =
-            settings.driver.take().map(|each| Driver::open(each, settings.root_key.clone()));
-        let driver = driver.transpose()?;
+    pub async fn open(stores: Stores, mut settings: Settings) -> Result<Self, Fatal> {
         let (metrics, wakers) = (Arc::new(Metrics::new()), Arc::new(Wakers::default()));
-        let (committer, state) = Committer::load(store, metrics.clone())?;
+        let (committer, state) = Committer::load(stores.records, metrics.clone())?;
         let account = account(state.account(), &settings)?;
-        let is_founded = state.account().is_some();
+        let sealer = Arc::new(Sealer::open(&settings.sealing_key, &state)?);
+        let tls = settings.tls.take().map(Tls::open).transpose()?;
+        let pin = tls.as_ref().map(|tls| tls.pin);
+        let reach = Reach { address: settings.address, advertised: settings.advertised, pin };
+        let driver = settings.driver.map(|each| Driver::open(each, &reach, &settings.root_key));
+        let driver = driver.transpose()?;
         let (writer, thread) =
             Writer::start(state, settings.policy.clone(), committer, wakers.clone())?;
-        // Even a command that changes nothing fails with its batch, and a full disk must not keep
-        // the server from starting.
-        if !is_founded {
-            let account = account.clone();
-            let found = writer.write(move |tx| {
-                tx.found(account);
-                Ok(())
-            });
-            found.await.map_err(|error| Fatal(error.to_string()))?;
-        }
-
-        let (api, host_ready) = (Api::new(settings.root_key), settings.host_ready);
-        let shutdown = CancellationToken::new();
-        let (policy, history) = (settings.policy, History::new(series, settings.history_limit));
+        let signing_key =
+            found(&writer, &account, &sealer).await.map_err(|error| Fatal(error.0.message))?;
         let shared = Shared {
             account,
-            api,
+            api: Api::new(settings.root_key, &signing_key, settings.access),
+            reach,
+            sealer,
+            audit: Audit::start(stores.audit, settings.access.audit_limit)?,
             writer,
-            policy,
-            history,
-            logs: LogStore::new(logs),
+            policy: settings.policy,
+            history: History::new(stores.history, settings.history_limit),
+            logs: LogStore::new(stores.logs),
             usage: Usage::default(),
             exec: exec::Sessions::default(),
             console: console::Console::default(),
             wakers,
             metrics,
-            host_ready,
-            shutdown,
+            host_ready: settings.host_ready,
+            shutdown: CancellationToken::new(),
         };
-        Ok(Self { shared: Arc::new(shared), thread, driver })
+        Ok(Self { shared: Arc::new(shared), tls, thread, driver })
     }
 
     pub fn account(&self) -> &Account {
         &self.shared.account
+    }
+
+    /// That of its own authority, if it serves TLS.
+    pub fn pin(&self) -> Option<Pin> {
+        self.shared.reach.pin
+    }
+
+    /// For `AWS_CA_BUNDLE`.
+    pub fn ca_bundle(&self) -> Option<PathBuf> {
+        self.tls.as_ref()?.bundle.clone()
     }
 
     /// Does nothing if the cluster exists.
@@ -161,7 +204,12 @@ impl Server {
             stop,
             stopped.run_until_cancelled(tend),
             drive,
-            listener::serve(listener, most_connections, self.shared.clone())
+            listener::serve(
+                listener,
+                most_connections,
+                self.tls.map(|tls| tls.acceptor),
+                self.shared.clone()
+            )
         );
         self.thread.stop().await
     }
@@ -184,11 +232,37 @@ fn account(stored: Option<&Account>, settings: &Settings) -> Result<Account, Fat
     Ok(asked)
 }
 
+/// Gives a store what it lacks, and returns its signing key. It writes only if it must, since a full
+/// disk must not keep the server from starting.
+async fn found(
+    writer: &Writer,
+    account: &Account,
+    sealer: &Arc<Sealer>,
+) -> api::errors::Result<Vec<u8>> {
+    let (state, account, seal) = (writer.snapshot(), account.clone(), sealer.clone());
+    if state.sealed(SIGNING_KEY).is_none() {
+        let key = random_bytes::<32>()?;
+        let found = writer.write(move |tx| {
+            tx.found(account.clone());
+            presets::furnish(tx, &account)?;
+            vault::put(tx, &*seal, SIGNING_KEY, &key)
+        });
+        found.await?;
+    } else if sealer.is_ahead_of(&state) {
+        writer.write(move |tx| vault::reseal(tx, &*seal)).await?;
+    }
+    Ok(writer.snapshot().unseal(&**sealer, SIGNING_KEY)?)
+}
+
+fn random_bytes<const N: usize>() -> Result<[u8; N], aws::Error> {
+    let bytes = generate(&SystemRandom::new()).map(|bytes| bytes.expose());
+    bytes.map_err(|_| aws::Error::server("The system gives no random numbers."))
+}
+
 fn random() -> Option<u128> {
-    generate(&SystemRandom::new()).ok().map(|bytes| u128::from_le_bytes(bytes.expose()))
+    random_bytes().ok().map(u128::from_le_bytes)
 }
 
 fn secret() -> Result<String, aws::Error> {
-    let bits = random().ok_or_else(|| aws::Error::server("The system gives no random numbers."))?;
-    Ok(format!("{bits:032x}"))
+    Ok(format!("{:032x}", u128::from_le_bytes(random_bytes()?)))
 }

@@ -25,9 +25,9 @@ const SCHEMA: &str = "
 pub struct SqliteSeries(Mutex<Connection>);
 
 impl SqliteSeries {
-    /// Opens or creates `history.db`, in a directory whose store the caller has open.
-    pub fn open(directory: &Path) -> Result<Self, Error> {
-        Ok(Self(Mutex::new(sqlite::connect(&directory.join("history.db"), SCHEMA)?)))
+    /// Opens or creates a file, in a directory whose store the caller has open.
+    pub fn open(file: &Path) -> Result<Self, Error> {
+        Ok(Self(Mutex::new(sqlite::connect(file, SCHEMA)?)))
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
@@ -79,7 +79,7 @@ impl Series for SqliteSeries {
 #[test]
 fn entries_come_in_order_of_key_and_go_in_order_of_age() {
     let directory = tempfile::tempdir().unwrap();
-    let series = SqliteSeries::open(directory.path()).unwrap();
+    let series = SqliteSeries::open(&directory.path().join("a.db")).unwrap();
     let entry =
         |(kind, key, at): (_, &str, _)| Entry { kind, key: key.into(), at, body: String::new() };
     let entries =

@@ -42,7 +42,7 @@ fn registry(url: &str) -> String {
     }
 }
 
-fn login(entry: &Value) -> Option<Login> {
+pub fn login(entry: &Value) -> Option<Login> {
     let text = |name: &str| entry[name].as_str().map(str::to_owned);
     let (username, password) = text("username").zip(text("password")).or_else(|| {
         let pair = String::from_utf8(STANDARD.decode(text("auth")?).ok()?).ok()?;

@@ -6,15 +6,16 @@ mod variables;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aws::client::Endpoint;
+use aws::join::Token;
 use aws::sigv4::AccessKey;
 use engine::{ImageCleanup, PullBehavior};
 use model::attributes;
 
-pub use logins::Login;
+pub use logins::{Login, login};
 pub use mappings::{FileSystem, Mappings};
 use variables::Variables;
 
@@ -25,6 +26,10 @@ pub const USUAL_DOCKER_HOST: &str = "unix:///var/run/docker.sock";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub cluster: String,
+    /// Otherwise it is `default`, unless a join token says another.
+    pub is_cluster_named: bool,
+    pub join_token: Option<Token>,
+    pub ca_bundle: Option<PathBuf>,
     pub server: Option<Endpoint>,
     pub access_key: Option<AccessKey>,
     pub region: String,
@@ -89,13 +94,17 @@ impl Config {
         let amount =
             |text: &str| text.parse().ok().filter(|n| (1..=i32::MAX.unsigned_abs()).contains(n));
         let behaviors = "default, always, once or prefer-cached";
+        let (cluster, session) = (v.text("ECS_CLUSTER"), v.text("AWS_SESSION_TOKEN"));
         Ok(Self {
-            cluster: v.text("ECS_CLUSTER").map_or_else(
+            is_cluster_named: cluster.is_some(),
+            join_token: v.read("HOMEPORT_JOIN_TOKEN", |text| Ok(text.parse()?))?,
+            ca_bundle: v.text("AWS_CA_BUNDLE").map(PathBuf::from),
+            cluster: cluster.map_or_else(
                 || "default".to_owned(),
                 |text| model::Arn::parse(&text).map_or(text.as_str(), |arn| arn.name).to_owned(),
             ),
             server: v.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
-            access_key: key.map(|(id, secret)| AccessKey { id, secret }),
+            access_key: key.map(|(id, secret)| AccessKey::new(id, secret).with_token(session)),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
             docker_host: v.text("DOCKER_HOST").unwrap_or_else(|| USUAL_DOCKER_HOST.into()),
 

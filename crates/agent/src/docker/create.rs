@@ -22,7 +22,8 @@ pub fn body(request: &ContainerRequest) -> serde_json::Result<ContainerCreateBod
 }
 
 fn host_config(request: &ContainerRequest) -> serde_json::Result<HostConfig> {
-    let ContainerRequest { container, network, pid, ipc, cgroup, cpu_limit } = request;
+    let ContainerRequest { container, network, pid, ipc, cgroup, cpu_limit, credentials_id: _ } =
+        request;
     let access = |read_only| if read_only { ":ro" } else { "" };
     let binds = container
         .mounts

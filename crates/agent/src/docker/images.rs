@@ -8,6 +8,7 @@ use engine::runtime::{CallError, Image, ImageCall};
 use futures_util::{FutureExt, TryStreamExt};
 
 use super::{Docker, QUICK, SLOW, absent_as_none, within};
+use crate::config::Login;
 
 const HOLDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/holder"));
 const LONGEST_COPY: Duration = Duration::from_secs(1800);
@@ -27,15 +28,16 @@ impl Docker {
         &self,
         image: &ImageReference,
         call: &ImageCall,
+        login: Option<&Login>,
     ) -> Result<Option<Image>, CallError> {
         match call {
             // Like a registry, a source that is away must not keep us from what we have.
-            ImageCall::Inspect => drop(self.copy(image, None).await),
+            ImageCall::Inspect => drop(self.copy(image, None, None).await),
             ImageCall::Pull { within } if self.source_of(image).is_some() => {
-                self.copy(image, Some(*within)).await.map_err(judge)?;
+                self.copy(image, Some(*within), login).await.map_err(judge)?;
             }
             ImageCall::Pull { within } => {
-                self.pull(&self.client, image, *within).await.map_err(judge)?
+                self.pull(&self.client, image, *within, login).await.map_err(judge)?
             }
             ImageCall::MakeHolder => self.make_holder(image).await?,
             ImageCall::Remove { id } => self.remove_image(image, id).await?,
@@ -62,6 +64,7 @@ impl Docker {
         &self,
         image: &ImageReference,
         pull_within: Option<Duration>,
+        login: Option<&Login>,
     ) -> Result<(), CallError> {
         let Some(source) = self.source_of(image) else { return Ok(()) };
         let (source, name) = (within(QUICK, super::open(source)).await?, image.to_string());
@@ -70,7 +73,7 @@ impl Docker {
         let is_pulled =
             |found: &ImageInspect| found.repo_digests.as_ref().is_some_and(|all| !all.is_empty());
         if let Some(first) = pull_within.filter(|_| theirs.as_ref().is_none_or(is_pulled)) {
-            self.pull(&source, image, first).await?;
+            self.pull(&source, image, first, login).await?;
             theirs = inspect().await?;
         }
         if theirs.is_some_and(|theirs| ours.is_none_or(|ours| ours.id != theirs.id)) {
@@ -90,13 +93,14 @@ impl Docker {
         by: &bollard::Docker,
         image: &ImageReference,
         first: Duration,
+        login: Option<&Login>,
     ) -> Result<(), CallError> {
         let options = CreateImageOptions {
             from_image: Some(image.repository.clone()),
             tag: Some(image.version.clone()),
             ..Default::default()
         };
-        let credentials = self.logins.get(image.registry()).map(|login| DockerCredentials {
+        let credentials = login.map(|login| DockerCredentials {
             username: Some(login.username.clone()),
             password: Some(login.password.clone()),
             ..Default::default()

@@ -206,8 +206,9 @@ impl Runtime for Docker {
         &'a self,
         image: &'a ImageReference,
         call: &'a ImageCall,
+        login: Option<&'a Login>,
     ) -> Answer<'a, Option<Image>> {
-        self.image_call(image, call).boxed()
+        self.image_call(image, call, login.or(self.logins.get(image.registry()))).boxed()
     }
 
     fn watch(&self) -> Answer<'_, BoxStream<'_, String>> {

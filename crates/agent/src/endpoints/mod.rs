@@ -5,6 +5,7 @@ mod introspection;
 pub mod link_local;
 mod metadata;
 mod protection;
+mod roles;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -12,12 +13,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws::client::Body;
 use engine::{Network, Task};
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use roles::Roles;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -35,7 +38,8 @@ const MOST_CONNECTIONS: usize = 512;
 const MOST_CONNECTIONS_OF_A_PEER: usize = 16;
 const LARGEST_BODY_BYTES: usize = 1024;
 const HEADER_DEADLINE: Duration = Duration::from_secs(2);
-const CONNECTION_DEADLINE: Duration = Duration::from_secs(15);
+/// A relayed call may wait 20 s for a log.
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Endpoints {
     /// On loopback and, if there is one, on the bridge.
@@ -49,6 +53,8 @@ pub struct Endpoints {
 pub struct Addresses {
     from_host: String,
     from_bridge: Option<String>,
+    /// SDKs take credentials only from there, or from loopback.
+    pub is_link_local: bool,
 }
 
 impl Addresses {
@@ -66,6 +72,7 @@ pub struct Sources {
     pub events: mpsc::Sender<Event>,
     pub inspector: Arc<dyn Inspector>,
     pub client: aws::client::Client,
+    pub roles: Roles,
     pub cluster: String,
     pub instance_arn: watch::Receiver<Option<String>>,
 }
@@ -109,7 +116,9 @@ impl Endpoints {
             }
         }
         tracing::debug!(from_bridge, introspection_port, "the local endpoints are open");
-        let addresses = Addresses { from_host: format!("http://127.0.0.1:{port}"), from_bridge };
+        let is_link_local = from_bridge == Some(format!("http://{}", link_local::ADDRESS));
+        let addresses =
+            Addresses { is_link_local, from_host: format!("http://127.0.0.1:{port}"), from_bridge };
         Ok(Self { metadata, introspection, addresses })
     }
 
@@ -189,10 +198,13 @@ async fn respond(
     is_metadata: bool,
     peer: IpAddr,
     request: Request<Incoming>,
-) -> Response<String> {
+) -> Response<Body> {
+    if is_metadata && request.uri().path() == "/" {
+        return roles::relay(sources, peer, request).await;
+    }
     let answered = route(sources, is_metadata, peer, request).await;
     let (status, body) = answered.unwrap_or_else(|(status, text)| (status, json!(text)));
-    let mut response = Response::new(body.to_string());
+    let mut response = Response::new(whole(body.to_string().into_bytes()));
     *response.status_mut() = status;
     response
         .headers_mut()
@@ -219,7 +231,10 @@ async fn route(
             let update = (request.method == Method::PUT).then_some(&*body);
             return Ok(protection::answer(sources, arn, update).await);
         }
-        (&Method::GET, None) if is_metadata => metadata::answer(sources, peer, path).await?,
+        (&Method::GET, None) if is_metadata => match path.strip_prefix("/v2/credentials/") {
+            Some(id) => roles::credentials(sources, peer, id).await?,
+            None => metadata::answer(sources, peer, path).await?,
+        },
         (&Method::GET, None) => introspection::answer(sources, &request.uri).await?,
         _ => {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "This method is not served here.".into()));
@@ -235,6 +250,10 @@ impl Sources {
         };
         crate::main_loop::look(&self.events, read).await
     }
+}
+
+fn whole(bytes: Vec<u8>) -> Body {
+    Full::from(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 
 fn not_found(what: &str) -> (StatusCode, String) {

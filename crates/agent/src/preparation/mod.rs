@@ -18,12 +18,14 @@ pub use router::router_directory;
 use crate::config::Config;
 use crate::endpoints::Addresses;
 use crate::runtime::Runtime;
+use crate::secrets::Secrets;
 
 pub struct Preparation {
     ports: Ports,
     metadata: Addresses,
     logging: Logging,
     agent_directory: PathBuf,
+    pub secrets: Secrets,
 }
 
 impl Preparation {
@@ -32,8 +34,9 @@ impl Preparation {
         metadata: Addresses,
         logging: Logging,
         agent_directory: PathBuf,
+        secrets: Secrets,
     ) -> Self {
-        Self { ports: Ports::new(config), metadata, logging, agent_directory }
+        Self { ports: Ports::new(config), metadata, logging, agent_directory, secrets }
     }
 
     pub async fn complete(
@@ -52,6 +55,7 @@ impl Preparation {
                     container.environment.entry(name).or_insert(value);
                 }
             }
+            self.secrets.deliver(task, container).map_err(CallError::Refused)?;
             self.ports.assign(container).map_err(CallError::Refused)?;
             let directory = router_directory(&self.agent_directory, task);
             router::prepare(container, &directory, runtime).await.map_err(CallError::Refused)?;
@@ -60,8 +64,33 @@ impl Preparation {
                 .await
                 .map_err(CallError::Refused)?;
             self.introduce(request);
+            self.give_role(request);
         }
         Ok(call)
+    }
+
+    /// The variables by which an SDK finds the task role's credentials, and our services.
+    fn give_role(&self, request: &mut ContainerRequest) {
+        let Some((id, base)) =
+            request.credentials_id.as_ref().zip(self.metadata.for_network(request.network))
+        else {
+            return;
+        };
+        let (variables, path) =
+            (&mut request.container.environment, format!("/v2/credentials/{id}"));
+        match self.metadata.is_link_local {
+            true => variables.insert("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI".to_owned(), path),
+            false => variables
+                .insert("AWS_CONTAINER_CREDENTIALS_FULL_URI".to_owned(), base.to_owned() + &path),
+        };
+        // Ours would outrank it.
+        if !variables.contains_key("AWS_ENDPOINT_URL") {
+            for service in aws::SERVICES {
+                let name =
+                    format!("AWS_ENDPOINT_URL_{}", service.id.to_uppercase().replace(' ', "_"));
+                variables.entry(name).or_insert_with(|| base.to_owned());
+            }
+        }
     }
 
     /// The variables by which SDKs and sidecars find out where they run.

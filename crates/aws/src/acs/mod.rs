@@ -17,6 +17,7 @@ use crate::{EpochSeconds, ecs};
 pub const PATH: &str = "/acs";
 /// The code with which a deregistered instance's connection is refused.
 pub const INACTIVE_INSTANCE: &str = "InactiveInstanceException";
+pub const TASK_ROLE: &str = "TaskApplication";
 /// The default is 128 KiB a socket, allocated at once.
 pub const READ_BUFFER_BYTES: usize = 4096;
 pub const LARGEST_FRAME_BYTES: usize = 1 << 20;
@@ -35,6 +36,14 @@ pub enum ToAgent {
         container_instance_arn: String,
         /// Each is a [`Task`], decoded apart so that one bad task cannot lose the others.
         tasks: Vec<Value>,
+    },
+    #[serde(rename = "IAMRoleCredentialsMessage")]
+    RoleCredentials {
+        message_id: String,
+        task_arn: String,
+        /// `TASK_ROLE`, or the execution role, which we never send.
+        role_type: String,
+        role_credentials: RoleCredentials,
     },
     TaskManifestMessage {
         message_id: String,
@@ -69,6 +78,12 @@ pub enum ToServer {
     TaskStopVerificationMessage {
         message_id: String,
         stop_candidates: Vec<TaskIdentifier>,
+    },
+    #[serde(rename = "IAMRoleCredentialsAckRequest")]
+    RoleCredentialsAck {
+        message_id: String,
+        credentials_id: String,
+        expiration: String,
     },
     /// Sent at each change, and again with each heartbeat. With no `fault` it is healthy.
     HomeportRuntimeHealth {

@@ -29,7 +29,45 @@ pub struct Task {
     pub volumes: Vec<Volume>,
     pub associations: Vec<Association>,
     pub containers: Vec<Container>,
+    pub role_credentials: Option<RoleCredentials>,
     pub homeport_time_limit_millis: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RoleCredentials {
+    /// The secret part of their URL, which stays while they change.
+    pub credentials_id: String,
+    pub role_arn: String,
+    pub access_key_id: String,
+    pub secret_access_key: String,
+    pub session_token: String,
+    /// In RFC 3339.
+    pub expiration: String,
+}
+
+impl std::fmt::Debug for RoleCredentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RoleCredentials").field("role_arn", &self.role_arn).finish_non_exhaustive()
+    }
+}
+
+/// Only a reference. The agent asks for the value when it needs it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Secret {
+    pub name: String,
+    pub value_from: String,
+    pub target: SecretTarget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum SecretTarget {
+    Container,
+    LogDriver,
+    /// Ours, for `repositoryCredentials`. It has no name.
+    Registry,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +112,7 @@ pub struct Container {
     pub command: Option<Vec<String>>,
     pub environment: BTreeMap<String, String>,
     pub environment_files: Option<Vec<ecs::EnvironmentFile>>,
+    pub secrets: Option<Vec<Secret>>,
     pub cpu: u32,
     /// The limit, in MiB.
     pub memory: Option<u32>,

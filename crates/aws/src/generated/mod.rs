@@ -4,5 +4,10 @@ pub mod autoscaling;
 pub mod ec2;
 pub mod ecs;
 pub mod homeport;
+pub mod iam;
 pub mod logs;
+pub mod secretsmanager;
+pub mod ssm;
 pub mod sts;
+
+pub static SERVICES: &[&crate::Service] = &[&autoscaling::SERVICE, &ec2::SERVICE, &ecs::SERVICE, &homeport::SERVICE, &iam::SERVICE, &logs::SERVICE, &secretsmanager::SERVICE, &ssm::SERVICE, &sts::SERVICE];

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use attributes::edit_attributes;
 pub use health::{RuntimeHealth, report_runtime};
 use model::{
-    Attributes, HealthStatus, InstanceId, Resources, StopCode, Tags, Timestamp, named_enum,
+    Attributes, HealthStatus, InstanceId, Name, Resources, StopCode, Tags, Timestamp, named_enum,
 };
 pub use presence::{Absence, Connection, Presence, connect, disconnect};
 pub(crate) use presence::{overslept, reconcile};
@@ -19,6 +19,7 @@ pub(crate) use query::Tenants;
 
 use crate::capacity::machines;
 use crate::clusters::{self, ClusterId, ClusterSpec};
+use crate::identity::hosts;
 use crate::{Error, Result, State, Tx, tasks};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +110,7 @@ impl Instance {
 
 #[derive(Clone, Debug, Default)]
 pub struct Registration {
+    pub signer: Signer,
     pub cluster: String,
     /// The instance that the agent was before, if it knows.
     pub instance: Option<InstanceId>,
@@ -119,8 +121,34 @@ pub struct Registration {
     pub tags: Tags,
 }
 
+/// Whose key an agent signs with, which says what instances it may be.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Signer {
+    #[default]
+    Root,
+    /// Any but those that have a key of their own.
+    UserOrRole,
+    /// Only that of the host key with this id.
+    Host(Name),
+}
+
+impl Signer {
+    pub fn may_be(&self, state: &State, instance: InstanceId) -> bool {
+        match self {
+            Self::Root => true,
+            Self::UserOrRole => !state.has_host_key(instance),
+            Self::Host(id) => {
+                state.host_key(id).is_some_and(|key| key.berth.instance == Some(instance))
+            }
+        }
+    }
+}
+
 /// Agents call this at every start.
 pub fn register(tx: &mut Tx<'_>, mut request: Registration) -> Result<Arc<Instance>> {
+    if let Signer::Host(key) = request.signer.clone() {
+        hosts::confine(tx, &key, &mut request)?;
+    }
     let cluster = match request.cluster.as_str() {
         clusters::DEFAULT if tx.active_cluster(clusters::DEFAULT).is_err() => {
             clusters::create(tx, ClusterSpec::named(clusters::DEFAULT))?.id
@@ -139,6 +167,11 @@ pub fn register(tx: &mut Tx<'_>, mut request: Registration) -> Result<Arc<Instan
             Instance { client_token: request.client_token, ..Instance::new(id, cluster, tx.now) }
         }
     };
+    match &request.signer {
+        Signer::Host(key) => hosts::bind(tx, key, &instance, &request.cluster, earlier.is_none())?,
+        signer if signer.may_be(tx, instance.id) => {}
+        _ => return Err(Error::client("This container instance has a key of its own.")),
+    }
     instance.declare(request.attributes, tx.account());
     instance.registered = request.resources;
     instance.agent = request.agent;
@@ -178,6 +211,7 @@ pub(crate) fn remove(
     instance.deregistered_at = Some(tx.now);
     instance.client_token = None;
     instance.tags = Tags::default();
+    hosts::revoke(tx, id);
     tx.remove::<Connection>(&id);
     tx.remove::<Absence>(&id);
     save(tx, instance)

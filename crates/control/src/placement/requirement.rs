@@ -38,6 +38,7 @@ fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
         ("probes", any(ContainerDefinition::has_probe)),
         ("awslogs", any(|each| each.log_driver() == Some("awslogs"))),
         ("FireLens", any(|each| each.firelens_configuration.is_some())),
+        ("secrets", any(ContainerDefinition::uses_secrets)),
         ("environmentFiles", any(|each| is_set(&each.environment_files))),
         ("images in ECR", any(|each| each.image.contains(".dkr.ecr."))),
         ("EFS volumes", task.volumes.iter().any(|each| each.efs_volume_configuration.is_some())),
@@ -63,6 +64,11 @@ impl Requirement {
         match self {
             Self::Unsupported(setting) => format!("support for {setting}"),
             Self::OurAgent(setting) => format!("Homeport's own agent, for {setting}"),
+            Self::Capability(name) if name.ends_with(".task-iam-role") => {
+                format!(
+                    "the attribute {name}, which an agent has if it runs as root and serves 169.254.170.2"
+                )
+            }
             Self::Capability(name) => format!("the attribute {name}"),
             Self::OperatingSystem(name) => format!("a {name} host"),
             Self::Architecture(name) => format!("an {name} processor"),

@@ -17,6 +17,7 @@ pub(crate) struct Indexes {
     pub service_by_name: OrdMap<(ClusterId, Name), ServiceId>,
     pub instances_by_cluster: OrdSet<(ClusterId, InstanceId)>,
     pub instance_by_token: OrdMap<(ClusterId, String), InstanceId>,
+    pub key_by_instance: OrdMap<InstanceId, Name>,
     pub hosts_not_lost: OrdMap<ClusterId, u32>,
     pub silent_hosts: OrdMap<ClusterId, u32>,
     /// How many ACTIVE instances each has.
@@ -75,6 +76,12 @@ impl Indexes {
             Change::Absence(delta) => {
                 recount(&mut self.silent_hosts, delta.map(|a| a.is_silence().then_some(a.cluster)));
             }
+            Change::HostKey(delta) => {
+                remap(
+                    &mut self.key_by_instance,
+                    delta.map(|k| Some((k.berth.instance?, k.id.clone()))),
+                );
+            }
             Change::Service(delta) => self.apply_service(delta),
             Change::Task(delta) => self.apply_task(delta),
             Change::Account(_)
@@ -88,7 +95,15 @@ impl Indexes {
             | Change::Group(_)
             | Change::Activity(_)
             | Change::TemplateVersion(_)
-            | Change::LaunchConfiguration(_) => {}
+            | Change::LaunchConfiguration(_)
+            | Change::Entity(_)
+            | Change::AccessKey(_)
+            | Change::ManagedPolicy(_)
+            | Change::InstanceProfile(_)
+            | Change::Parameter(_)
+            | Change::Sealed(_)
+            | Change::JoinToken(_)
+            | Change::Secret(_) => {}
         }
     }
 

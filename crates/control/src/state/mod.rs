@@ -17,10 +17,19 @@ use crate::capacity::providers::Provider;
 use crate::capacity::templates::{LaunchConfiguration, LaunchTemplate, TemplateVersion};
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::{Definition, Family};
+use crate::identity;
+use crate::identity::access_keys::AccessKey;
+use crate::identity::entities::{self, Entity};
+use crate::identity::hosts::{HostKey, JoinToken};
+use crate::identity::policies::ManagedPolicy;
+use crate::identity::profiles::InstanceProfile;
 use crate::instances::{Absence, Connection, Instance};
+use crate::secrets::manager::Secret;
+use crate::secrets::parameters::{self, Parameter};
 use crate::services::{Backoff, BackoffKey, DeploymentId, Service, ServiceDeployment, ServiceId};
 use crate::settings::{Setting, SettingKey};
 use crate::tasks::{ClientToken, Task, TokenKey};
+use crate::vault::Sealed;
 
 /// A record before and after one change. `None` is "does not exist".
 #[derive(Clone, Debug)]
@@ -111,6 +120,15 @@ tables! {
     machines: MachineId => Machine, by |machine| machine.id;
     activities: (Name, u64) => Activity, by |each| (each.group.clone(), each.number);
     providers: Name => Provider, by |provider| provider.name.clone();
+    entities: (entities::Kind, Name) => Entity, by |e| (e.kind, identity::key_of(&e.head.name));
+    access_keys: Name => AccessKey, by |key| key.id.clone();
+    managed_policies: Name => ManagedPolicy, by |policy| identity::key_of(&policy.head.name);
+    profiles: Name => InstanceProfile, by |profile| identity::key_of(&profile.head.name);
+    join_tokens: Name => JoinToken, by |token| token.id.clone();
+    host_keys: Name => HostKey, by |key| key.id.clone();
+    secrets: Name => Secret, by |secret| secret.name.clone();
+    parameters: Name => Parameter, by |parameter| parameters::key_of(&parameter.name);
+    sealed: Name => Sealed, by |sealed| sealed.label.clone();
 }
 
 impl State {

@@ -20,11 +20,20 @@ use crate::capacity::providers::Provider;
 use crate::capacity::templates::{LaunchConfiguration, LaunchTemplate, TemplateVersion};
 use crate::clusters::Cluster;
 use crate::definitions::{Definition, Family};
+use crate::identity;
+use crate::identity::access_keys::AccessKey;
+use crate::identity::entities::Entity;
+use crate::identity::hosts::{HostKey, JoinToken};
+use crate::identity::policies::ManagedPolicy;
+use crate::identity::profiles::InstanceProfile;
 use crate::instances::Instance;
+use crate::secrets::manager::Secret;
+use crate::secrets::parameters::{self, Parameter};
 use crate::services::{Service, ServiceDeployment};
 use crate::settings::Setting;
 use crate::state::Record;
 use crate::tasks::{ClientToken, Task};
+use crate::vault::Sealed;
 use crate::{Change, Delta, State};
 
 const FORMAT: u32 = 1;
@@ -66,20 +75,31 @@ macro_rules! kinds {
 }
 
 kinds! {
+    "access-key": AccessKey as v1::AccessKey, by |key| key.id.to_string();
     "account": Account as v1::Account, by |_| String::new();
     "auto-scaling-group": Group as v1::Group, by |group| group.name.to_string();
     "capacity-provider": Provider as v1::Provider, by |provider| provider.name.to_string();
     "client-token": ClientToken as v1::ClientToken, by |t| format!("{}/{}", t.key.0.0, t.key.1);
     "cluster": Cluster as v1::Cluster, by |cluster| cluster.id.0.to_string();
     "container-instance": Instance as v1::Instance, by |instance| instance.id.to_string();
+    "entity": Entity as v1::Entity, by |e| format!("{}/{}", e.kind, identity::key_of(&e.head.name));
     "family": Family as v1::Family, by |family| family.name.to_string();
+    "host-key": HostKey as v1::HostKey, by |key| key.id.to_string();
+    "instance-profile": InstanceProfile as v1::InstanceProfile, by |profile| {
+        identity::key_of(&profile.head.name).to_string()
+    };
+    "join-token": JoinToken as v1::JoinToken, by |token| token.id.to_string();
     "launch-configuration": LaunchConfiguration as v1::LaunchConfiguration, by |c| c.name.to_string();
     "launch-template": LaunchTemplate as v1::LaunchTemplate, by |template| template.id.to_string();
     "launch-template-version": TemplateVersion as v1::TemplateVersion, by |version| {
         format!("{}/{}", version.template, version.number)
     };
     "machine": Machine as v1::Machine, by |machine| machine.id.to_string();
+    "parameter": Parameter as v1::Parameter, by |each| parameters::key_of(&each.name).to_string();
+    "policy": ManagedPolicy as v1::ManagedPolicy, by |p| identity::key_of(&p.head.name).to_string();
     "scaling-activity": Activity as v1::Activity, by |each| format!("{}/{}", each.group, each.number);
+    "sealed-value": Sealed as v1::Sealed, by |sealed| sealed.label.to_string();
+    "secret": Secret as v1::Secret, by |secret| secret.name.to_string();
     "service": Service as v1::Service, by |service| service.id.0.to_string();
     "service-deployment": ServiceDeployment as v1::ServiceDeployment, by |each| {
         format!("{}/{}", each.service.0, each.id.0)

@@ -154,6 +154,7 @@ impl Task {
                 task.queued.as_ref().map(|queued| &queued.placement),
                 task.containers.iter().map(|container| container.gpus.len()).sum::<usize>(),
                 task.tags.time_limit().is_some(),
+                task.overrides.as_ref().is_some_and(|each| each.task_role_arn.is_some()),
                 overrides.flatten().any(|each| each.environment_files.is_some()),
             )
         }
@@ -284,6 +285,17 @@ impl State {
         let key = |id| (cluster, desired, id);
         let range = (start.map(key), Bound::Included(key(TaskId::MAX)));
         self.look_up(self.indexes.tasks_by_cluster.range(range).map(|(_, _, id)| id))
+    }
+
+    /// The ARNs or names of its task role and its execution role.
+    pub fn roles_of<'a>(&'a self, task: &'a Task) -> [Option<&'a str>; 2] {
+        let document = self.definition(&task.definition).map(|definition| &*definition.document);
+        model::roles(document, task.overrides.as_deref())
+    }
+
+    /// In any cluster.
+    pub fn task_anywhere(&self, id: TaskId) -> Option<&Task> {
+        self.tasks.get(&id).map(Arc::as_ref)
     }
 
     /// Of any cluster.

@@ -4,7 +4,7 @@
 //! either delivered to agents or listed here.
 
 use model::task_definition::{ContainerDefinition, NetworkMode, Volume, is_set};
-use model::{TaskDefinition, probe};
+use model::{TaskDefinition, probe, secrets};
 
 use crate::{Error, Result};
 
@@ -23,6 +23,7 @@ pub fn check_launchable(task: &TaskDefinition) -> Result<()> {
         let all = refused.chain(unsupported_settings(task));
         return Err(Error::invalid(format!("Homeport does not support {}.", listed(all))));
     }
+    task.container_definitions.iter().try_for_each(ContainerDefinition::check_secret_files)?;
     let logs = task.container_definitions.iter().filter_map(|each| each.log_configuration.as_ref());
     let mut awslogs =
         logs.filter(|log| log.log_driver == "awslogs").filter_map(|log| log.options.as_ref());
@@ -52,14 +53,13 @@ pub fn unsupported_settings(task: &TaskDefinition) -> Option<String> {
         proxy_configuration: _,
         container_definitions,
         placement_constraints: _,
-        task_role_arn,
+        task_role_arn: _,
         ephemeral_storage,
         enable_fault_injection,
         inference_accelerators,
         trusted_execution_configuration,
     } = task;
     let of_task = used([
-        ("taskRoleArn", is_set(task_role_arn)),
         ("ephemeralStorage", ephemeral_storage.is_some()),
         ("enableFaultInjection", *enable_fault_injection == Some(true)),
         ("inferenceAccelerators", is_set(inference_accelerators)),
@@ -108,9 +108,9 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
         interactive: _,
         pseudo_terminal: _,
         version_consistency: _,
-        repository_credentials,
+        repository_credentials: _,
         resource_requirements,
-        secrets,
+        secrets: _,
         credential_specs,
         docker_labels,
         log_configuration,
@@ -121,16 +121,18 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
         need.r#type == "GPU" && is_count && need.sharing_strategy.is_none()
     });
     let labels = docker_labels.iter().flat_map(|labels| labels.keys());
-    let labels =
-        labels.filter(|l| l.starts_with("homeport.") && !l.starts_with(probe::LABEL_PREFIX));
+    let is_known = |label: &str| {
+        [probe::LABEL_PREFIX, secrets::FILE_LABEL_PREFIX].iter().any(|it| label.starts_with(it))
+    };
+    let labels = labels.filter(move |label| label.starts_with("homeport.") && !is_known(label));
     used([
-        ("repositoryCredentials", repository_credentials.is_some()),
         ("resourceRequirements other than a number of GPUs", !is_whole_gpus),
-        ("secrets", is_set(secrets)),
         ("credentialSpecs", is_set(credential_specs)),
         (
-            "secretOptions",
-            log_configuration.as_ref().is_some_and(|log| is_set(&log.secret_options)),
+            "secretOptions of awslogs",
+            log_configuration
+                .as_ref()
+                .is_some_and(|log| log.log_driver == "awslogs" && is_set(&log.secret_options)),
         ),
     ])
     .chain(labels.map(|label| format!("the label {label}")))

@@ -10,7 +10,7 @@ use super::{Effect, Shared, waiting_for_runtime};
 use crate::admission::Admission;
 use crate::container::{Goal, Situation};
 use crate::ordering::{Gate, Moment};
-use crate::resource::{self, ResourceDriver};
+use crate::resource;
 use crate::retry::Alarm;
 use crate::task::Phase;
 use crate::{ImageReference, Network, Resource};
@@ -95,7 +95,9 @@ impl Worker {
         {
             let goal = match resource {
                 _ if may_provide && graph.wants(task, position) => resource::Goal::Provided,
-                Resource::Cgroup(_) if all_are(Phase::Stopped) => resource::Goal::Released,
+                Resource::Cgroup(_) | Resource::Secrets(_) if all_are(Phase::Stopped) => {
+                    resource::Goal::Released
+                }
                 Resource::Volume(_) if all_are(Phase::Removed) => resource::Goal::Released,
                 _ => continue,
             };
@@ -105,9 +107,17 @@ impl Worker {
         }
     }
 
+    fn resource_gates(&self) -> Vec<Gate> {
+        self.resources
+            .iter()
+            .zip(&self.task.spec.resources)
+            .map(|(driver, it)| driver.gate(it))
+            .collect()
+    }
+
     /// Releases the containers whose needs hold, and fails those whose needs never will.
     fn consult_graph(&mut self, shared: &Shared, now: Timestamp) {
-        let resources: Vec<_> = self.resources.iter().map(ResourceDriver::gate).collect();
+        let resources = self.resource_gates();
         let moment =
             Moment { resources: &resources, start_timeout: shared.settings.start_timeout, now };
         // After a restart of ours, a dependency may have ended well, or a dependent be running.
@@ -130,8 +140,12 @@ impl Worker {
             match gate {
                 Gate::Shut(cause) if is_sure => {
                     let spec = &self.task.spec.containers[position];
-                    let reason =
-                        format!("Task failed to start: container '{}': {cause}", spec.name);
+                    let reason = match cause.starts_with(resource::FAILED) {
+                        true => cause.clone(),
+                        false => {
+                            format!("Task failed to start: container '{}': {cause}", spec.name)
+                        }
+                    };
                     if spec.essential {
                         self.task.request_stop(now, Some(reason));
                     }
@@ -145,10 +159,15 @@ impl Worker {
 
     fn fetch_images(&mut self, shared: &mut Shared, now: Timestamp) {
         let may_pull = !self.task.is_stopping() && self.shortage.is_none();
+        let resources = self.resource_gates();
         for (position, slot) in self.slots.iter_mut().enumerate() {
             let (spec, container) =
                 (&self.task.spec.containers[position], &mut self.task.containers[position]);
-            let is_in_turn = slot.is_released || !shared.settings.pulls_in_order;
+            let has_login = || {
+                spec.login().is_none()
+                    || self.graph.resources_gate(position, &resources) == Gate::Open
+            };
+            let is_in_turn = slot.is_released || (!shared.settings.pulls_in_order && has_login());
             slot.awaited_image = None;
             if !(may_pull
                 && is_in_turn

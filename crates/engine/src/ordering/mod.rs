@@ -122,7 +122,7 @@ fn needs(task: &TaskSpec, container: &ContainerSpec) -> Result<Vec<Need>, String
             .ok_or_else(|| format!("'{name}' needs '{other}', which does not exist"))
     };
     let resources = task.resources.iter().enumerate().filter(|(_, resource)| match resource {
-        Resource::Cgroup(_) => true,
+        Resource::Cgroup(_) | Resource::Secrets(_) => true,
         Resource::Volume(volume) => {
             container.mounts.iter().any(|m| m.source == volume.runtime_name)
         }

@@ -1,5 +1,6 @@
 //! The command line. Scripts depend on these names.
 
+pub mod access;
 pub mod user;
 
 use std::net::SocketAddr;
@@ -42,11 +43,14 @@ pub enum Command {
         #[command(flatten)]
         daemon: DaemonArgs,
     },
-    /// Join this machine to a server, signing with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+    /// Run tasks on this machine. `homeport token create` prints the whole command
     Agent {
-        /// The server's address [default: ECS_BACKEND_HOST, else AWS_ENDPOINT_URL]
+        /// The server's address [default: ECS_BACKEND_HOST, else the one that it joined]
         #[arg(long, env = "HOMEPORT_SERVER", value_name = "URL")]
         server: Option<Endpoint>,
+        /// Needed only the first time. Without one it signs with AWS_ACCESS_KEY_ID
+        #[arg(long, env = "HOMEPORT_JOIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+        join_token: Option<String>,
         #[command(subcommand)]
         command: Option<AgentCommand>,
         #[command(flatten)]
@@ -62,6 +66,8 @@ pub enum Command {
     },
     #[command(flatten)]
     User(user::UserCommand),
+    #[command(flatten)]
+    Access(access::AccessCommand),
     /// What the local instance driver runs inside each instance
     #[command(hide = true)]
     LocalInstance,
@@ -119,12 +125,47 @@ pub struct ServerArgs {
     #[arg(long, env = "HOMEPORT_LOGS_MAX_SIZE", value_name = "SIZE", default_value = "1g", value_parser = size)]
     pub logs_max_size: u64,
 
-    /// The server's address for machines that a driver launches [default: the --listen address]
+    /// The address at which other machines find the server [default: from --listen]
     #[arg(long, env = "HOMEPORT_ADVERTISE", value_name = "URL")]
     pub advertise: Option<Endpoint>,
 
     #[command(flatten)]
     pub capacity: CapacityArgs,
+    #[command(flatten)]
+    pub security: SecurityArgs,
+}
+
+#[derive(Args)]
+pub struct SecurityArgs {
+    /// Serve TLS on loopback too. Beyond it, that is the default
+    #[arg(long, env = "HOMEPORT_TLS", value_parser = BoolishValueParser::new())]
+    pub tls: bool,
+    /// Your certificate and its chain, in PEM. It is read again when it changes
+    #[arg(long, env = "HOMEPORT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "HOMEPORT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Names for the server's own certificate besides this machine's, between commas
+    #[arg(long, env = "HOMEPORT_TLS_NAMES", value_name = "NAMES", value_delimiter = ',')]
+    pub tls_names: Vec<String>,
+    /// The key that encrypts secrets [default: server/sealing.key in the data directory]
+    #[arg(long, env = "HOMEPORT_SEALING_KEY_FILE", value_name = "FILE")]
+    pub sealing_key_file: Option<PathBuf>,
+    /// How long a task role's credentials last. New ones are sent after a sixth of it
+    #[arg(long, env = "HOMEPORT_TASK_CREDENTIALS_LIFE", value_name = "TIME", default_value = "1h", value_parser = at_least(6))]
+    pub task_credentials_life: Duration,
+    /// How often each host rotates its key
+    #[arg(long, env = "HOMEPORT_HOST_KEY_LIFE", value_name = "TIME", default_value = "24h", value_parser = at_least(1))]
+    pub host_key_life: Duration,
+    /// Calls a second of each user, role, task and host
+    #[arg(long, env = "HOMEPORT_RATE_LIMIT", value_name = "COUNT", default_value = "2000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub rate_limit: u32,
+    /// How many changes the audit log keeps, and as many denials. At least 10
+    #[arg(long, env = "HOMEPORT_AUDIT_LIMIT", value_name = "COUNT", default_value = "200000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(10..))]
+    pub audit_limit: u32,
 }
 
 #[derive(Args)]

@@ -30,6 +30,8 @@ macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:", $("\n  homeport ", $line),+) };
 }
 
+pub(super) use examples;
+
 #[derive(Subcommand)]
 pub enum UserCommand {
     /// Create or update services from a task definition or a Compose file, and wait until they serve

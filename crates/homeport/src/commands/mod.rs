@@ -1,5 +1,6 @@
 //! The commands for daily work. Each is a client of the API, and has no other way in.
 
+mod access;
 mod capacity;
 mod changes;
 mod context;
@@ -24,6 +25,7 @@ use aws::homeport;
 use clap::CommandFactory;
 
 use crate::cli::Cli;
+use crate::cli::access::AccessCommand;
 use crate::cli::user::{Common, UserCommand};
 use crate::data_dir::DataDir;
 use context::Context;
@@ -48,6 +50,11 @@ pub fn run(data: &DataDir, command: UserCommand) -> Result<ExitCode> {
         }
         outcome => outcome,
     }
+}
+
+pub fn run_access(data: &DataDir, command: AccessCommand) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(access::dispatch(data, command)).map_err(in_plain_words)
 }
 
 pub fn complain(error: &anyhow::Error) {

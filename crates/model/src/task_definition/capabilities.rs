@@ -82,9 +82,17 @@ impl Needs {
         self.add(is_set(&container.environment_files), NEW, "env-files.s3");
         let ranges = container.port_mappings.iter().any(|m| m.container_port_range.is_some());
         self.add(ranges, NEW, "network.container-port-range");
-        for secret in container.secrets.iter().flatten() {
-            let store = if secret.value_from.contains(":secretsmanager:") { "asm" } else { "ssm" };
-            self.add(true, NEW, &format!("secrets.{store}.environment-variables"));
+        let options =
+            container.log_configuration.as_ref().and_then(|log| log.secret_options.as_ref());
+        for (secrets, usage) in [
+            (container.secrets.as_ref(), "environment-variables"),
+            (options, "bootstrap.log-driver"),
+        ] {
+            for secret in secrets.into_iter().flatten() {
+                let store =
+                    if secret.value_from.contains(":secretsmanager:") { "asm" } else { "ssm" };
+                self.add(true, NEW, &format!("secrets.{store}.{usage}"));
+            }
         }
         if let Some(driver) = container.log_driver() {
             self.add(true, OLD, &format!("logging-driver.{driver}"));

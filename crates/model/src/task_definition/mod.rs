@@ -68,6 +68,30 @@ impl TaskDefinition {
         family.is_some_and(|family| family.starts_with("WINDOWS"))
     }
 
+    pub fn is_privileged(&self) -> bool {
+        self.container_definitions.iter().any(|container| container.privileged == Some(true))
+    }
+
+    /// Whether it asks for any way out of its containers, into its host.
+    pub fn reaches_host(&self) -> bool {
+        let is_mounted = |volume: &Volume| {
+            let options = volume.docker_volume_configuration.iter().flat_map(|it| &it.driver_opts);
+            volume.source_path().is_some() || options.flatten().next().is_some()
+        };
+        let is_loosened = |container: &ContainerDefinition| {
+            let mut options = container.docker_security_options.iter().flatten();
+            options.any(|option| !option.starts_with("no-new-privileges"))
+                || container.linux_parameters.as_ref().is_some_and(|linux| {
+                    is_set(&linux.devices) || linux.capabilities.iter().any(|it| is_set(&it.add))
+                })
+        };
+        self.is_privileged()
+            || self.network_mode() == NetworkMode::Host
+            || [self.pid_mode, self.ipc_mode].contains(&Some(NamespaceMode::Host))
+            || self.volumes.iter().any(is_mounted)
+            || self.container_definitions.iter().any(is_loosened)
+    }
+
     /// What a host is charged for one task.
     pub fn resources(&self) -> Resources {
         Resources {

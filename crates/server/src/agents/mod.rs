@@ -1,5 +1,6 @@
 //! Agents' sockets: who may open one, and for which instance.
 
+mod credentials;
 mod payload;
 pub mod report;
 mod socket;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use aws::{Error, Protocol, acs};
+use aws::{Error, acs};
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::{FromRequestParts, State};
 use axum::response::{IntoResponse, Response};
@@ -24,8 +25,11 @@ use tokio::sync::watch;
 pub use wakers::Wakers;
 
 use crate::Shared;
+use crate::api::access::Credential;
+use crate::api::call::Call;
 use crate::api::ecs::names::Names;
 use crate::api::errors::ApiError;
+use crate::reach::Origin;
 use crate::writer::Refused;
 
 pub async fn accept_commands(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
@@ -35,7 +39,7 @@ pub async fn accept_commands(State(shared): State<Arc<Shared>>, request: Parts) 
         // Before the agent hears, so that once it calls itself ready, tasks can be placed on it.
         let seat = Seat::new(shared, caller.cluster, caller.instance);
         seat.connect(caller.versions).await?;
-        Ok(caller.upgrade.on_upgrade(|socket| socket::carry(socket, seat)))
+        Ok(caller.upgrade.on_upgrade(|socket| socket::carry(socket, seat, caller.pass)))
     };
     accept.await.unwrap_or_else(refusal)
 }
@@ -43,8 +47,8 @@ pub async fn accept_commands(State(shared): State<Arc<Shared>>, request: Parts) 
 pub async fn accept_telemetry(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
     let names = ["cluster", "containerInstance"];
     let caller = Caller::identify(&shared, request, names, "ecs:StartTelemetrySession").await;
-    caller.map_or_else(refusal, |Caller { upgrade, instance, .. }| {
-        upgrade.on_upgrade(move |socket| telemetry::carry(socket, shared, instance))
+    caller.map_or_else(refusal, |Caller { upgrade, pass, .. }| {
+        upgrade.on_upgrade(move |socket| telemetry::carry(socket, shared, pass))
     })
 }
 
@@ -60,18 +64,39 @@ struct Caller {
     instance: InstanceId,
     versions: Option<AgentVersions>,
     upgrade: WebSocketUpgrade,
+    pass: Pass,
+}
+
+/// What let a socket in. It is checked again as the socket is used.
+struct Pass {
+    credential: Credential,
+    origin: Origin,
+    action: String,
+    instance: InstanceId,
+    arn: String,
+}
+
+impl Pass {
+    async fn check(&self, shared: &Arc<Shared>) -> Result<(), ApiError> {
+        let call = Call::resume(
+            shared.clone(),
+            self.credential.clone(),
+            self.origin.clone(),
+            self.action.clone(),
+        )?;
+        call.act_as(self.instance, self.arn.clone()).await
+    }
 }
 
 impl Caller {
     /// The two sockets have different `parameters` for the cluster and the instance.
     async fn identify(
-        shared: &Shared,
+        shared: &Arc<Shared>,
         mut request: Parts,
         parameters: [&str; 2],
         action: &str,
     ) -> Result<Self, ApiError> {
-        let (principal, _) = (shared.api.authenticate(&request, b""))
-            .map_err(|refusal| refusal.into_error(Protocol::Json))?;
+        let call = Call::for_socket(shared, &request, action).await?;
         let query = request.uri.query().unwrap_or_default().as_bytes();
         let query: BTreeMap<_, _> = form_urlencoded::parse(query).into_owned().collect();
         let [cluster, instance] = parameters.map(|name| {
@@ -79,7 +104,8 @@ impl Caller {
         });
         let names = Names::new(&shared.account, Some(cluster?))?;
         let instance = names.instance(instance?)?;
-        principal.authorize(action, &[names.instance_arn(instance)])?;
+        let arn = names.instance_arn(instance);
+        call.act_as(instance, arn.clone()).await?;
 
         let state = shared.writer.snapshot();
         let cluster = names.cluster(&state)?.clone();
@@ -101,7 +127,9 @@ impl Caller {
             .read_buffer_size(acs::READ_BUFFER_BYTES)
             .max_frame_size(acs::LARGEST_FRAME_BYTES)
             .max_message_size(acs::LARGEST_FRAME_BYTES);
-        Ok(Self { cluster, instance, versions, upgrade })
+        let Call { credential, origin, action, .. } = call;
+        let pass = Pass { credential, origin, action, instance, arn };
+        Ok(Self { cluster, instance, versions, upgrade, pass })
     }
 }
 

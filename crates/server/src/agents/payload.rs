@@ -59,6 +59,7 @@ pub fn encode(
         volumes: document.volumes.iter().map(volume).collect::<Result<_>>()?,
         associations: associations.collect(),
         containers: containers.collect::<Result<_>>()?,
+        role_credentials: None,
         homeport_time_limit_millis: time_limit.map(|millis| millis.try_into().unwrap_or(u64::MAX)),
     })
 }
@@ -101,6 +102,7 @@ fn container(
         command: filled(&definition.command),
         environment: definition.variables(),
         environment_files: convert(&filled(&definition.environment_files))?,
+        secrets: Some(secrets(definition)).filter(|all| !all.is_empty()),
         cpu: amount(Some(definition.cpu)).unwrap_or(0),
         memory: amount(definition.memory),
         port_mappings: ports.collect(),
@@ -120,4 +122,21 @@ fn container(
             host_config: serde_json::to_string(&host_config).ok(),
         },
     })
+}
+
+fn secrets(definition: &ContainerDefinition) -> Vec<acs::Secret> {
+    use acs::SecretTarget::*;
+    let options = definition.log_configuration.as_ref().and_then(|log| log.secret_options.as_ref());
+    let named = [(definition.secrets.as_ref(), Container), (options, LogDriver)].into_iter();
+    let named = named.flat_map(|(all, target)| {
+        all.into_iter()
+            .flatten()
+            .map(move |each| (each.name.clone(), each.value_from.clone(), target))
+    });
+    let login = definition.repository_credentials.iter();
+    let login = login.map(|it| (String::new(), it.credentials_parameter.clone(), Registry));
+    named
+        .chain(login)
+        .map(|(name, value_from, target)| acs::Secret { name, value_from, target })
+        .collect()
 }

@@ -31,6 +31,20 @@ pub fn decode(
     })
 }
 
+/// That a task cannot start.
+pub fn failure(task: model::TaskId, reason: String) -> TaskReport {
+    TaskReport {
+        task,
+        status: Status::Stopped,
+        reason: Some(reason),
+        containers: Vec::new(),
+        pull_started_at: None,
+        pull_stopped_at: None,
+        started_at: None,
+        execution_stopped_at: None,
+    }
+}
+
 fn container(
     change: ecs::ContainerStateChange,
     health: &BTreeMap<String, ecs::HealthStatus>,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws::acs::{TaskIdentifier, ToAgent, ToServer};
+use aws::acs::{self, TaskIdentifier, ToAgent, ToServer};
 use aws::ecs;
 use axum::extract::ws::{self, WebSocket};
 use control::session::{Message, MessageId, Session};
@@ -10,21 +10,29 @@ use control::{State, tasks};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, SinkExt, StreamExt};
-use model::{Arn, DesiredStatus, HealthStatus, Invalid, TaskId, TaskReport, Timestamp};
+use model::{Arn, DesiredStatus, HealthStatus, Invalid, Status, TaskId, TaskReport, Timestamp};
 use tokio::time::{sleep, timeout};
 
-use super::{Seat, payload, report};
+use super::credentials::Renewals;
+use super::{Pass, Seat, payload, report};
 use crate::api::errors::ApiError;
 use crate::writer::Refused;
 
 const SEND_DEADLINE: Duration = Duration::from_secs(30);
 
-pub async fn carry(socket: WebSocket, seat: Seat) {
+pub async fn carry(socket: WebSocket, seat: Seat, pass: Pass) {
     let (instance, shutdown) = (seat.connection.instance, seat.shared.shutdown.clone());
     let cluster = &seat.cluster.name;
     tracing::info!(%instance, %cluster, "an agent has connected");
     let session = Session::new(seat.cluster.id, seat.connection.clone(), &seat.shared.policy);
-    let mut channel = Channel { socket, seat, session, acknowledgements: FuturesOrdered::new() };
+    let mut channel = Channel {
+        socket,
+        seat,
+        pass,
+        session,
+        renewals: Renewals::default(),
+        acknowledgements: FuturesOrdered::new(),
+    };
     if let Some(Err(cause)) = shutdown.run_until_cancelled(channel.run()).await {
         tracing::info!(%instance, cause, "an agent has disconnected");
     }
@@ -34,7 +42,9 @@ pub async fn carry(socket: WebSocket, seat: Seat) {
 struct Channel {
     socket: WebSocket,
     seat: Seat,
+    pass: Pass,
     session: Session,
+    renewals: Renewals,
     /// One for each report that is being committed. `None` has the agent send it again.
     acknowledgements: FuturesOrdered<BoxFuture<'static, Option<ToAgent>>>,
 }
@@ -44,7 +54,9 @@ impl Channel {
     async fn run(&mut self) -> Result<(), String> {
         self.poll().await?;
         loop {
-            let wait = self.session.next_due() - Timestamp::now();
+            let due =
+                self.renewals.next_due().into_iter().fold(self.session.next_due(), Timestamp::min);
+            let wait = due - Timestamp::now();
             tokio::select! {
                 _ = self.seat.news.changed() => self.poll().await?,
                 () = sleep(wait) => self.poll().await?,
@@ -66,13 +78,35 @@ impl Channel {
     async fn poll(&mut self) -> Result<(), String> {
         let state = self.seat.shared.writer.snapshot();
         let messages = self.session.poll(&state, Timestamp::now()).map_err(|e| e.to_string())?;
-        let frames = messages.into_iter().filter_map(|(id, what)| self.frame(&state, id, what));
-        let orders = self.seat.shared.exec.take_orders(self.seat.connection.instance);
-        let frames: Vec<_> = frames.chain(orders.into_iter().map(ToAgent::HomeportExec)).collect();
+        self.pass.check(&self.seat.shared).await.map_err(|error| error.0.message)?;
+        let mut frames = Vec::new();
+        for (id, message) in messages {
+            frames.extend(self.frame(&state, id, message).await);
+        }
+        let Seat { shared, cluster, connection, .. } = &self.seat;
+        for task in self.renewals.due(&state, connection.instance) {
+            let task_arn = shared.account.task_arn(&cluster.name, task.id);
+            match self.renewals.issue(shared, &state, task, &task_arn) {
+                Ok(issued) => {
+                    frames.extend(issued.map(|role_credentials| ToAgent::RoleCredentials {
+                        message_id: role_credentials.access_key_id.clone(),
+                        task_arn,
+                        role_type: acs::TASK_ROLE.to_owned(),
+                        role_credentials,
+                    }))
+                }
+                Err(cause) => {
+                    tracing::warn!(task = %task.id, cause, "a task gets no new credentials")
+                }
+            }
+        }
+        frames.extend(
+            shared.exec.take_orders(connection.instance).into_iter().map(ToAgent::HomeportExec),
+        );
         self.send(frames).await
     }
 
-    fn frame(&self, state: &State, id: MessageId, message: Message) -> Option<ToAgent> {
+    async fn frame(&mut self, state: &State, id: MessageId, message: Message) -> Option<ToAgent> {
         let Seat { shared, cluster, connection, .. } = &self.seat;
         let message_id = id.to_string();
         let cluster_arn = shared.account.cluster_arn(&cluster.name);
@@ -81,12 +115,7 @@ impl Channel {
         Some(match message {
             Message::Heartbeat => ToAgent::HeartbeatMessage { message_id, healthy: true },
             Message::Payload(task) => {
-                let task = state.task(cluster.id, task)?;
-                let encoded = payload::encode(&shared.account, state, cluster, task);
-                let complain =
-                    |e: &ApiError| tracing::error!(task = %task.id, "cannot send: {}", e.0);
-                let task = encoded.inspect_err(complain).ok()?;
-                let tasks = vec![serde_json::to_value(task).ok()?];
+                let tasks = vec![serde_json::to_value(self.payload(state, task).await?).ok()?];
                 ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks }
             }
             Message::Manifest => ToAgent::TaskManifestMessage {
@@ -100,6 +129,30 @@ impl Channel {
                     .collect(),
             },
         })
+    }
+
+    async fn payload(&mut self, state: &State, id: TaskId) -> Option<acs::Task> {
+        let Seat { shared, cluster, .. } = &self.seat;
+        let task = state.task(cluster.id, id)?;
+        let complain = |e: &ApiError| tracing::error!(task = %id, "cannot send: {}", e.0);
+        let mut encoded =
+            payload::encode(&shared.account, state, cluster, task).inspect_err(complain).ok()?;
+        match self.renewals.issue(shared, state, task, &encoded.arn) {
+            Ok(issued) => encoded.role_credentials = issued,
+            // As its agent would report it, so that it counts against its deployment.
+            Err(reason) if task.status == Status::Pending => {
+                let (cluster, report) = (cluster.id, report::failure(id, reason));
+                drop(
+                    shared
+                        .writer
+                        .queue_for_agent(move |tx| tasks::report(tx, cluster, None, &report))
+                        .await,
+                );
+                encoded.desired_status = DesiredStatus::Stopped.to_string();
+            }
+            Err(_) => {}
+        }
+        Some(encoded)
     }
 
     fn identify(&self, task: TaskId, desired: DesiredStatus) -> TaskIdentifier {
@@ -129,7 +182,7 @@ impl Channel {
     async fn receive(&mut self, text: &str) -> Result<(), String> {
         self.session.heard();
         match serde_json::from_str(text) {
-            Ok(ToServer::HeartbeatAckRequest { .. }) => {}
+            Ok(ToServer::HeartbeatAckRequest { .. } | ToServer::RoleCredentialsAck { .. }) => {}
             Ok(ToServer::AckRequest { message_id, .. }) => {
                 message_id.parse().into_iter().for_each(|id| self.session.acknowledged(id));
             }

@@ -11,13 +11,14 @@ use control::tasks;
 use model::{Arn, HealthStatus, InstanceId};
 use tokio::time::{interval, timeout};
 
+use super::Pass;
 use crate::Shared;
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(30);
 /// The agent publishes every 20 s.
 const MOST_SILENT_HEARTBEATS: u32 = 4;
 
-pub async fn carry(mut socket: WebSocket, shared: Arc<Shared>, instance: InstanceId) {
+pub async fn carry(mut socket: WebSocket, shared: Arc<Shared>, pass: Pass) {
     let (mut heartbeats, mut silent) = (interval(HEARTBEAT_EVERY), 0);
     while silent < MOST_SILENT_HEARTBEATS {
         let answer = tokio::select! {
@@ -27,9 +28,9 @@ pub async fn carry(mut socket: WebSocket, shared: Arc<Shared>, instance: Instanc
                 ToAgent::HeartbeatMessage { healthy: true }
             }
             frame = socket.recv() => {
-                let Some(Ok(frame)) = frame else { return };
+                let (Some(Ok(frame)), Ok(())) = (frame, pass.check(&shared).await) else { return };
                 silent = 0;
-                let Some(answer) = receive(&shared, instance, frame).await else { continue };
+                let Some(answer) = receive(&shared, pass.instance, frame).await else { continue };
                 answer
             }
         };

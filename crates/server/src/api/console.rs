@@ -6,16 +6,17 @@ use aws::client::{CallError, Reply, Transport};
 use aws::{EpochSeconds, Error, Service, homeport};
 use axum::extract::{Request, State};
 use http::Response;
-use model::Account;
 
-use super::auth::Principal;
+use super::access::Credential;
 use super::errors::Result;
 use super::handler::{Call, Handler, any_resource};
 use crate::Shared;
+use crate::reach::Origin;
 
 struct SignedIn {
     shared: Arc<Shared>,
-    principal: Principal,
+    credential: Credential,
+    origin: Origin,
 }
 
 impl Transport for SignedIn {
@@ -27,10 +28,15 @@ impl Transport for SignedIn {
     ) -> Reply<'_> {
         let answer = async move {
             let route = self.shared.api.route(service.signing_name, Some(operation))?;
-            let input =
-                serde_json::from_slice(&body).map_err(|e| Error::serialization(e.to_string()))?;
-            let (shared, principal) = (self.shared.clone(), self.principal);
-            route.run(Call { shared, principal, operation, host: String::new() }, input).await
+            let input = serde_json::from_slice(&body)
+                .map_err(|e| Error::serialization(e.to_string()).into());
+            let call = Call::resume(
+                self.shared.clone(),
+                self.credential.clone(),
+                self.origin.clone(),
+                route.action(),
+            );
+            route.run(call?.within_rate()?, input).await
         };
         Box::pin(async { answer.await.map_err(|error| CallError::Refused(error.0)) })
     }
@@ -39,22 +45,27 @@ impl Transport for SignedIn {
 pub async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response<String> {
     let (request, body) = request.into_parts();
     // A form that cannot be read lacks its token too, and is refused for that.
-    let form = super::body::read(&request, body).await.unwrap_or_default();
-    let api_for = |principal| SignedIn { shared: shared.clone(), principal };
-    shared.console.answer(&request, &form, api_for).await
+    let form = super::body::read(&request, body, false).await.unwrap_or_default();
+    let origin = shared.reach.origin(&request);
+    let is_https = origin.url.starts_with("https:");
+    let api_for = |credential: Credential| {
+        credential.principal(&shared, &shared.writer.snapshot()).ok()?;
+        Some(SignedIn { shared: shared.clone(), credential, origin })
+    };
+    shared.console.answer(&request, &form, is_https, api_for).await
 }
 
 impl Handler for homeport::CreateSignInLink {
     const TAKES: &str = "";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
     async fn handle(call: Call, _: Self::Input) -> Result<Self::Output> {
-        let (path, life) = call.shared.console.invite(call.principal)?;
+        let (path, life) = call.shared.console.invite(call.credential.clone())?;
         Ok(homeport::CreateSignInLinkResponse {
-            url: format!("http://{}{path}", call.host),
+            url: call.origin.url + &path,
             expires_at: EpochSeconds::from_millis((model::Timestamp::now() + life).0),
         })
     }

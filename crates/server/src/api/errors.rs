@@ -1,7 +1,9 @@
 //! Whatever stops a handler, under ECS's codes.
 
 use aws::{Error, Protocol};
+use http::StatusCode;
 
+use super::access::DENIED;
 use crate::writer::Refused;
 
 pub type Result<T> = std::result::Result<T, ApiError>;
@@ -24,11 +26,24 @@ pub fn refuse_any<const N: usize>(settings: [(&str, bool); N]) -> Result<()> {
 }
 
 impl ApiError {
-    /// The Query services have other codes for a bad parameter.
+    /// The Query services have other codes for a bad parameter and a denial.
     pub fn spoken_in(self, protocol: Protocol) -> Error {
         let general = ["ClientException", "InvalidParameterException", "SerializationException"];
+        let status = match (protocol, self.0.code.as_str()) {
+            (Protocol::Query | Protocol::Ec2, DENIED) => {
+                let code = if protocol == Protocol::Ec2 {
+                    "UnauthorizedOperation"
+                } else {
+                    "AccessDenied"
+                };
+                return Error::new(code, self.0.message).with_status(StatusCode::FORBIDDEN);
+            }
+            (_, "NoSuchEntity") => StatusCode::NOT_FOUND,
+            (_, "DeleteConflict" | "EntityAlreadyExists") => StatusCode::CONFLICT,
+            _ => self.0.status,
+        };
         match protocol {
-            _ if !general.contains(&self.0.code.as_str()) => self.0,
+            _ if !general.contains(&self.0.code.as_str()) => self.0.with_status(status),
             Protocol::Query => Error::new("ValidationError", self.0.message),
             Protocol::Ec2 => Error::new("InvalidParameterValue", self.0.message),
             Protocol::Json | Protocol::Cbor => self.0,

@@ -1,9 +1,10 @@
 //! The two ways to ask for a command in a container: ECS's, and our own.
 
+use crate::api::access::Needs;
 use aws::{Error, ecs, exec, homeport};
 use control::State;
 use control::tasks::Task;
-use model::{Account, Status};
+use model::Status;
 
 use super::ecs::names::{Names, TASK, member_resources};
 use super::errors::{Result, invalid, unsupported};
@@ -15,8 +16,12 @@ const LONGEST_COMMAND_BYTES: usize = 128 << 10;
 impl Handler for ecs::ExecuteCommand {
     const TAKES: &str = "cluster command container interactive task";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, TASK, [&input.task])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, TASK, [&input.task])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        name_container(needs, call, &input.cluster, &input.task, &input.container)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -61,8 +66,14 @@ impl Handler for ecs::ExecuteCommand {
 impl Handler for homeport::StartExecSession {
     const TAKES: &str = "cluster command container task terminal user";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, TASK, [&input.task])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, TASK, [&input.task])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        // So that a policy that denies exec denies ours too.
+        needs.resources.clone().into_iter().for_each(|task| needs.also("ecs:ExecuteCommand", task));
+        name_container(needs, call, &input.cluster, &input.task, &input.container)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -77,6 +88,21 @@ impl Handler for homeport::StartExecSession {
         let token_value = issue(&call, task, order, Dialect::Native)?;
         Ok(homeport::StartExecSessionResponse { stream_url: stream_url(&call), token_value })
     }
+}
+
+/// A request need not name a task's only container.
+fn name_container(
+    needs: &mut Needs,
+    call: &Call,
+    cluster: &Option<String>,
+    task: &str,
+    given: &Option<String>,
+) -> Result<()> {
+    let id = Names::new(call.account(), cluster.as_deref())?.task(task)?;
+    let first = || Some(&*call.seen.task_anywhere(id)?.containers.first()?.name);
+    let name = given.as_deref().filter(|name| !name.is_empty()).or_else(first);
+    name.into_iter().for_each(|name| needs.key("ecs:container-name", name));
+    Ok(())
 }
 
 /// A running container that we can reach, by its position in its task.
@@ -140,5 +166,5 @@ fn issue(call: &Call, task: &Task, order: exec::Order, dialect: Dialect) -> Resu
 }
 
 fn stream_url(call: &Call) -> String {
-    format!("ws://{}{}", call.host, exec::PATH)
+    call.origin.socket_url(exec::PATH)
 }

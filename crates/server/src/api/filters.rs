@@ -1,6 +1,7 @@
 //! The `Filters` of EC2 and Auto Scaling.
 
 use model::capacity::Ec2Tags;
+use model::iam::Pattern;
 use serde::{Deserialize, Serialize};
 
 use super::ecs::parameters::convert;
@@ -50,7 +51,8 @@ impl<'a, T> Filters<'a, T> {
 
     pub fn pass(&self, item: &T) -> bool {
         self.filters.iter().all(|Filter { name, values }| {
-            let is_wanted = |text: &String| values.iter().any(|pattern| matches(pattern, text));
+            let is_wanted =
+                |text: &String| values.iter().any(|pattern| Pattern::plain(pattern).matches(text));
             let fact = self.facts.iter().find(|(known, _)| known == name);
             match (fact, self.tags.map(|tags| tags(item)), name.strip_prefix("tag:")) {
                 (Some((_, fact)), ..) => fact(item).as_ref().is_some_and(is_wanted),
@@ -67,29 +69,11 @@ pub fn is_listed(names: &Option<Vec<String>>, name: &str) -> bool {
     names.as_ref().is_none_or(|names| names.is_empty() || names.iter().any(|each| each == name))
 }
 
-/// `*` is any text, and `?` any one character.
-fn matches(pattern: &str, text: &str) -> bool {
-    if !pattern.contains(['*', '?']) {
-        return pattern == text;
-    }
-    let text: Vec<_> = text.chars().collect();
-    // Whether the pattern so far matches each prefix of the text.
-    let mut reached: Vec<_> = (0..=text.len()).map(|length| length == 0).collect();
-    for symbol in pattern.chars() {
-        if symbol == '*' {
-            (1..reached.len()).for_each(|at| reached[at] |= reached[at - 1]);
-        } else {
-            for at in (0..reached.len()).rev() {
-                reached[at] =
-                    at > 0 && reached[at - 1] && (symbol == '?' || symbol == text[at - 1]);
-            }
-        }
-    }
-    reached[text.len()]
-}
-
 #[test]
 fn wildcards_match_as_in_ec2() {
     let patterns = ["web", "web*", "*-1", "w?b*1", "*", "?", "", "web-1?"];
-    assert_eq!(patterns.map(|each| matches(each, "web-1")).map(u8::from), [0, 1, 1, 1, 1, 0, 0, 0]);
+    assert_eq!(
+        patterns.map(|each| Pattern::plain(each).matches("web-1")).map(u8::from),
+        [0, 1, 1, 1, 1, 0, 0, 0]
+    );
 }

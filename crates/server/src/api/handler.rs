@@ -1,20 +1,27 @@
 //! What an operation must declare, and what it is given.
 
-use std::sync::Arc;
-
 use aws::shape::{self, Shape};
 use aws::{Error, Operation, Service};
-use control::{State, Tx};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use model::Account;
 use serde_json::Value;
 
-use super::auth::Principal;
+use super::access::{DENIED, Needs, Principal};
 use super::errors::{Result, unsupported};
-use crate::Shared;
-use crate::history::History;
-use crate::logs::LogStore;
+
+/// Operations that begin so change nothing, and are audited only when they are denied.
+const READS: [&str; 8] =
+    ["Describe", "Discover", "Explain", "Filter", "Find", "Get", "List", "Read"];
+/// Except for these, which give out secrets.
+const SECRET_READS: [&str; 2] = ["GetParameter", "GetSecretValue"];
+/// What tasks and agents write all day. A secret that a task is given is audited as its role's.
+const ROUTINE: [&str; 5] = [
+    "CreateLogStream",
+    "PutLogEvents",
+    "ResolveTaskSecrets",
+    "SubmitTaskLogs",
+    "SubmitTaskStateChange",
+];
 
 /// An operation that we serve. Its action is `SERVICE:NAME`.
 pub trait Handler: Operation {
@@ -23,7 +30,13 @@ pub trait Handler: Operation {
     const TAKES: &str;
 
     /// The ARNs that the caller must be allowed to act on, or `*`.
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>>;
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>>;
+
+    /// Adds further actions, and condition keys that `Needs::read` cannot find. It is not called
+    /// for the root.
+    fn also_needs(_: &Self::Input, _: &Call, _: &mut Needs) -> Result<()> {
+        Ok(())
+    }
 
     fn handle(call: Call, input: Self::Input) -> impl Future<Output = Result<Self::Output>> + Send;
 }
@@ -32,55 +45,7 @@ pub fn any_resource() -> Result<Vec<String>> {
     Ok(vec!["*".to_owned()])
 }
 
-pub struct Call {
-    pub(super) shared: Arc<Shared>,
-    pub(super) principal: Principal,
-    pub(super) operation: &'static str,
-    /// The address by which the caller knows us.
-    pub(super) host: String,
-}
-
-impl Call {
-    pub fn account(&self) -> &Account {
-        &self.shared.account
-    }
-
-    pub fn caller_arn(&self) -> String {
-        self.principal.arn(self.account())
-    }
-
-    pub fn read(&self) -> Arc<State> {
-        self.shared.writer.snapshot()
-    }
-
-    pub fn policy(&self) -> &control::Policy {
-        &self.shared.policy
-    }
-
-    pub fn history(&self) -> &History {
-        &self.shared.history
-    }
-
-    pub fn logs(&self) -> &LogStore {
-        &self.shared.logs
-    }
-
-    /// Returns once the command is durable, with the state as it left it.
-    pub async fn write<T: Send + 'static>(
-        &self,
-        command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
-    ) -> Result<(T, State)> {
-        Ok(self.shared.writer.write(command).await?)
-    }
-
-    /// As `write`, from the agents' share of the queue.
-    pub async fn write_for_agent<T: Send + 'static>(
-        &self,
-        command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
-    ) -> Result<(T, State)> {
-        Ok(self.shared.writer.write_for_agent(command).await?)
-    }
-}
+pub use super::call::Call;
 
 /// A handler with its types erased.
 pub struct Route {
@@ -89,8 +54,11 @@ pub struct Route {
     pub output: &'static Shape,
     pub input: &'static Shape,
     takes: &'static str,
-    handle: fn(String, Call, Value) -> BoxFuture<'static, Result<Vec<u8>>>,
+    is_audited: bool,
+    prepare: fn(&Call, Value, &mut Needs) -> Result<Job>,
 }
+
+type Job = Box<dyn FnOnce(Call) -> BoxFuture<'static, Result<Vec<u8>>> + Send>;
 
 impl Route {
     pub fn to<H: Handler>() -> Self {
@@ -100,7 +68,8 @@ impl Route {
             output: H::OUTPUT,
             input: H::INPUT,
             takes: H::TAKES,
-            handle: |action, call, input| handle::<H>(action, call, input).boxed(),
+            is_audited: is_audited(H::NAME),
+            prepare: prepare::<H>,
         }
     }
 
@@ -108,9 +77,31 @@ impl Route {
         format!("{}:{}", self.service.signing_name, self.operation)
     }
 
-    pub async fn run(&self, call: Call, mut input: Value) -> Result<Vec<u8>> {
-        self.check(&mut input)?;
-        (self.handle)(self.action(), call, input).await
+    pub async fn run(&self, call: Call, input: Result<Value>) -> Result<Vec<u8>> {
+        let mut needs = Needs::of(&call.action, Vec::new());
+        let job = input.and_then(|mut input| {
+            self.check(&mut input)?;
+            (self.prepare)(&call, input, &mut needs)
+        });
+        let job = match job {
+            Ok(job) => call.authorize(&needs).await.and(Ok(job)),
+            Err(error) if error.0.code == DENIED => Err(error),
+            Err(error) => call.check_possible(&call.action).and(Err(error)),
+        };
+        let is_audited = self.is_audited && job.is_ok();
+        let run = async move {
+            let outcome = async { job?(call.clone()).await }.await;
+            let error = outcome.as_ref().err().map(|error| &error.0);
+            if is_audited || error.is_some_and(|error| error.code == DENIED) {
+                call.audit(&call.principal, &call.action, &needs.resources, error).await;
+            }
+            outcome
+        };
+        match is_audited {
+            // A caller that hangs up must not stop it between its change and its entry.
+            true => tokio::spawn(run).await.map_err(|_| Error::server("Homeport hit a bug."))?,
+            false => run.await,
+        }
     }
 
     pub fn check(&self, input: &mut Value) -> Result<()> {
@@ -133,11 +124,26 @@ impl Route {
     }
 }
 
-async fn handle<H: Handler>(action: String, call: Call, input: Value) -> Result<Vec<u8>> {
+fn prepare<H: Handler>(call: &Call, input: Value, needs: &mut Needs) -> Result<Job> {
+    let is_judged = !matches!(call.principal, Principal::Root);
+    if is_judged {
+        needs.read(&input);
+    }
     let input = H::decode(input).map_err(|error| Error::serialization(error.to_string()))?;
-    call.principal.authorize(&action, &H::resources(&input, call.account())?)?;
-    let output = H::handle(call, input).await?;
-    Ok(H::encode(&output).map_err(|error| Error::server(error.to_string()))?)
+    needs.resources = H::resources(&input, call)?;
+    if is_judged {
+        H::also_needs(&input, call, needs)?;
+        needs.guard_new_tags(call.account());
+    }
+    let encode = |output: Result<H::Output>| -> Result<_> {
+        Ok(H::encode(&output?).map_err(|error| Error::server(error.to_string()))?)
+    };
+    Ok(Box::new(move |call| H::handle(call, input).map(encode).boxed()))
+}
+
+fn is_audited(operation: &str) -> bool {
+    let begins = |all: &[&str]| all.iter().any(|prefix| operation.starts_with(prefix));
+    begins(&SECRET_READS) || !(begins(&READS) || begins(&ROUTINE))
 }
 
 /// Tools send these for a setting that their user left out.

@@ -1,8 +1,9 @@
 //! A request's way to its handler: read, authenticate, route, check, authorize, run, encode.
 
-mod auth;
+pub mod access;
 mod autoscaling;
 mod body;
+pub mod call;
 pub mod console;
 mod ec2;
 pub mod ecs;
@@ -11,35 +12,52 @@ mod exec;
 mod filters;
 mod handler;
 mod homeport;
+mod iam;
 mod logs;
 mod paging;
+mod secretsmanager;
+mod ssm;
 mod sts;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use aws::encoding::Reply;
-use aws::sigv4::{AccessKey, Claim};
+use aws::sigv4::{AccessKey, Claim, Refusal};
 use aws::{Error, Protocol};
 use axum::extract::{Request, State};
 use http::Response;
 use http::request::Parts;
 use http_body_util::Full;
 
-use crate::Shared;
-pub use auth::Principal;
-use handler::{Call, Route};
+use crate::{AccessSettings, Shared};
+use access::Credential;
+use access::rate::Rates;
+use access::sessions::Sessions;
+use call::Stranger;
+use handler::Route;
+
 use paging::PageKey;
 
 pub struct Api {
     root_key: AccessKey,
     page_key: PageKey,
+    pub sessions: Sessions,
+    rates: Rates,
+    pub settings: AccessSettings,
     routes: Vec<Route>,
 }
 
 impl Api {
-    pub fn new(root_key: AccessKey) -> Self {
-        Self { page_key: PageKey::derive(&root_key.secret), root_key, routes: routes() }
+    pub fn new(root_key: AccessKey, signing_key: &[u8], settings: AccessSettings) -> Self {
+        Self {
+            page_key: PageKey::derive(signing_key),
+            sessions: Sessions::new(signing_key),
+            rates: Rates::new(settings.rate_limit),
+            settings,
+            root_key,
+            routes: routes(),
+        }
     }
 
     /// By signing name, because operations' names repeat between services.
@@ -62,7 +80,10 @@ fn routes() -> Vec<Route> {
         ec2::routes,
         ecs::routes,
         homeport::routes,
+        iam::routes,
         logs::routes,
+        secretsmanager::routes,
+        ssm::routes,
         sts::routes,
     ];
     services.iter().flat_map(|routes| routes()).collect()
@@ -74,16 +95,19 @@ pub async fn answer(
 ) -> Response<Full<bytes::Bytes>> {
     let began = Instant::now();
     let (request, body) = request.into_parts();
-    let signing_name = Claim::of(&request).ok().map(|claim| claim.signing_name);
+    let claim = Claim::of(&request);
     let mut exchange = Exchange {
-        protocol: Protocol::of(&request, signing_name.as_deref()),
-        id: model::uuid(crate::random().unwrap_or_default()),
+        protocol: Protocol::of(&request, claim.as_ref().ok().map(|claim| &*claim.signing_name)),
+        id: call::request_id(),
         route: None,
         shared: &shared,
         request,
     };
-    let outcome = match body::read(&exchange.request, body).await {
-        Ok(body) => exchange.run(&body).await,
+    let credential = claim.as_ref().ok().and_then(|claim| Credential::claimed(&shared, claim).ok());
+    let is_known =
+        credential.is_some_and(|it| it.principal(&shared, &shared.writer.snapshot()).is_ok());
+    let outcome = match body::read(&exchange.request, body, is_known).await {
+        Ok(body) => exchange.run(&claim, &body).await,
         Err(error) => Err(error),
     };
     exchange.record(outcome.as_ref().err(), began);
@@ -100,23 +124,27 @@ struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    async fn run(&mut self, body: &[u8]) -> Result<Response<Vec<u8>>, Error> {
-        let Self { shared, request, protocol, .. } = self;
-        let (principal, signing_name) =
-            shared.api.authenticate(request, body).map_err(|why| why.into_error(*protocol))?;
-        let route =
-            shared.api.route(&signing_name, protocol.operation(request, body).as_deref())?;
+    async fn run(
+        &mut self,
+        claim: &Result<Claim, Refusal>,
+        body: &[u8],
+    ) -> Result<Response<Vec<u8>>, Error> {
+        let Self { shared, request, protocol, id, .. } = self;
+        let signing_name = claim.as_ref().map_or("", |claim| &claim.signing_name);
+        let operation = protocol.operation(request, body);
+        let action = format!("{signing_name}:{}", operation.as_deref().unwrap_or_default());
+        let stranger = Stranger { shared, request, protocol: *protocol, id };
+        let call =
+            stranger.authenticate(claim, body, action).await.map_err(|e| e.spoken_in(*protocol))?;
+        let route = shared.api.route(signing_name, operation.as_deref())?;
         self.route = Some(route);
         if !route.service.protocols.contains(protocol) {
             let message = format!("{signing_name} does not speak the {protocol:?} protocol.");
             return Err(Error::serialization(message));
         }
 
-        let host = request.headers.get("host").and_then(|host| host.to_str().ok());
-        let host = host.unwrap_or_default().to_owned();
-        let call = Call { shared: shared.clone(), principal, operation: route.operation, host };
-        let answer = async { route.run(call, protocol.decode(request, body, route.input)?).await };
-        let json = answer.await.map_err(|error| error.spoken_in(*protocol))?;
+        let input = protocol.decode(request, body, route.input).map_err(Into::into);
+        let json = route.run(call, input).await.map_err(|error| error.spoken_in(*protocol))?;
         let Route { service, operation, output: shape, .. } = route;
         protocol.reply(&Reply { service, operation, shape, request_id: &self.id }, json)
     }

@@ -25,8 +25,8 @@ pub struct PageKey(hmac::Key);
 
 impl PageKey {
     /// From a secret that lasts, so that a token outlives a restart.
-    pub fn derive(secret: &str) -> Self {
-        let secret = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+    pub fn derive(secret: &[u8]) -> Self {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, secret);
         Self(hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&secret, b"page tokens").as_ref()))
     }
 
@@ -63,9 +63,13 @@ impl Call {
             invalid(format!("The page size (maxResults) must be between 1 and {most}."))
         })?;
         let after = token.as_deref().filter(|token| !token.is_empty()).map(|token| {
-            let last = self.shared.api.page_key.open(self.operation, token);
-            last.and_then(|last| last.parse().ok())
-                .ok_or_else(|| invalid(format!("nextToken is not from {}.", self.operation)))
+            let last = self.shared.api.page_key.open(&self.action, token);
+            last.and_then(|last| last.parse().ok()).ok_or_else(|| {
+                invalid(format!(
+                    "nextToken is not from {}.",
+                    self.action.rsplit(':').next().unwrap_or_default()
+                ))
+            })
         });
         Ok(Page { after: after.transpose()?, size: size.into(), call: self })
     }
@@ -84,8 +88,8 @@ impl<K: ToString> Page<'_, K> {
     ) -> (Option<Vec<T>>, Option<String>) {
         let page: Vec<K> = keys.by_ref().take(self.size).collect();
         let last = page.last().filter(|_| page.len() == self.size && keys.next().is_some());
-        let Call { shared, operation, .. } = self.call;
-        let token = last.map(|last| shared.api.page_key.seal(operation, &last.to_string()));
+        let Call { shared, action, .. } = self.call;
+        let token = last.map(|last| shared.api.page_key.seal(action, &last.to_string()));
         (Some(page.iter().map(show).collect()), token)
     }
 }
@@ -119,11 +123,11 @@ mod tests {
 
         #[test]
         fn only_our_own_token_for_the_same_list_opens(last: String, at: usize, noise: String) {
-            let key = PageKey::derive("secret");
+            let key = PageKey::derive(b"secret");
             let token = key.seal("ListTasks", &last);
             prop_assert_eq!(key.open("ListTasks", &token), Some(last));
             prop_assert_eq!(key.open("ListClusters", &token), None);
-            prop_assert_eq!(PageKey::derive("other").open("ListTasks", &token), None);
+            prop_assert_eq!(PageKey::derive(b"other").open("ListTasks", &token), None);
             prop_assert_eq!(key.open("ListTasks", &noise), None);
 
             let mut bytes = BASE64.decode(&token).unwrap();

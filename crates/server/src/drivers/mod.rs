@@ -21,6 +21,7 @@ use order::Order;
 pub(crate) use tending::tend;
 
 use crate::Fatal;
+use crate::reach::Reach;
 
 /// Of a driver's or a machine's output, in a scaling activity.
 const TAIL_BYTES: u64 = 1500;
@@ -38,9 +39,8 @@ pub struct DriverSettings {
     pub kind: DriverKind,
     /// For its own files.
     pub directory: PathBuf,
-    /// Where the server is, from this machine and from others.
+    /// Where the server is, from this machine.
     pub address: std::net::SocketAddr,
-    pub advertised_url: String,
 }
 
 /// When each machine that a driver has is to be interrupted, if it is.
@@ -48,9 +48,9 @@ type Listing = BTreeMap<MachineId, Option<Timestamp>>;
 
 pub(crate) struct Driver {
     backend: Backend,
-    /// What a machine's agent needs in order to join.
+    /// Where a machine finds the server.
     server_url: String,
-    key: AccessKey,
+    root_secret: String,
 }
 
 enum Backend {
@@ -59,8 +59,14 @@ enum Backend {
 }
 
 impl Driver {
-    pub fn open(settings: DriverSettings, key: AccessKey) -> Result<Self, Fatal> {
-        let DriverSettings { kind, directory, address, advertised_url } = settings;
+    pub fn open(
+        settings: DriverSettings,
+        reach: &Reach,
+        root_key: &AccessKey,
+    ) -> Result<Self, Fatal> {
+        let DriverSettings { kind, directory, address } = settings;
+        let advertised_url =
+            reach.advertised.as_ref().map_or(reach.url_at(address), ToString::to_string);
         let directory = std::fs::create_dir_all(&directory)
             .and_then(|()| directory.canonicalize())
             .map_err(|error| Fatal(format!("cannot create {}: {error}", directory.display())))?;
@@ -70,30 +76,31 @@ impl Driver {
             }
             DriverKind::Local(docker) => (
                 Backend::Local(Box::new(Local::new(directory, address, &docker)?)),
-                local::server_url(),
+                reach.url_at(local::API_ADDRESS),
             ),
         };
-        Ok(Self { backend, server_url, key })
+        Ok(Self { backend, server_url, root_secret: root_key.secret.clone() })
     }
 
     async fn launch(&self, order: &Order, deadline: Duration) -> Answer {
-        self.censored(match &self.backend {
-            Backend::Command(command) => command.launch(order, deadline).await,
-            Backend::Local(local) => local.launch(order, deadline).await,
-        })
+        censored(
+            order.secret(),
+            match &self.backend {
+                Backend::Command(command) => command.launch(order, deadline).await,
+                Backend::Local(local) => local.launch(order, deadline).await,
+            },
+        )
     }
 
     async fn terminate(&self, id: MachineId, deadline: Duration) -> Answer {
-        self.censored(match &self.backend {
-            Backend::Command(command) => command.terminate(id, deadline).await,
-            Backend::Local(local) => local.terminate(id).await,
-        })
-    }
-
-    /// A script that traces itself prints the key that it was given.
-    fn censored(&self, Answer { failure, address, output }: Answer) -> Answer {
-        let censor = |text: String| text.replace(&self.key.secret, "(secret)");
-        Answer { failure: failure.map(censor), address, output: output.map(censor) }
+        // A machine that an older server launched has the root key.
+        censored(
+            &self.root_secret,
+            match &self.backend {
+                Backend::Command(command) => command.terminate(id, deadline).await,
+                Backend::Local(local) => local.terminate(id).await,
+            },
+        )
     }
 
     async fn list(&self, deadline: Duration) -> Result<Listing, String> {
@@ -116,6 +123,12 @@ impl Driver {
             local.relay().await;
         }
     }
+}
+
+/// A script that traces itself prints the key that it was given.
+fn censored(secret: &str, Answer { failure, address, output }: Answer) -> Answer {
+    let censor = |text: String| text.replace(secret, "(secret)");
+    Answer { failure: failure.map(censor), address, output: output.map(censor) }
 }
 
 fn overflow() -> std::io::Error {

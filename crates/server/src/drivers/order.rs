@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use aws::join::Token;
 use control::State;
 use control::capacity::machines::Machine;
 use model::attributes::LIFECYCLES;
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Driver;
 use crate::Shared;
+
+const SECRET: &str = "AWS_SECRET_ACCESS_KEY";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,19 +41,26 @@ pub struct Order {
 }
 
 impl Order {
+    pub(super) fn secret(&self) -> &str {
+        self.agent_config.get(SECRET).map_or(SECRET, String::as_str)
+    }
+
     pub(super) fn of(
         shared: &Shared,
         driver: &Driver,
         state: &State,
         machine: &Machine,
+        token: &Token,
     ) -> Result<Self, String> {
         let (kind, data) = (machine.offer.kind.as_ref().zip(machine.launch.as_ref()))
             .ok_or("The instance has nothing to be launched from.")?;
         let size = shared.policy.instance_types.get(&kind.instance_type).map_err(|why| why.0)?;
         let subnets = state.group(&machine.group).map_or("", |group| &group.subnets).split(',');
         let agent_config = [
-            ("AWS_ACCESS_KEY_ID", driver.key.id.clone()),
-            ("AWS_SECRET_ACCESS_KEY", driver.key.secret.clone()),
+            ("HOMEPORT_JOIN_TOKEN", token.to_string()),
+            // The same token, for an agent that cannot trade it.
+            ("AWS_ACCESS_KEY_ID", token.key.id.clone()),
+            (SECRET, token.key.secret.clone()),
             ("AWS_REGION", shared.account.region.clone()),
             ("ECS_BACKEND_HOST", driver.server_url.clone()),
             ("HOMEPORT_INSTANCE_ID", machine.id.to_string()),

@@ -4,8 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws::join::Token;
+use aws::sigv4::AccessKey;
 use control::Tx;
 use control::capacity::machines::{self, Answer, Machine, Phase};
+use control::identity::hosts;
 use model::{MachineId, StopCode};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
@@ -85,10 +88,22 @@ impl Tender {
 
     async fn launch(&self, id: MachineId) -> Result<Answer, String> {
         let _turn = self.launches.acquire().await;
-        let (driver, state) =
-            (self.driver.as_ref().ok_or(NO_DRIVER)?, self.shared.writer.snapshot());
+        let driver = self.driver.as_ref().ok_or(NO_DRIVER)?;
+        let (secret, sealer) =
+            (crate::secret().map_err(|error| error.message)?, self.shared.sealer.clone());
+        let issued = self
+            .shared
+            .writer
+            .queue_for_agent(move |tx| hosts::token_for_machine(tx, &*sealer, id, secret));
+        let ((key_id, secret), state) =
+            issued.await.await.map_err(|refused| refused.to_string())?;
+        let token = Token {
+            key: AccessKey::new(&*key_id, secret),
+            pin: self.shared.reach.pin,
+            cluster: None,
+        };
         let machine = state.existing_machine(id).map_err(|error| error.to_string())?;
-        let order = Order::of(&self.shared, driver, &state, machine)?;
+        let order = Order::of(&self.shared, driver, &state, machine, &token)?;
         drop(state);
         Ok(driver.launch(&order, self.shared.policy.launch_timeout).await)
     }

@@ -6,10 +6,9 @@ mod sessions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws::Protocol;
 use aws::exec::{Frame, Greeting, LARGEST_BYTES, PING_EVERY};
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use axum::extract::{Path, State};
+use axum::extract::{Extension, FromRequestParts, Path, State};
 use axum::response::Response;
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt, future};
@@ -19,35 +18,39 @@ use tokio::time::timeout;
 
 pub use sessions::{Dialect, Sessions, Ticket};
 
+use crate::api::call::Call;
 use crate::api::errors::ApiError;
+use crate::listener::Place;
 use crate::{Shared, agents};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn accept_client(
     State(shared): State<Arc<Shared>>,
+    Extension(place): Extension<Place>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
     bounded(upgrade).on_upgrade(async move |client| {
-        shared.shutdown.run_until_cancelled(serve(&shared, client)).await;
+        shared.shutdown.run_until_cancelled(serve(&shared, client, place)).await;
     })
 }
 
 pub async fn accept_agent(
     State(shared): State<Arc<Shared>>,
     Path(session): Path<String>,
-    request: Parts,
-    upgrade: WebSocketUpgrade,
+    mut request: Parts,
 ) -> Response {
-    let accept = || -> Result<_, ApiError> {
-        let (principal, _) = (shared.api.authenticate(&request, b""))
-            .map_err(|refusal| refusal.into_error(Protocol::Json))?;
-        let answer = shared.exec.answer(&session, |order| {
-            principal.authorize("homeport:AnswerExecSession", std::slice::from_ref(&order.task_arn))
-        })?;
-        Ok(bounded(upgrade).on_upgrade(async |socket| drop(answer.send(socket))))
+    let accept = async {
+        let call = Call::for_socket(&shared, &request, "homeport:AnswerExecSession").await?;
+        let ended = || aws::Error::invalid_parameter("The session has ended.");
+        let ticket = shared.exec.summoned(&session).ok_or_else(ended)?;
+        call.act_as(ticket.instance, ticket.order.task_arn).await?;
+        let upgrade = WebSocketUpgrade::from_request_parts(&mut request, &()).await;
+        let upgrade = upgrade.map_err(|rejection| aws::Error::client(rejection.body_text()))?;
+        let answer = shared.exec.answer(&session).ok_or_else(ended)?;
+        Ok::<_, ApiError>(bounded(upgrade).on_upgrade(async |socket| drop(answer.send(socket))))
     };
-    accept().unwrap_or_else(agents::refusal)
+    accept.await.unwrap_or_else(agents::refusal)
 }
 
 fn bounded(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
@@ -58,7 +61,7 @@ fn bounded(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
         .max_message_size(most)
 }
 
-async fn serve(shared: &Shared, mut client: WebSocket) {
+async fn serve(shared: &Shared, mut client: WebSocket, place: Place) {
     // The plugin may ping before it greets.
     let mut messages =
         client.by_ref().filter(|each| future::ready(!matches!(each, Ok(Message::Ping(_)))));
@@ -69,6 +72,7 @@ async fn serve(shared: &Shared, mut client: WebSocket) {
     let Some(ticket) = shared.exec.redeem(&token.unwrap_or_default(), Timestamp::now()) else {
         return fail(client, "The token is wrong, used or expired.").await;
     };
+    drop(place);
     let socket = shared.exec.summon(ticket.clone());
     shared.wakers.wake(ticket.instance);
     let agent = timeout(DEADLINE, socket).await.ok().and_then(Result::ok);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use aws::exec::Frame;
-use aws::ssm;
+use aws::session_manager as wire;
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::SplitStream;
 use futures_util::{SinkExt, StreamExt};
@@ -39,8 +39,8 @@ pub async fn relay(client: WebSocket, agent: Result<WebSocket, &str>, session: &
             farewell
         }
     };
-    let closed = json!({"MessageType": ssm::CLOSED, "SchemaVersion": 1, "SessionId": session, "Output": farewell});
-    channel.send(&message(ssm::CLOSED, 0, 0, closed.to_string().into())).await;
+    let closed = json!({"MessageType": wire::CLOSED, "SchemaVersion": 1, "SessionId": session, "Output": farewell});
+    channel.send(&message(wire::CLOSED, 0, 0, closed.to_string().into())).await;
     // If we closed first, the plugin would try to connect again.
     let hang_up = async { while let Some(Ok(_)) = channel.client.recv().await {} };
     let _ = tokio::time::timeout(super::DEADLINE, hang_up).await;
@@ -50,7 +50,7 @@ struct Channel {
     client: WebSocket,
     input: mpsc::Sender<Frame>,
     /// The first is on its way.
-    unsent: VecDeque<ssm::Message>,
+    unsent: VecDeque<wire::Message>,
     sequence: i64,
     expected: i64,
 }
@@ -60,8 +60,8 @@ impl Channel {
     async fn carry(&mut self, mut agent: SplitStream<WebSocket>) -> Option<String> {
         let action = json!({"ActionType": "SessionType", "ActionParameters": {"SessionType": "InteractiveCommands"}});
         let request = json!({"AgentVersion": "3.0.0.0", "RequestedClientActions": [action]});
-        self.queue(ssm::HANDSHAKE_REQUEST, request.to_string().into());
-        self.queue(ssm::HANDSHAKE_COMPLETE, b"{}".into());
+        self.queue(wire::HANDSHAKE_REQUEST, request.to_string().into());
+        self.queue(wire::HANDSHAKE_COMPLETE, b"{}".into());
         let (mut send_at, mut active_at) = (Instant::now(), Instant::now());
         loop {
             tokio::select! {
@@ -72,7 +72,7 @@ impl Channel {
                 }
                 frame = self.client.recv() => {
                     let Message::Binary(frame) = frame?.ok()? else { continue };
-                    let (message, waiting) = (ssm::Message::decode(&frame)?, self.unsent.len());
+                    let (message, waiting) = (wire::Message::decode(&frame)?, self.unsent.len());
                      self.receive(message).await?;
                     active_at = Instant::now();
                     if self.unsent.len() < waiting {
@@ -81,7 +81,7 @@ impl Channel {
                 }
                 frame = agent.next(), if self.unsent.is_empty() => match frame {
                     Some(Ok(Message::Binary(frame))) => match Frame::decode(&frame) {
-                        Some(Frame::Stdout(data) | Frame::Stderr(data)) => self.queue(ssm::DATA, data),
+                        Some(Frame::Stdout(data) | Frame::Stderr(data)) => self.queue(wire::DATA, data),
                         Some(Frame::Failure(cause)) => return Some(cause),
                         _ => return Some(String::new()),
                     },
@@ -92,21 +92,21 @@ impl Channel {
         }
     }
 
-    async fn receive(&mut self, received: ssm::Message) -> Option<()> {
+    async fn receive(&mut self, received: wire::Message) -> Option<()> {
         let json = || serde_json::from_slice::<Value>(&received.payload).unwrap_or_default();
-        if received.kind == ssm::ACKNOWLEDGE {
+        if received.kind == wire::ACKNOWLEDGE {
             let sequence = json()["AcknowledgedMessageSequenceNumber"].as_i64();
             self.unsent.pop_front_if(|first| Some(first.sequence) == sequence);
         }
-        if received.kind != ssm::INPUT || received.sequence > self.expected {
+        if received.kind != wire::INPUT || received.sequence > self.expected {
             return Some(());
         }
         if received.sequence == self.expected {
             let size =
                 |name: &str| json()[name].as_u64().and_then(|n| n.try_into().ok()).unwrap_or(0);
             let frame = match received.payload_type {
-                ssm::DATA => Some(Frame::Stdin(received.payload.clone())),
-                ssm::SIZE => Some(Frame::Resize { columns: size("cols"), rows: size("rows") }),
+                wire::DATA => Some(Frame::Stdin(received.payload.clone())),
+                wire::SIZE => Some(Frame::Resize { columns: size("cols"), rows: size("rows") }),
                 _ => None,
             };
             // What is not acknowledged comes again.
@@ -121,22 +121,22 @@ impl Channel {
             "AcknowledgedMessageSequenceNumber": received.sequence,
             "IsSequentialMessage": true,
         });
-        self.send(&message(ssm::ACKNOWLEDGE, 0, 0, receipt.to_string().into())).await
+        self.send(&message(wire::ACKNOWLEDGE, 0, 0, receipt.to_string().into())).await
     }
 
     fn queue(&mut self, payload_type: u32, payload: Vec<u8>) {
-        self.unsent.push_back(message(ssm::OUTPUT, self.sequence, payload_type, payload));
+        self.unsent.push_back(message(wire::OUTPUT, self.sequence, payload_type, payload));
 
         self.sequence += 1;
     }
 
-    async fn send(&mut self, message: &ssm::Message) -> Option<()> {
+    async fn send(&mut self, message: &wire::Message) -> Option<()> {
         self.client.send(Message::binary(message.encode(Timestamp::now().0))).await.ok()
     }
 }
 
-fn message(kind: &str, sequence: i64, payload_type: u32, payload: Vec<u8>) -> ssm::Message {
-    ssm::Message {
+fn message(kind: &str, sequence: i64, payload_type: u32, payload: Vec<u8>) -> wire::Message {
+    wire::Message {
         kind: kind.to_owned(),
         sequence,
         id: crate::random().unwrap_or(1),

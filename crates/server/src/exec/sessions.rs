@@ -77,17 +77,15 @@ impl Sessions {
         .collect()
     }
 
-    pub(super) fn answer(
-        &self,
-        session: &str,
-        authorize: impl FnOnce(&Order) -> Result<(), Error>,
-    ) -> Result<oneshot::Sender<WebSocket>, Error> {
+    pub(super) fn summoned(&self, session: &str) -> Option<Ticket> {
+        let summonses = &self.waiting().summonses;
+        summonses.iter().map(|each| &each.ticket).find(|it| it.order.session_id == session).cloned()
+    }
+
+    pub(super) fn answer(&self, session: &str) -> Option<oneshot::Sender<WebSocket>> {
         let summonses = &mut self.waiting().summonses;
-        let position = summonses.iter().position(|each| each.ticket.order.session_id == session);
-        let position =
-            position.ok_or_else(|| Error::invalid_parameter("The session has ended."))?;
-        authorize(&summonses[position].ticket.order)?;
-        Ok(summonses.swap_remove(position).answer)
+        let position = summonses.iter().position(|each| each.ticket.order.session_id == session)?;
+        Some(summonses.swap_remove(position).answer)
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {

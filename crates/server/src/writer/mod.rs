@@ -156,7 +156,7 @@ impl WriterThread {
     }
 }
 
-fn spawn(
+pub fn spawn(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> Result<std::thread::JoinHandle<()>, Fatal> {

@@ -6,6 +6,7 @@ mod types;
 pub use types::*;
 
 pub static SERVICE: crate::Service = crate::Service {
+    id: "Auto Scaling",
     signing_name: "autoscaling",
     api_version: "2011-01-01",
     target_prefix: "",

@@ -6,6 +6,7 @@ mod types;
 pub use types::*;
 
 pub static SERVICE: crate::Service = crate::Service {
+    id: "EC2",
     signing_name: "ec2",
     api_version: "2016-11-15",
     target_prefix: "",

@@ -6,6 +6,7 @@ mod types;
 pub use types::*;
 
 pub static SERVICE: crate::Service = crate::Service {
+    id: "ECS",
     signing_name: "ecs",
     api_version: "2014-11-13",
     target_prefix: "AmazonEC2ContainerServiceV20141113",

@@ -6,6 +6,7 @@ mod types;
 pub use types::*;
 
 pub static SERVICE: crate::Service = crate::Service {
+    id: "Homeport",
     signing_name: "homeport",
     api_version: "2026-12-01",
     target_prefix: "Homeport",
@@ -14,15 +15,26 @@ pub static SERVICE: crate::Service = crate::Service {
 };
 
 operation!(AddCapacity, AddCapacityRequest, shapes::ADD_CAPACITY_REQUEST, AddCapacityResponse, shapes::ADD_CAPACITY_RESPONSE);
+operation!(AddUser, AddUserRequest, shapes::ADD_USER_REQUEST, AddUserResponse, shapes::ADD_USER_RESPONSE);
+operation!(CreateJoinToken, CreateJoinTokenRequest, shapes::CREATE_JOIN_TOKEN_REQUEST, CreateJoinTokenResponse, shapes::CREATE_JOIN_TOKEN_RESPONSE);
 operation!(CreateSignInLink, CreateSignInLinkRequest, shapes::CREATE_SIGN_IN_LINK_REQUEST, CreateSignInLinkResponse, shapes::CREATE_SIGN_IN_LINK_RESPONSE);
+operation!(DeleteJoinToken, DeleteJoinTokenRequest, shapes::DELETE_JOIN_TOKEN_REQUEST, DeleteJoinTokenResponse, shapes::DELETE_JOIN_TOKEN_RESPONSE);
 operation!(DescribeCapacity, DescribeCapacityRequest, shapes::DESCRIBE_CAPACITY_REQUEST, DescribeCapacityResponse, shapes::DESCRIBE_CAPACITY_RESPONSE);
 operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
 operation!(DestroyCluster, DestroyClusterRequest, shapes::DESTROY_CLUSTER_REQUEST, DestroyClusterResponse, shapes::DESTROY_CLUSTER_RESPONSE);
 operation!(ExplainPlacement, ExplainPlacementRequest, shapes::EXPLAIN_PLACEMENT_REQUEST, ExplainPlacementResponse, shapes::EXPLAIN_PLACEMENT_RESPONSE);
 operation!(FindResources, FindResourcesRequest, shapes::FIND_RESOURCES_REQUEST, FindResourcesResponse, shapes::FIND_RESOURCES_RESPONSE);
 operation!(GetUsage, GetUsageRequest, shapes::GET_USAGE_REQUEST, GetUsageResponse, shapes::GET_USAGE_RESPONSE);
+operation!(GrantSecret, GrantSecretRequest, shapes::GRANT_SECRET_REQUEST, GrantSecretResponse, shapes::GRANT_SECRET_RESPONSE);
 operation!(InterruptInstances, InterruptInstancesRequest, shapes::INTERRUPT_INSTANCES_REQUEST, InterruptInstancesResponse, shapes::INTERRUPT_INSTANCES_RESPONSE);
+operation!(JoinCluster, JoinClusterRequest, shapes::JOIN_CLUSTER_REQUEST, JoinClusterResponse, shapes::JOIN_CLUSTER_RESPONSE);
+operation!(ListJoinTokens, ListJoinTokensRequest, shapes::LIST_JOIN_TOKENS_REQUEST, ListJoinTokensResponse, shapes::LIST_JOIN_TOKENS_RESPONSE);
+operation!(ReadAuditLog, ReadAuditLogRequest, shapes::READ_AUDIT_LOG_REQUEST, ReadAuditLogResponse, shapes::READ_AUDIT_LOG_RESPONSE);
 operation!(ReadTaskLogs, ReadTaskLogsRequest, shapes::READ_TASK_LOGS_REQUEST, ReadTaskLogsResponse, shapes::READ_TASK_LOGS_RESPONSE);
 operation!(RemoveCapacity, RemoveCapacityRequest, shapes::REMOVE_CAPACITY_REQUEST, RemoveCapacityResponse, shapes::REMOVE_CAPACITY_RESPONSE);
+operation!(RemoveUser, RemoveUserRequest, shapes::REMOVE_USER_REQUEST, RemoveUserResponse, shapes::REMOVE_USER_RESPONSE);
+operation!(ResolveTaskSecrets, ResolveTaskSecretsRequest, shapes::RESOLVE_TASK_SECRETS_REQUEST, ResolveTaskSecretsResponse, shapes::RESOLVE_TASK_SECRETS_RESPONSE);
+operation!(RotateHostKey, RotateHostKeyRequest, shapes::ROTATE_HOST_KEY_REQUEST, RotateHostKeyResponse, shapes::ROTATE_HOST_KEY_RESPONSE);
+operation!(RotateSealingKey, RotateSealingKeyRequest, shapes::ROTATE_SEALING_KEY_REQUEST, RotateSealingKeyResponse, shapes::ROTATE_SEALING_KEY_RESPONSE);
 operation!(StartExecSession, StartExecSessionRequest, shapes::START_EXEC_SESSION_REQUEST, StartExecSessionResponse, shapes::START_EXEC_SESSION_RESPONSE);
 operation!(SubmitTaskLogs, SubmitTaskLogsRequest, shapes::SUBMIT_TASK_LOGS_REQUEST, SubmitTaskLogsResponse, shapes::SUBMIT_TASK_LOGS_RESPONSE);

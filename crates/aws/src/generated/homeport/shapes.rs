@@ -23,6 +23,30 @@ pub static ADD_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
     Member::required("capacityProviderArn", &Shape::String),
     Member::required("hasDriver", &Shape::Boolean),
 ]);
+pub static ADD_USER_REQUEST: Shape = Shape::Structure(&[
+    Member::required("access", &Shape::String),
+    Member::optional("allowHostAccess", &Shape::Boolean),
+    Member::optional("cluster", &Shape::String),
+    Member::required("name", &Shape::String),
+    Member::optional("passRoles", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static ADD_USER_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("accessKeyId", &Shape::String),
+    Member::required("secretAccessKey", &Shape::String),
+    Member::required("serverUrl", &Shape::String),
+    Member::required("userArn", &Shape::String),
+]);
+pub static AUDIT_EVENT: Shape = Shape::Structure(&[
+    Member::optional("accessKeyId", &Shape::String),
+    Member::required("action", &Shape::String),
+    Member::required("at", &Shape::Timestamp),
+    Member::optional("errorCode", &Shape::String),
+    Member::required("outcome", &Shape::String),
+    Member::optional("principal", &Shape::String),
+    Member::required("requestId", &Shape::String),
+    Member::required("resources", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("sourceAddress", &Shape::String),
+]);
 pub static CAPACITY: Shape = Shape::Structure(&[
     Member::required("activities", &Shape::List { item: &ACTIVITY, location: "member" }),
     Member::required("desiredCapacity", &Shape::Integer),
@@ -37,11 +61,30 @@ pub static CAPACITY: Shape = Shape::Structure(&[
     Member::optional("obstacle", &Shape::String),
     Member::required("queuedTasksCount", &Shape::Integer),
 ]);
+pub static CREATE_JOIN_TOKEN_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("containerInstance", &Shape::String),
+    Member::optional("group", &Shape::String),
+    Member::optional("lifeSeconds", &Shape::Integer),
+    Member::optional("uses", &Shape::Integer),
+]);
+pub static CREATE_JOIN_TOKEN_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("accessKeyId", &Shape::String),
+    Member::required("expiresAt", &Shape::Timestamp),
+    Member::required("secretAccessKey", &Shape::String),
+    Member::required("serverUrl", &Shape::String),
+    Member::required("token", &Shape::String),
+]);
 pub static CREATE_SIGN_IN_LINK_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static CREATE_SIGN_IN_LINK_RESPONSE: Shape = Shape::Structure(&[
     Member::required("expiresAt", &Shape::Timestamp),
     Member::required("url", &Shape::String),
+]);
+pub static DELETE_JOIN_TOKEN_REQUEST: Shape = Shape::Structure(&[
+    Member::required("id", &Shape::String),
+]);
+pub static DELETE_JOIN_TOKEN_RESPONSE: Shape = Shape::Structure(&[
 ]);
 pub static DESCRIBE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
@@ -108,12 +151,42 @@ pub static GET_USAGE_REQUEST: Shape = Shape::Structure(&[
 pub static GET_USAGE_RESPONSE: Shape = Shape::Structure(&[
     Member::required("samples", &Shape::List { item: &SAMPLE, location: "member" }),
 ]);
+pub static GRANT_SECRET_REQUEST: Shape = Shape::Structure(&[
+    Member::required("role", &Shape::String),
+    Member::required("secretId", &Shape::String),
+]);
+pub static GRANT_SECRET_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("isRoleNew", &Shape::Boolean),
+    Member::required("roleArn", &Shape::String),
+]);
 pub static INTERRUPT_INSTANCES_REQUEST: Shape = Shape::Structure(&[
     Member::required("instanceIds", &Shape::List { item: &Shape::String, location: "member" }),
     Member::optional("noticeSeconds", &Shape::Integer),
 ]);
 pub static INTERRUPT_INSTANCES_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("terminationTime", &Shape::Timestamp),
+]);
+pub static JOIN_CLUSTER_REQUEST: Shape = Shape::Structure(&[
+    Member::required("accessKeyId", &Shape::String),
+    Member::required("secretAccessKey", &Shape::String),
+]);
+pub static JOIN_CLUSTER_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("rotateAt", &Shape::Timestamp),
+]);
+pub static JOIN_TOKEN: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("containerInstance", &Shape::String),
+    Member::required("createdBy", &Shape::String),
+    Member::required("expiresAt", &Shape::Timestamp),
+    Member::optional("group", &Shape::String),
+    Member::required("id", &Shape::String),
+    Member::required("usesLeft", &Shape::Integer),
+]);
+pub static LIST_JOIN_TOKENS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+]);
+pub static LIST_JOIN_TOKENS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("tokens", &Shape::List { item: &JOIN_TOKEN, location: "member" }),
 ]);
 pub static MOMENT: Shape = Shape::Structure(&[
     Member::optional("at", &Shape::Timestamp),
@@ -134,6 +207,18 @@ pub static PLACEMENT_CONSTRAINT: Shape = Shape::Structure(&[
 pub static PLACEMENT_STRATEGY: Shape = Shape::Structure(&[
     Member::optional("field", &Shape::String),
     Member::optional("type", &Shape::String),
+]);
+pub static READ_AUDIT_LOG_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("action", &Shape::String),
+    Member::optional("maxResults", &Shape::Integer),
+    Member::optional("nextToken", &Shape::String),
+    Member::optional("onlyDenied", &Shape::Boolean),
+    Member::optional("principal", &Shape::String),
+    Member::optional("since", &Shape::Timestamp),
+]);
+pub static READ_AUDIT_LOG_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("events", &Shape::List { item: &AUDIT_EVENT, location: "member" }),
+    Member::optional("nextToken", &Shape::String),
 ]);
 pub static READ_TASK_LOGS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
@@ -159,9 +244,32 @@ pub static REMOVE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
 pub static REMOVE_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
     Member::required("instanceCount", &Shape::Integer),
 ]);
+pub static REMOVE_USER_REQUEST: Shape = Shape::Structure(&[
+    Member::required("name", &Shape::String),
+]);
+pub static REMOVE_USER_RESPONSE: Shape = Shape::Structure(&[
+]);
+pub static RESOLVE_TASK_SECRETS_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::required("task", &Shape::String),
+]);
+pub static RESOLVE_TASK_SECRETS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("secrets", &Shape::List { item: &TASK_SECRET, location: "member" }),
+]);
 pub static RESOURCE: Shape = Shape::Structure(&[
     Member::optional("id", &Shape::String),
     Member::optional("type", &Shape::String),
+]);
+pub static ROTATE_HOST_KEY_REQUEST: Shape = Shape::Structure(&[
+    Member::required("secretAccessKey", &Shape::String),
+]);
+pub static ROTATE_HOST_KEY_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("rotateAt", &Shape::Timestamp),
+]);
+pub static ROTATE_SEALING_KEY_REQUEST: Shape = Shape::Structure(&[
+]);
+pub static ROTATE_SEALING_KEY_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("resealedCount", &Shape::Integer),
 ]);
 pub static SAMPLE: Shape = Shape::Structure(&[
     Member::required("at", &Shape::Timestamp),
@@ -198,4 +306,8 @@ pub static SUBMIT_TASK_LOGS_REQUEST: Shape = Shape::Structure(&[
 pub static SUBMIT_TASK_LOGS_RESPONSE: Shape = Shape::Structure(&[
     Member::required("isEnded", &Shape::Boolean),
     Member::required("position", &Shape::String),
+]);
+pub static TASK_SECRET: Shape = Shape::Structure(&[
+    Member::required("value", &Shape::Blob),
+    Member::required("valueFrom", &Shape::String),
 ]);

@@ -35,6 +35,39 @@ pub struct AddCapacityResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddUserRequest {
+    pub access: String,
+    #[serde(rename = "allowHostAccess")] pub allow_host_access: Option<bool>,
+    pub cluster: Option<String>,
+    pub name: String,
+    #[serde(rename = "passRoles")] pub pass_roles: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddUserResponse {
+    #[serde(rename = "accessKeyId")] pub access_key_id: String,
+    #[serde(rename = "secretAccessKey")] pub secret_access_key: String,
+    #[serde(rename = "serverUrl")] pub server_url: String,
+    #[serde(rename = "userArn")] pub user_arn: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuditEvent {
+    #[serde(rename = "accessKeyId")] pub access_key_id: Option<String>,
+    pub action: String,
+    pub at: crate::EpochSeconds,
+    #[serde(rename = "errorCode")] pub error_code: Option<String>,
+    pub outcome: String,
+    pub principal: Option<String>,
+    #[serde(rename = "requestId")] pub request_id: String,
+    pub resources: Vec<String>,
+    #[serde(rename = "sourceAddress")] pub source_address: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     pub activities: Vec<Activity>,
     #[serde(rename = "desiredCapacity")] pub desired_capacity: i32,
@@ -52,6 +85,26 @@ pub struct Capacity {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateJoinTokenRequest {
+    pub cluster: Option<String>,
+    #[serde(rename = "containerInstance")] pub container_instance: Option<String>,
+    pub group: Option<String>,
+    #[serde(rename = "lifeSeconds")] pub life_seconds: Option<i32>,
+    pub uses: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateJoinTokenResponse {
+    #[serde(rename = "accessKeyId")] pub access_key_id: String,
+    #[serde(rename = "expiresAt")] pub expires_at: crate::EpochSeconds,
+    #[serde(rename = "secretAccessKey")] pub secret_access_key: String,
+    #[serde(rename = "serverUrl")] pub server_url: String,
+    pub token: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreateSignInLinkRequest {
 }
 
@@ -60,6 +113,17 @@ pub struct CreateSignInLinkRequest {
 pub struct CreateSignInLinkResponse {
     #[serde(rename = "expiresAt")] pub expires_at: crate::EpochSeconds,
     pub url: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteJoinTokenRequest {
+    pub id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteJoinTokenResponse {
 }
 
 #[skip_serializing_none]
@@ -171,6 +235,20 @@ pub struct GetUsageResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GrantSecretRequest {
+    pub role: String,
+    #[serde(rename = "secretId")] pub secret_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GrantSecretResponse {
+    #[serde(rename = "isRoleNew")] pub is_role_new: bool,
+    #[serde(rename = "roleArn")] pub role_arn: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InterruptInstancesRequest {
     #[serde(rename = "instanceIds")] pub instance_ids: Vec<String>,
     #[serde(rename = "noticeSeconds")] pub notice_seconds: Option<i32>,
@@ -180,6 +258,43 @@ pub struct InterruptInstancesRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InterruptInstancesResponse {
     #[serde(rename = "terminationTime")] pub termination_time: Option<crate::EpochSeconds>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JoinClusterRequest {
+    #[serde(rename = "accessKeyId")] pub access_key_id: String,
+    #[serde(rename = "secretAccessKey")] pub secret_access_key: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JoinClusterResponse {
+    #[serde(rename = "rotateAt")] pub rotate_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JoinToken {
+    pub cluster: Option<String>,
+    #[serde(rename = "containerInstance")] pub container_instance: Option<String>,
+    #[serde(rename = "createdBy")] pub created_by: String,
+    #[serde(rename = "expiresAt")] pub expires_at: crate::EpochSeconds,
+    pub group: Option<String>,
+    pub id: String,
+    #[serde(rename = "usesLeft")] pub uses_left: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListJoinTokensRequest {
+    pub cluster: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListJoinTokensResponse {
+    pub tokens: Vec<JoinToken>,
 }
 
 #[skip_serializing_none]
@@ -212,6 +327,24 @@ pub struct PlacementConstraint {
 pub struct PlacementStrategy {
     pub field: Option<String>,
     pub r#type: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadAuditLogRequest {
+    pub action: Option<String>,
+    #[serde(rename = "maxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    #[serde(rename = "onlyDenied")] pub only_denied: Option<bool>,
+    pub principal: Option<String>,
+    pub since: Option<crate::EpochSeconds>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadAuditLogResponse {
+    pub events: Vec<AuditEvent>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -252,9 +385,56 @@ pub struct RemoveCapacityResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemoveUserRequest {
+    pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemoveUserResponse {
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResolveTaskSecretsRequest {
+    pub cluster: String,
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResolveTaskSecretsResponse {
+    pub secrets: Vec<TaskSecret>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
     pub id: Option<String>,
     pub r#type: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RotateHostKeyRequest {
+    #[serde(rename = "secretAccessKey")] pub secret_access_key: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RotateHostKeyResponse {
+    #[serde(rename = "rotateAt")] pub rotate_at: crate::EpochSeconds,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RotateSealingKeyRequest {
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RotateSealingKeyResponse {
+    #[serde(rename = "resealedCount")] pub resealed_count: i32,
 }
 
 #[skip_serializing_none]
@@ -306,4 +486,11 @@ pub struct SubmitTaskLogsRequest {
 pub struct SubmitTaskLogsResponse {
     #[serde(rename = "isEnded")] pub is_ended: bool,
     pub position: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskSecret {
+    pub value: String,
+    #[serde(rename = "valueFrom")] pub value_from: String,
 }

@@ -6,6 +6,7 @@ mod types;
 pub use types::*;
 
 pub static SERVICE: crate::Service = crate::Service {
+    id: "CloudWatch Logs",
     signing_name: "logs",
     api_version: "2014-03-28",
     target_prefix: "Logs_20140328",

@@ -6,6 +6,7 @@ mod types;
 pub use types::*;
 
 pub static SERVICE: crate::Service = crate::Service {
+    id: "STS",
     signing_name: "sts",
     api_version: "2011-06-15",
     target_prefix: "",
@@ -13,4 +14,5 @@ pub static SERVICE: crate::Service = crate::Service {
     protocols: &[crate::Protocol::Query],
 };
 
+operation!(AssumeRole, AssumeRoleRequest, shapes::ASSUME_ROLE_REQUEST, AssumeRoleResponse, shapes::ASSUME_ROLE_RESPONSE);
 operation!(GetCallerIdentity, GetCallerIdentityRequest, shapes::GET_CALLER_IDENTITY_REQUEST, GetCallerIdentityResponse, shapes::GET_CALLER_IDENTITY_RESPONSE);

@@ -2,10 +2,54 @@
 
 use crate::shape::{Member, Shape};
 
+pub static ASSUME_ROLE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DurationSeconds", &Shape::Integer),
+    Member::optional("ExternalId", &Shape::String),
+    Member::optional("MinimumSessionTokenSize", &Shape::Integer),
+    Member::optional("Policy", &Shape::String),
+    Member::optional("PolicyArns", &Shape::List { item: &POLICY_DESCRIPTOR_TYPE, location: "member" }),
+    Member::optional("ProvidedContexts", &Shape::List { item: &PROVIDED_CONTEXT, location: "member" }),
+    Member::required("RoleArn", &Shape::String),
+    Member::required("RoleSessionName", &Shape::String),
+    Member::optional("SerialNumber", &Shape::String),
+    Member::optional("SourceIdentity", &Shape::String),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "member" }),
+    Member::optional("TokenCode", &Shape::String),
+    Member::optional("TransitiveTagKeys", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static ASSUME_ROLE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("AssumedRoleUser", &ASSUMED_ROLE_USER),
+    Member::optional("Credentials", &CREDENTIALS),
+    Member::optional("PackedPolicySize", &Shape::Integer),
+    Member::optional("SessionTokenSize", &Shape::Integer),
+    Member::optional("SessionTokenUtilization", &Shape::Integer),
+    Member::optional("SourceIdentity", &Shape::String),
+]);
+pub static ASSUMED_ROLE_USER: Shape = Shape::Structure(&[
+    Member::required("Arn", &Shape::String),
+    Member::required("AssumedRoleId", &Shape::String),
+]);
+pub static CREDENTIALS: Shape = Shape::Structure(&[
+    Member::required("AccessKeyId", &Shape::String),
+    Member::required("Expiration", &Shape::Timestamp),
+    Member::required("SecretAccessKey", &Shape::String),
+    Member::required("SessionToken", &Shape::String),
+]);
 pub static GET_CALLER_IDENTITY_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static GET_CALLER_IDENTITY_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("Account", &Shape::String),
     Member::optional("Arn", &Shape::String),
     Member::optional("UserId", &Shape::String),
+]);
+pub static POLICY_DESCRIPTOR_TYPE: Shape = Shape::Structure(&[
+    Member::optional("arn", &Shape::String),
+]);
+pub static PROVIDED_CONTEXT: Shape = Shape::Structure(&[
+    Member::optional("ContextAssertion", &Shape::String),
+    Member::optional("ProviderArn", &Shape::String),
+]);
+pub static TAG: Shape = Shape::Structure(&[
+    Member::required("Key", &Shape::String),
+    Member::required("Value", &Shape::String),
 ]);

@@ -5,6 +5,51 @@ use serde_with::skip_serializing_none;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AssumeRoleRequest {
+    #[serde(rename = "DurationSeconds")] pub duration_seconds: Option<i32>,
+    #[serde(rename = "ExternalId")] pub external_id: Option<String>,
+    #[serde(rename = "MinimumSessionTokenSize")] pub minimum_session_token_size: Option<i32>,
+    #[serde(rename = "Policy")] pub policy: Option<String>,
+    #[serde(rename = "PolicyArns")] pub policy_arns: Option<Vec<PolicyDescriptorType>>,
+    #[serde(rename = "ProvidedContexts")] pub provided_contexts: Option<Vec<ProvidedContext>>,
+    #[serde(rename = "RoleArn")] pub role_arn: String,
+    #[serde(rename = "RoleSessionName")] pub role_session_name: String,
+    #[serde(rename = "SerialNumber")] pub serial_number: Option<String>,
+    #[serde(rename = "SourceIdentity")] pub source_identity: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "TokenCode")] pub token_code: Option<String>,
+    #[serde(rename = "TransitiveTagKeys")] pub transitive_tag_keys: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AssumeRoleResponse {
+    #[serde(rename = "AssumedRoleUser")] pub assumed_role_user: Option<AssumedRoleUser>,
+    #[serde(rename = "Credentials")] pub credentials: Option<Credentials>,
+    #[serde(rename = "PackedPolicySize")] pub packed_policy_size: Option<i32>,
+    #[serde(rename = "SessionTokenSize")] pub session_token_size: Option<i32>,
+    #[serde(rename = "SessionTokenUtilization")] pub session_token_utilization: Option<i32>,
+    #[serde(rename = "SourceIdentity")] pub source_identity: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AssumedRoleUser {
+    #[serde(rename = "Arn")] pub arn: String,
+    #[serde(rename = "AssumedRoleId")] pub assumed_role_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Credentials {
+    #[serde(rename = "AccessKeyId")] pub access_key_id: String,
+    #[serde(rename = "Expiration")] pub expiration: crate::EpochSeconds,
+    #[serde(rename = "SecretAccessKey")] pub secret_access_key: String,
+    #[serde(rename = "SessionToken")] pub session_token: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GetCallerIdentityRequest {
 }
 
@@ -14,4 +59,24 @@ pub struct GetCallerIdentityResponse {
     #[serde(rename = "Account")] pub account: Option<String>,
     #[serde(rename = "Arn")] pub arn: Option<String>,
     #[serde(rename = "UserId")] pub user_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PolicyDescriptorType {
+    pub arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProvidedContext {
+    #[serde(rename = "ContextAssertion")] pub context_assertion: Option<String>,
+    #[serde(rename = "ProviderArn")] pub provider_arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tag {
+    #[serde(rename = "Key")] pub key: String,
+    #[serde(rename = "Value")] pub value: String,
 }

@@ -53,8 +53,12 @@ macro_rules! forms {
 }
 
 mod capacity;
+mod identity;
+mod secrets;
 
 pub use capacity::*;
+pub use identity::*;
+pub use secrets::*;
 
 forms! {
     Account for model::Account as "model::Account" {

@@ -38,7 +38,7 @@ impl Handler for autoscaling::DescribeScalingActivities {
     const TAKES: &str = "ActivityIds AutoScalingGroupName Filters IncludeManagedResources \
         MaxRecords NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

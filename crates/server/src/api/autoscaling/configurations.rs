@@ -1,5 +1,6 @@
 //! Launch configurations, which came before launch templates.
 
+use crate::api::access::Needs;
 use aws::{Empty, autoscaling, ec2};
 use control::capacity::templates::{self, LaunchConfiguration};
 use model::Account;
@@ -23,8 +24,13 @@ impl Handler for autoscaling::CreateLaunchConfiguration {
         LaunchConfigurationName MetadataOptions PlacementTenancy RamdiskId SecurityGroups \
         SpotPrice UserData";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Ok(vec![arn(account, "*", &input.launch_configuration_name)])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Ok(vec![arn(call.account(), "*", &input.launch_configuration_name)])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        launch_data::pass_profile(needs, call, &convert(input)?);
+        Ok(())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -56,8 +62,8 @@ impl Handler for autoscaling::CreateLaunchConfiguration {
 impl Handler for autoscaling::DeleteLaunchConfiguration {
     const TAKES: &str = "LaunchConfigurationName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Ok(vec![arn(account, "*", &input.launch_configuration_name)])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Ok(vec![arn(call.account(), "*", &input.launch_configuration_name)])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -69,7 +75,7 @@ impl Handler for autoscaling::DeleteLaunchConfiguration {
 impl Handler for autoscaling::DescribeLaunchConfigurations {
     const TAKES: &str = "LaunchConfigurationNames MaxRecords NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

@@ -92,8 +92,8 @@ impl Handler for autoscaling::CreateAutoScalingGroup {
         NewInstancesProtectedFromScaleIn ServiceLinkedRoleARN Tags TerminationPolicies \
         VPCZoneIdentifier";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -116,8 +116,8 @@ impl Handler for autoscaling::UpdateAutoScalingGroup {
         NewInstancesProtectedFromScaleIn ServiceLinkedRoleARN TerminationPolicies \
         VPCZoneIdentifier";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -130,8 +130,8 @@ impl Handler for autoscaling::UpdateAutoScalingGroup {
 impl Handler for autoscaling::SetDesiredCapacity {
     const TAKES: &str = "AutoScalingGroupName DesiredCapacity";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -144,8 +144,8 @@ impl Handler for autoscaling::SetDesiredCapacity {
 impl Handler for autoscaling::DeleteAutoScalingGroup {
     const TAKES: &str = "AutoScalingGroupName ForceDelete";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -158,7 +158,7 @@ impl Handler for autoscaling::DescribeAutoScalingGroups {
     const TAKES: &str = "AutoScalingGroupNames Filters IncludeInstances IncludeManagedResources \
         MaxRecords NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

@@ -2,7 +2,7 @@ use aws::{Empty, autoscaling};
 use control::State;
 use control::capacity::groups;
 use control::capacity::machines::{Machine, Phase};
-use model::{Account, MachineId};
+use model::MachineId;
 
 use super::{activities, resource, sources};
 use crate::api::ecs::parameters::check_batch;
@@ -40,7 +40,7 @@ pub fn show(state: &State, machine: &Machine) -> autoscaling::Instance {
 impl Handler for autoscaling::DescribeAutoScalingInstances {
     const TAKES: &str = "IncludeManagedResources InstanceIds MaxRecords NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -77,8 +77,8 @@ impl Handler for autoscaling::DescribeAutoScalingInstances {
 impl Handler for autoscaling::SetInstanceProtection {
     const TAKES: &str = "AutoScalingGroupName InstanceIds ProtectedFromScaleIn";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -94,8 +94,8 @@ impl Handler for autoscaling::SetInstanceProtection {
 impl Handler for autoscaling::SetInstanceHealth {
     const TAKES: &str = "HealthStatus InstanceId ShouldRespectGracePeriod";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
-        any_resource()
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_of(call, &input.instance_id)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -115,8 +115,8 @@ impl Handler for autoscaling::SetInstanceHealth {
 impl Handler for autoscaling::TerminateInstanceInAutoScalingGroup {
     const TAKES: &str = "InstanceId ShouldDecrementDesiredCapacity";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
-        any_resource()
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_of(call, input.instance_id.as_deref().unwrap_or_default())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -130,4 +130,9 @@ impl Handler for autoscaling::TerminateInstanceInAutoScalingGroup {
             .map(|each| activities::show(call.account(), &state, each));
         Ok(autoscaling::ActivityType { activity, activities: None })
     }
+}
+
+fn group_of(call: &Call, instance: &str) -> Result<Vec<String>> {
+    let machine = instance.parse().ok().and_then(|id| call.seen.machine(id));
+    machine.map_or_else(any_resource, |machine| resource(call, &machine.group))
 }

@@ -13,7 +13,7 @@ use control::capacity::groups::Group;
 use model::Account;
 
 use super::errors::Result;
-use super::handler::Route;
+use super::handler::{Call, Route};
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -44,8 +44,13 @@ fn group_arn(account: &Account, group: &Group) -> String {
 }
 
 /// For a handler that acts on a group.
-fn resource(account: &Account, name: &str) -> Result<Vec<String>> {
-    Ok(vec![arn(account, "*", name)])
+fn resource(call: &Call, name: &str) -> Result<Vec<String>> {
+    Ok(vec![arn_of(call, name)])
+}
+
+pub fn arn_of(call: &Call, name: &str) -> String {
+    let known = call.seen.group(name).map(|group| group_arn(call.account(), group));
+    known.unwrap_or_else(|| arn(call.account(), "*", name))
 }
 
 fn arn(account: &Account, id: &str, name: &str) -> String {

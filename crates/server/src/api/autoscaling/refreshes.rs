@@ -3,7 +3,6 @@ use control::State;
 use control::capacity::groups::Group;
 use control::capacity::machines::Phase;
 use control::capacity::refreshes::{self, Preferences, Refresh, RefreshStatus};
-use model::Account;
 
 use super::{resource, sources};
 use crate::api::ecs::parameters::{convert, count};
@@ -38,8 +37,8 @@ fn preferences(asked: autoscaling::RefreshPreferences) -> Result<Preferences> {
 impl Handler for autoscaling::StartInstanceRefresh {
     const TAKES: &str = "AutoScalingGroupName DesiredConfiguration Preferences Strategy";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -65,8 +64,8 @@ impl Handler for autoscaling::StartInstanceRefresh {
 impl Handler for autoscaling::CancelInstanceRefresh {
     const TAKES: &str = "AutoScalingGroupName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.auto_scaling_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.auto_scaling_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -79,7 +78,7 @@ impl Handler for autoscaling::CancelInstanceRefresh {
 impl Handler for autoscaling::DescribeInstanceRefreshes {
     const TAKES: &str = "AutoScalingGroupName InstanceRefreshIds MaxRecords NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

@@ -1,6 +1,5 @@
 use aws::{Empty, autoscaling};
 use control::capacity::groups::{self, Group, GroupUpdate};
-use model::Account;
 
 use crate::api::ecs::parameters::check_batch;
 use crate::api::ecs::views::text;
@@ -31,10 +30,10 @@ pub fn show(group: &Group) -> impl Iterator<Item = autoscaling::TagDescription> 
     })
 }
 
-fn resources(account: &Account, tags: &[autoscaling::Tag]) -> Result<Vec<String>> {
+fn resources(call: &Call, tags: &[autoscaling::Tag]) -> Result<Vec<String>> {
     check_batch("Tags", tags, 100)?;
     let arn = |tag: &autoscaling::Tag| match (&tag.resource_id, tag.resource_type.as_deref()) {
-        (Some(name), None | Some(KIND)) => Ok(super::arn(account, "*", name)),
+        (Some(name), None | Some(KIND)) => Ok(super::arn_of(call, name)),
         _ => Err(invalid(format!("Each tag needs a ResourceId, and its ResourceType is {KIND}."))),
     };
     tags.iter().map(arn).collect()
@@ -54,8 +53,8 @@ async fn edit(call: &Call, tags: Vec<autoscaling::Tag>, deletes: bool) -> Result
 impl Handler for autoscaling::CreateOrUpdateTags {
     const TAKES: &str = "Tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, &input.tags)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(call, &input.tags)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -66,8 +65,8 @@ impl Handler for autoscaling::CreateOrUpdateTags {
 impl Handler for autoscaling::DeleteTags {
     const TAKES: &str = "Tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, &input.tags)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(call, &input.tags)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -78,7 +77,7 @@ impl Handler for autoscaling::DeleteTags {
 impl Handler for autoscaling::DescribeTags {
     const TAKES: &str = "Filters IncludeManagedResources MaxRecords NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

@@ -1,7 +1,6 @@
 //! The zones and the instance types that the server was started with.
 
 use aws::{Error, ec2};
-use model::Account;
 
 use crate::api::ecs::views::{number, text};
 use crate::api::errors::{Result, invalid};
@@ -26,7 +25,7 @@ const TYPE_FACTS: &Facts<ec2::InstanceTypeInfo> = &[
 impl Handler for ec2::DescribeAvailabilityZones {
     const TAKES: &str = "AllAvailabilityZones Filters ZoneIds ZoneNames";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -61,7 +60,7 @@ impl Handler for ec2::DescribeAvailabilityZones {
 impl Handler for ec2::DescribeInstanceTypes {
     const TAKES: &str = "Filters InstanceTypes MaxResults NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

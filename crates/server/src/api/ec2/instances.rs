@@ -1,7 +1,7 @@
 use aws::ec2::{self, InstanceStateName};
 use control::capacity::machines::{self, Machine, Phase};
+use model::StopCode;
 use model::capacity::{Ec2Tags, Origin};
-use model::{Account, StopCode};
 
 use super::{instance_ids, instance_resources};
 use crate::api::ecs::parameters::check_batch;
@@ -78,7 +78,7 @@ fn show(machine: &Machine) -> Tagged {
 impl Handler for ec2::DescribeInstances {
     const TAKES: &str = "Filters IncludeManagedResources InstanceIds MaxResults NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -107,8 +107,8 @@ impl Handler for ec2::DescribeInstances {
 impl Handler for ec2::TerminateInstances {
     const TAKES: &str = "Force InstanceIds";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        instance_resources(account, &input.instance_ids)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        instance_resources(call.account(), &input.instance_ids)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

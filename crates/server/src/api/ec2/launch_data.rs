@@ -5,9 +5,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use model::capacity::{LaunchData, MetadataOptions, check_ec2_tags};
 
+use crate::api::access::{Needs, roles};
 use crate::api::ecs::parameters::convert;
 use crate::api::errors::{Result, invalid, refuse_any};
+use crate::api::handler::Call;
 
+pub const EC2: &str = "ec2.amazonaws.com";
 const MOST_USER_DATA_BYTES: usize = 16 << 10;
 const MOST_BYTES: usize = 64 << 10;
 
@@ -68,5 +71,13 @@ pub fn document(settings: &impl serde::Serialize) -> Result<serde_json::Value> {
     match document.to_string().len() {
         ..=MOST_BYTES => Ok(document),
         _ => Err(invalid(format!("The launch settings can have {MOST_BYTES} bytes at most."))),
+    }
+}
+
+/// The profile's role, or else one with the profile's name, which a driver may know.
+pub fn pass_profile(needs: &mut Needs, call: &Call, settings: &serde_json::Value) {
+    if let Some(name) = control::identity::profiles::named_in(settings) {
+        let role = call.seen.profile(name).ok().and_then(|profile| profile.role.as_deref());
+        needs.pass_role(roles::role_arn(call, role.unwrap_or(name)), EC2);
     }
 }

@@ -37,5 +37,8 @@ pub fn instance_ids(texts: &[String]) -> Result<Vec<MachineId>> {
 }
 
 pub fn instance_resources(account: &Account, ids: &[String]) -> Result<Vec<String>> {
-    Ok(ids.iter().map(|id| account.arn("ec2", format_args!("instance/{id}"))).collect())
+    Ok(ids
+        .iter()
+        .map(|id| account.arn("ec2", format_args!("instance/{}", id.to_lowercase())))
+        .collect())
 }

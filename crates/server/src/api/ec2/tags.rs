@@ -47,7 +47,9 @@ fn kind(id: &str) -> Result<&'static str> {
 
 fn resources(account: &Account, ids: &[String]) -> Result<Vec<String>> {
     check_batch("Resources", ids, 1000)?;
-    ids.iter().map(|id| Ok(account.arn("ec2", format_args!("{}/{id}", kind(id)?)))).collect()
+    ids.iter()
+        .map(|id| Ok(account.arn("ec2", format_args!("{}/{}", kind(id)?, id.to_lowercase()))))
+        .collect()
 }
 
 async fn edit(
@@ -68,8 +70,8 @@ async fn edit(
 impl Handler for ec2::CreateTags {
     const TAKES: &str = "Resources Tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, &input.resources)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(call.account(), &input.resources)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -81,8 +83,8 @@ impl Handler for ec2::CreateTags {
 impl Handler for ec2::DeleteTags {
     const TAKES: &str = "Resources Tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, &input.resources)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(call.account(), &input.resources)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -101,7 +103,7 @@ impl Handler for ec2::DeleteTags {
 impl Handler for ec2::DescribeTags {
     const TAKES: &str = "Filters MaxResults NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

@@ -1,9 +1,10 @@
+use crate::api::access::Needs;
 use std::collections::BTreeMap;
 
 use aws::ec2;
 use control::capacity::templates::{self, LaunchTemplate, NewVersion, TemplateVersion};
+use model::Name;
 use model::capacity::TemplateReference;
-use model::{Account, Name};
 use serde_json::{Map, Value};
 
 use super::{launch_data, tags};
@@ -34,12 +35,12 @@ fn at_version(template: &TemplateReference, version: &str) -> TemplateReference 
 }
 
 fn template_resource(
-    account: &Account,
+    call: &Call,
     id: &Option<String>,
     name: &Option<String>,
 ) -> Result<Vec<String>> {
-    let id = reference(id, name)?.id;
-    Ok(vec![account.arn("ec2", format_args!("launch-template/{}", id.as_deref().unwrap_or("*")))])
+    let found = call.seen.launch_template(&reference(id, name)?).map(|template| &*template.id);
+    Ok(vec![call.account().arn("ec2", format_args!("launch-template/{}", found.unwrap_or("*")))])
 }
 
 fn show(state: &control::State, template: &LaunchTemplate) -> ec2::LaunchTemplate {
@@ -77,8 +78,13 @@ impl Handler for ec2::CreateLaunchTemplate {
     const TAKES: &str = "ClientToken LaunchTemplateData LaunchTemplateName TagSpecifications \
         VersionDescription";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
-        any_resource()
+    fn resources(_: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Ok(vec![call.account().arn("ec2", "launch-template/*")])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        launch_data::pass_profile(needs, call, &convert(&input.launch_template_data)?);
+        Ok(())
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
@@ -109,8 +115,13 @@ impl Handler for ec2::CreateLaunchTemplateVersion {
     const TAKES: &str = "ClientToken LaunchTemplateData LaunchTemplateId LaunchTemplateName \
         SourceVersion VersionDescription";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        template_resource(account, &input.launch_template_id, &input.launch_template_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        template_resource(call, &input.launch_template_id, &input.launch_template_name)
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        launch_data::pass_profile(needs, call, &convert(&input.launch_template_data)?);
+        Ok(())
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
@@ -139,8 +150,8 @@ impl Handler for ec2::CreateLaunchTemplateVersion {
 impl Handler for ec2::ModifyLaunchTemplate {
     const TAKES: &str = "ClientToken DefaultVersion LaunchTemplateId LaunchTemplateName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        template_resource(account, &input.launch_template_id, &input.launch_template_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        template_resource(call, &input.launch_template_id, &input.launch_template_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -154,8 +165,8 @@ impl Handler for ec2::ModifyLaunchTemplate {
 impl Handler for ec2::DeleteLaunchTemplate {
     const TAKES: &str = "LaunchTemplateId LaunchTemplateName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        template_resource(account, &input.launch_template_id, &input.launch_template_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        template_resource(call, &input.launch_template_id, &input.launch_template_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -168,8 +179,8 @@ impl Handler for ec2::DeleteLaunchTemplate {
 impl Handler for ec2::DeleteLaunchTemplateVersions {
     const TAKES: &str = "LaunchTemplateId LaunchTemplateName Versions";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        template_resource(account, &input.launch_template_id, &input.launch_template_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        template_resource(call, &input.launch_template_id, &input.launch_template_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -223,7 +234,7 @@ impl Handler for ec2::DescribeLaunchTemplates {
     const TAKES: &str = "Filters IncludeManagedResources LaunchTemplateIds LaunchTemplateNames \
         MaxResults NextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -251,7 +262,7 @@ impl Handler for ec2::DescribeLaunchTemplateVersions {
     const TAKES: &str = "Filters IncludeManagedResources LaunchTemplateId LaunchTemplateName \
         MaxResults MaxVersion MinVersion NextToken Versions";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

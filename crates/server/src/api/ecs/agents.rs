@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use aws::client::Endpoint;
 use aws::{acs, ecs, tcs};
+use control::identity::hosts;
 use control::instances::{self, AgentVersions, Registration};
 use control::tasks;
-use model::{Account, Attributes, Port, Protocol, Resources};
+use model::{Attributes, Port, Protocol, Resources};
 
 use super::names::{Names, cluster_resource};
 use super::{parameters, views};
 use crate::agents::report;
+use crate::api::access::Principal;
 use crate::api::errors::{Result, invalid, unsupported};
 use crate::api::handler::{Call, Handler, any_resource};
 
@@ -19,8 +22,8 @@ impl Handler for ecs::RegisterContainerInstance {
     const TAKES: &str = "attributes clientToken cluster containerInstanceArn platformDevices \
         tags totalResources versionInfo";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -28,6 +31,7 @@ impl Handler for ecs::RegisterContainerInstance {
         let earlier = input.container_instance_arn.filter(|arn| !arn.is_empty());
         let versions = input.version_info.unwrap_or_default();
         let registration = Registration {
+            signer: call.principal.signer(),
             cluster: names.cluster.clone(),
             instance: earlier.map(|arn| names.instance(&arn)).transpose()?,
             client_token: parameters::client_token(input.client_token, 64)?,
@@ -43,8 +47,17 @@ impl Handler for ecs::RegisterContainerInstance {
             },
             tags: parameters::tags(input.tags)?,
         };
-        let (instance, state) =
-            call.write_for_agent(|tx| instances::register(tx, registration)).await?;
+        let token = if let Principal::Joiner(token) = &call.principal {
+            Some(token.id.clone())
+        } else {
+            None
+        };
+        let sealer = call.shared.sealer.clone();
+        let registered = call.write_for_agent(move |tx| {
+            token.map_or(Ok(()), |id| hosts::keep_token(tx, &*sealer, &id))?;
+            instances::register(tx, registration)
+        });
+        let (instance, state) = registered.await?;
         let container_instance = Some(views::instance(&names, &state, &instance, true));
         Ok(ecs::RegisterContainerInstanceResponse { container_instance })
     }
@@ -98,13 +111,19 @@ fn attributes(listed: Vec<ecs::Attribute>) -> Result<Attributes> {
 impl Handler for ecs::DiscoverPollEndpoint {
     const TAKES: &str = "cluster containerInstance zoneId";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
     async fn handle(call: Call, _: Self::Input) -> Result<Self::Output> {
+        let url = &call.origin.url;
+        if url.parse().is_ok_and(|url: Endpoint| url.is_tls() && url.has_port()) {
+            tracing::warn!(
+                "Amazon's agent cannot open its sockets at {url}: with TLS it needs port 443"
+            );
+        }
         let [endpoint, telemetry_endpoint] =
-            [acs::PATH, tcs::PATH].map(|path| Some(format!("http://{}{path}", call.host)));
+            [acs::PATH, tcs::PATH].map(|path| Some(format!("{url}{path}")));
         Ok(ecs::DiscoverPollEndpointResponse { endpoint, telemetry_endpoint, ..Default::default() })
     }
 }
@@ -113,8 +132,8 @@ impl Handler for ecs::SubmitTaskStateChange {
     const TAKES: &str =
         "cluster containers executionStoppedAt pullStartedAt pullStoppedAt reason status task";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -122,6 +141,11 @@ impl Handler for ecs::SubmitTaskStateChange {
         // Amazon's agent discards a report only on this code, and repeats it for ever on any other.
         let cluster = names.cluster(&call.read()).map_err(|error| invalid(error.0.message))?.id;
         let report = report::decode(input, None, &Default::default())?;
+        if let Some(task) = call.seen.task(cluster, report.task) {
+            call.check_is_host(task.instance, &names.task_arn(task.id))?;
+        } else if !matches!(call.principal, Principal::Root) {
+            return Err(invalid("The referenced task was not found."));
+        }
         call.write_for_agent(move |tx| tasks::report(tx, cluster, None, &report)).await?;
         Ok(ecs::SubmitTaskStateChangeResponse { acknowledgment: Some("ACK".to_owned()) })
     }

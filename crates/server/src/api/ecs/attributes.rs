@@ -1,6 +1,6 @@
 use aws::{Error, ecs};
 use control::instances;
-use model::{Account, InstanceId, attributes};
+use model::{InstanceId, attributes};
 
 use super::names::{INSTANCE, Names, cluster_resource, member_resources};
 use super::parameters::check_batch;
@@ -11,9 +11,9 @@ use crate::api::paging::PageSize;
 impl Handler for ecs::PutAttributes {
     const TAKES: &str = "attributes cluster";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         member_resources(
-            account,
+            call.account(),
             &input.cluster,
             INSTANCE,
             input.attributes.iter().flat_map(|a| &a.target_id),
@@ -29,9 +29,9 @@ impl Handler for ecs::PutAttributes {
 impl Handler for ecs::DeleteAttributes {
     const TAKES: &str = "attributes cluster";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         member_resources(
-            account,
+            call.account(),
             &input.cluster,
             INSTANCE,
             input.attributes.iter().flat_map(|a| &a.target_id),
@@ -86,8 +86,8 @@ fn show(names: &Names<'_>, id: InstanceId, name: &str, value: Option<&str>) -> e
 impl Handler for ecs::ListAttributes {
     const TAKES: &str = "attributeName attributeValue cluster maxResults nextToken targetType";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -17,8 +17,8 @@ impl Handler for ecs::CreateCluster {
     const TAKES: &str =
         "capacityProviders clusterName configuration defaultCapacityProviderStrategy settings tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster_name.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster_name.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -44,8 +44,8 @@ impl Handler for ecs::CreateCluster {
 impl Handler for ecs::UpdateCluster {
     const TAKES: &str = "cluster configuration settings";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, Some(&input.cluster))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), Some(&input.cluster))
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -57,8 +57,8 @@ impl Handler for ecs::UpdateCluster {
 impl Handler for ecs::UpdateClusterSettings {
     const TAKES: &str = "cluster settings";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, Some(&input.cluster))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), Some(&input.cluster))
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -99,8 +99,8 @@ fn spec(
 impl Handler for ecs::PutClusterCapacityProviders {
     const TAKES: &str = "capacityProviders cluster defaultCapacityProviderStrategy";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, Some(&input.cluster))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), Some(&input.cluster))
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -118,8 +118,8 @@ impl Handler for ecs::PutClusterCapacityProviders {
 impl Handler for ecs::DeleteCluster {
     const TAKES: &str = "cluster";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, Some(&input.cluster))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), Some(&input.cluster))
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -133,8 +133,8 @@ impl Handler for ecs::DeleteCluster {
 impl Handler for ecs::DescribeClusters {
     const TAKES: &str = "clusters include";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Ok(described(input, account)?.iter().map(Names::cluster_arn).collect())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Ok(described(input, call.account())?.iter().map(Names::cluster_arn).collect())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -168,7 +168,7 @@ fn described<'a>(
 impl Handler for ecs::ListClusters {
     const TAKES: &str = "maxResults nextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

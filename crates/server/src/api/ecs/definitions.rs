@@ -1,9 +1,10 @@
+use crate::api::access::{Needs, roles};
 use std::ops::Bound;
 
 use aws::{Error, ecs};
 use control::State;
 use control::definitions::{self, Definition, DefinitionStatus};
-use model::{Account, DefinitionId, Name, TaskDefinition};
+use model::{DefinitionId, Name, TaskDefinition};
 
 use super::names::{self, definition_resource};
 use super::parameters::{self, check_batch, convert, includes};
@@ -18,8 +19,15 @@ impl Handler for ecs::RegisterTaskDefinition {
         placementConstraints proxyConfiguration requiresCompatibilities runtimePlatform tags \
         taskRoleArn trustedExecutionConfiguration volumes";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        definition_resource(account, &format!("{}:*", input.family))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        definition_resource(call.account(), &format!("{}:*", input.family))
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let document =
+            convert(&ecs::RegisterTaskDefinitionRequest { tags: None, ..input.clone() })?;
+        roles::add_needs(needs, call, &document, None);
+        Ok(())
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
@@ -39,7 +47,7 @@ impl Handler for ecs::RegisterTaskDefinition {
 impl Handler for ecs::DescribeTaskDefinition {
     const TAKES: &str = "include taskDefinition";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -59,7 +67,7 @@ impl Handler for ecs::DescribeTaskDefinition {
 impl Handler for ecs::DeregisterTaskDefinition {
     const TAKES: &str = "taskDefinition";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -74,8 +82,9 @@ impl Handler for ecs::DeregisterTaskDefinition {
 impl Handler for ecs::DeleteTaskDefinitions {
     const TAKES: &str = "taskDefinitions";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        let each = input.task_definitions.iter().map(|text| definition_resource(account, text));
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        let each =
+            input.task_definitions.iter().map(|text| definition_resource(call.account(), text));
         Ok(each.collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -108,7 +117,7 @@ impl Handler for ecs::DeleteTaskDefinitions {
 impl Handler for ecs::ListTaskDefinitions {
     const TAKES: &str = "familyPrefix maxResults nextToken sort status";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -151,7 +160,7 @@ fn in_order(
 impl Handler for ecs::ListTaskDefinitionFamilies {
     const TAKES: &str = "familyPrefix maxResults nextToken status";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

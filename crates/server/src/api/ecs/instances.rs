@@ -1,6 +1,6 @@
+use crate::api::access::Needs;
 use aws::ecs;
 use control::instances;
-use model::Account;
 
 use super::names::{INSTANCE, Names, cluster_resource, member_resources};
 use super::parameters::{check_batch, includes};
@@ -12,8 +12,8 @@ use crate::api::paging::PageSize;
 impl Handler for ecs::DescribeContainerInstances {
     const TAKES: &str = "cluster containerInstances include";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, INSTANCE, &input.container_instances)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, INSTANCE, &input.container_instances)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -42,8 +42,8 @@ impl Handler for ecs::DescribeContainerInstances {
 impl Handler for ecs::ListContainerInstances {
     const TAKES: &str = "cluster filter maxResults nextToken status";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -66,8 +66,20 @@ impl Handler for ecs::ListContainerInstances {
 impl Handler for ecs::UpdateContainerInstancesState {
     const TAKES: &str = "cluster containerInstances status";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, INSTANCE, &input.container_instances)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, INSTANCE, &input.container_instances)
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        match call.principal.entity().is_none()
+            && input.status != ecs::ContainerInstanceStatus::Draining
+        {
+            true => Err(call
+                .judge()
+                .denial(&call.action, &needs.resources.join(", "), "a host can only drain itself")
+                .into()),
+            false => Ok(()),
+        }
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -113,8 +125,8 @@ impl Handler for ecs::UpdateContainerInstancesState {
 impl Handler for ecs::DeregisterContainerInstance {
     const TAKES: &str = "cluster containerInstance force";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

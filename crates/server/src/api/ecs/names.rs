@@ -132,11 +132,18 @@ pub fn member_resources<'t>(
     members: impl IntoIterator<Item = &'t String>,
 ) -> Result<Vec<String>> {
     let names = Names::new(account, cluster.as_deref())?;
-    members.into_iter().map(|member| names.member_arn(kind, member)).collect()
+    // An id is found in either case, and a policy must see it in one.
+    let arn = |member| match kind {
+        INSTANCE | TASK => names.member_arn(kind, &names.member(kind, member)?.to_lowercase()),
+        _ => names.member_arn(kind, member),
+    };
+    members.into_iter().map(String::as_str).map(arn).collect()
 }
 
 pub fn definition_resource(account: &Account, text: &str) -> Result<Vec<String>> {
     let (_, name) = split(account, DEFINITION, text)?;
+    // A revision can be written as `01`.
+    let name = name.parse().map_or(name.to_owned(), |id: DefinitionId| id.to_string());
     Ok(vec![account.ecs_arn(format_args!("{DEFINITION}/{name}"))])
 }
 

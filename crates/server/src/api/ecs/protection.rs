@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws::ecs;
 use control::State;
 use control::services::{self, Unprotectable};
-use model::{Account, TaskId, Timestamp};
+use model::{TaskId, Timestamp};
 
 use super::names::{Names, TASK, member_resources};
 use super::parameters::check_batch;
@@ -19,8 +19,8 @@ const MOST_MINUTES: u64 = 2880;
 impl Handler for ecs::UpdateTaskProtection {
     const TAKES: &str = "cluster expiresInMinutes protectionEnabled tasks";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &Some(input.cluster.clone()), TASK, &input.tasks)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &Some(input.cluster.clone()), TASK, &input.tasks)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -52,8 +52,13 @@ impl Handler for ecs::UpdateTaskProtection {
 impl Handler for ecs::GetTaskProtection {
     const TAKES: &str = "cluster tasks";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &Some(input.cluster.clone()), TASK, input.tasks.iter().flatten())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(
+            call.account(),
+            &Some(input.cluster.clone()),
+            TASK,
+            input.tasks.iter().flatten(),
+        )
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -6,7 +6,7 @@ use super::names::{self, Names};
 use super::parameters::{self, check_batch, count, includes};
 use super::views::{self, Batch};
 use crate::api::errors::{Result, invalid};
-use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::handler::{Call, Handler};
 use crate::api::paging::PageSize;
 
 fn resource(account: &Account, text: &str) -> Result<Vec<String>> {
@@ -34,8 +34,8 @@ fn required<T>(provider: Option<T>) -> Result<T> {
 impl Handler for ecs::CreateCapacityProvider {
     const TAKES: &str = "autoScalingGroupProvider name tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -53,8 +53,8 @@ impl Handler for ecs::CreateCapacityProvider {
 impl Handler for ecs::UpdateCapacityProvider {
     const TAKES: &str = "autoScalingGroupProvider name";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -69,8 +69,8 @@ impl Handler for ecs::UpdateCapacityProvider {
 impl Handler for ecs::DeleteCapacityProvider {
     const TAKES: &str = "capacityProvider";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.capacity_provider)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.capacity_provider)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -88,8 +88,10 @@ impl Handler for ecs::DeleteCapacityProvider {
 impl Handler for ecs::DescribeCapacityProviders {
     const TAKES: &str = "capacityProviders cluster include maxResults nextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
-        any_resource()
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        let named =
+            input.capacity_providers.iter().flatten().map(|text| resource(call.account(), text));
+        Ok(named.collect::<Result<Vec<_>>>()?.concat())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -15,8 +15,8 @@ use crate::api::paging::PageSize;
 impl Handler for ecs::ListServiceDeployments {
     const TAKES: &str = "cluster createdAt maxResults nextToken service status";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Ok(vec![names_of(account, input)?.member_arn(SERVICE, &input.service)?])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Ok(vec![names_of(call.account(), input)?.member_arn(SERVICE, &input.service)?])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -55,8 +55,8 @@ fn names_of<'a>(
 impl Handler for ecs::DescribeServiceDeployments {
     const TAKES: &str = "serviceDeploymentArns";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, SERVICE_DEPLOYMENT, &input.service_deployment_arns)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(call.account(), SERVICE_DEPLOYMENT, &input.service_deployment_arns)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -73,8 +73,8 @@ impl Handler for ecs::DescribeServiceDeployments {
 impl Handler for ecs::DescribeServiceRevisions {
     const TAKES: &str = "serviceRevisionArns";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, SERVICE_REVISION, &input.service_revision_arns)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(call.account(), SERVICE_REVISION, &input.service_revision_arns)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -95,8 +95,12 @@ impl Handler for ecs::DescribeServiceRevisions {
 impl Handler for ecs::StopServiceDeployment {
     const TAKES: &str = "serviceDeploymentArn stopType";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resources(account, SERVICE_DEPLOYMENT, std::slice::from_ref(&input.service_deployment_arn))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(
+            call.account(),
+            SERVICE_DEPLOYMENT,
+            std::slice::from_ref(&input.service_deployment_arn),
+        )
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -1,13 +1,14 @@
+use crate::api::access::Needs;
 use aws::ecs;
 use control::services::{self, Breaker, Kind, NewService, ServiceStatus, ServiceUpdate, Threshold};
 use control::tasks::Launch;
+use model::LaunchType;
 use model::placement::Placement;
-use model::{Account, LaunchType};
 
-use super::names::{self, Names, SERVICE, member_resources};
+use super::names::{Names, SERVICE, member_resources};
 use super::parameters::{self, check_batch, convert, count, includes};
-use super::placement;
 use super::views::{self, Batch};
+use super::{launching, placement};
 use crate::api::errors::{Result, invalid, unsupported};
 use crate::api::handler::{Call, Handler, Route, any_resource};
 use crate::api::paging::PageSize;
@@ -15,8 +16,7 @@ use crate::api::paging::PageSize;
 /// CreateService and UpdateService have these parameters in common, but not a type.
 macro_rules! settings {
     ($call:ident, $input:ident) => {{
-        let definition =
-            $input.task_definition.map(|text| names::definition($call.account(), &text));
+        let definition = $input.task_definition.map(|text| launching::selector(&$call, &text));
         let rebalancing = $input.availability_zone_rebalancing;
         let grace = $input.health_check_grace_period_seconds;
         ServiceUpdate {
@@ -149,8 +149,15 @@ impl Handler for ecs::CreateService {
         enableExecuteCommand healthCheckGracePeriodSeconds launchType placementConstraints \
         placementStrategy propagateTags schedulingStrategy serviceName tags taskDefinition";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, SERVICE, [&input.service_name])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, SERVICE, [&input.service_name])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        input
+            .task_definition
+            .iter()
+            .try_for_each(|text| launching::add_needs(needs, call, text, &None))
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
@@ -170,8 +177,15 @@ impl Handler for ecs::UpdateService {
         enableExecuteCommand forceNewDeployment healthCheckGracePeriodSeconds placementConstraints \
         placementStrategy propagateTags service taskDefinition";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, SERVICE, [&input.service])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, SERVICE, [&input.service])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        input
+            .task_definition
+            .iter()
+            .try_for_each(|text| launching::add_needs(needs, call, text, &None))
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -192,8 +206,8 @@ impl Handler for ecs::UpdateService {
 impl Handler for ecs::DeleteService {
     const TAKES: &str = "cluster force service";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, SERVICE, [&input.service])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, SERVICE, [&input.service])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -211,8 +225,8 @@ impl Handler for ecs::DeleteService {
 impl Handler for ecs::DescribeServices {
     const TAKES: &str = "cluster include services";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, SERVICE, &input.services)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, SERVICE, &input.services)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -237,8 +251,16 @@ impl Handler for ecs::ListServices {
     const TAKES: &str =
         "cluster launchType maxResults nextToken resourceManagementType schedulingStrategy";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        needs.key(
+            "ecs:cluster",
+            Names::new(call.account(), input.cluster.as_deref())?.cluster_arn(),
+        );
+        Ok(())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -9,7 +9,7 @@ use crate::api::paging::PageSize;
 impl Handler for ecs::PutAccountSetting {
     const TAKES: &str = "name principalArn value";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -23,7 +23,7 @@ impl Handler for ecs::PutAccountSetting {
 impl Handler for ecs::PutAccountSettingDefault {
     const TAKES: &str = "name value";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -42,7 +42,7 @@ async fn put(call: &Call, setting: Setting) -> Result<ecs::Setting> {
 impl Handler for ecs::DeleteAccountSetting {
     const TAKES: &str = "name principalArn";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -56,7 +56,7 @@ impl Handler for ecs::DeleteAccountSetting {
 impl Handler for ecs::ListAccountSettings {
     const TAKES: &str = "effectiveSettings maxResults name nextToken principalArn value";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 

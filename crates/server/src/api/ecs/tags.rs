@@ -3,7 +3,7 @@ use control::tags::{self, Taggable};
 use model::Account;
 
 use super::names::{
-    self, CLUSTER, DEFINITION, INSTANCE, PROVIDER, SERVICE, ServicePart, TASK, TASK_SET,
+    self, CLUSTER, DEFINITION, INSTANCE, Names, PROVIDER, SERVICE, ServicePart, TASK, TASK_SET,
 };
 use super::{parameters, views};
 use crate::api::errors::{Result, invalid, unsupported};
@@ -12,8 +12,8 @@ use crate::api::handler::{Call, Handler};
 impl Handler for ecs::TagResource {
     const TAKES: &str = "resourceArn tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.resource_arn)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.resource_arn)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -27,8 +27,8 @@ impl Handler for ecs::TagResource {
 impl Handler for ecs::UntagResource {
     const TAKES: &str = "resourceArn tagKeys";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.resource_arn)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.resource_arn)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -42,8 +42,8 @@ impl Handler for ecs::UntagResource {
 impl Handler for ecs::ListTagsForResource {
     const TAKES: &str = "resourceArn";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        resource(account, &input.resource_arn)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.resource_arn)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -53,10 +53,22 @@ impl Handler for ecs::ListTagsForResource {
     }
 }
 
+pub fn of<'a>(state: &'a control::State, arn: &str) -> Option<&'a model::Tags> {
+    tags::list(state, &taggable(state.account()?, arn).ok()?).ok()
+}
+
 /// In our own region, whichever the caller wrote.
 fn resource(account: &Account, text: &str) -> Result<Vec<String>> {
     let arn = names::own_arn(account, text)?;
-    let path: Vec<_> = [Some(arn.kind), arn.parent, Some(arn.name)].into_iter().flatten().collect();
+    let name = match taggable(account, text) {
+        Ok(Taggable::Definition(id)) => id.to_string(),
+        Ok(Taggable::Instance(..) | Taggable::Task(..)) => arn.name.to_lowercase(),
+        Ok(Taggable::TaskSet(cluster, service, id)) => {
+            return Ok(vec![Names { account, cluster }.part_arn(TASK_SET, &service, id)]);
+        }
+        _ => arn.name.to_owned(),
+    };
+    let path: Vec<_> = [Some(arn.kind), arn.parent, Some(&name)].into_iter().flatten().collect();
     Ok(vec![account.ecs_arn(path.join("/"))])
 }
 

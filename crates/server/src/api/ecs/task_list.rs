@@ -4,7 +4,7 @@ use aws::ecs;
 use control::State;
 use control::services::ServiceId;
 use control::tasks::Task;
-use model::{Account, DesiredStatus, InstanceId, TaskId};
+use model::{DesiredStatus, InstanceId, TaskId};
 
 use super::names::{self, Names, member_resources};
 use crate::api::errors::Result;
@@ -16,9 +16,9 @@ impl Handler for ecs::ListTasks {
     const TAKES: &str = "cluster containerInstance desiredStatus family launchType maxResults \
         nextToken serviceName startedBy";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         let instance = input.container_instance.clone().unwrap_or_else(|| "*".to_owned());
-        member_resources(account, &input.cluster, names::INSTANCE, [&instance])
+        member_resources(call.account(), &input.cluster, names::INSTANCE, [&instance])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

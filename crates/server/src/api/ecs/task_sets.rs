@@ -1,5 +1,7 @@
 //! Task sets, for services with the EXTERNAL deployment controller.
 
+use super::launching;
+use crate::api::access::Needs;
 use aws::ecs;
 use control::services::DeploymentId;
 use control::services::task_sets::{self, NewTaskSet};
@@ -78,8 +80,12 @@ impl Handler for ecs::CreateTaskSet {
     const TAKES: &str = "capacityProviderStrategy clientToken cluster externalId launchType scale \
         service tags taskDefinition";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Target::new(account, &input.cluster, &input.service)?.resources(["*"])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Target::new(call.account(), &input.cluster, &input.service)?.resources(["*"])
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        launching::add_needs(needs, call, &input.task_definition, &None)
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
@@ -89,7 +95,7 @@ impl Handler for ecs::CreateTaskSet {
         let token = parameters::client_token(input.client_token.take(), 36)?;
         let new = NewTaskSet {
             idempotency: parameters::idempotency(token, &input),
-            definition: names::definition(call.account(), &input.task_definition)?,
+            definition: launching::selector(&call, &input.task_definition)?,
             launch_type: parameters::launch_type(input.launch_type)?,
             strategy: parameters::strategy(call.account(), input.capacity_provider_strategy)?
                 .unwrap_or_default(),
@@ -107,8 +113,8 @@ impl Handler for ecs::CreateTaskSet {
 impl Handler for ecs::UpdateTaskSet {
     const TAKES: &str = "cluster scale service taskSet";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Target::new(account, &input.cluster, &input.service)?.resources([&*input.task_set])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Target::new(call.account(), &input.cluster, &input.service)?.resources([&*input.task_set])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -124,8 +130,13 @@ impl Handler for ecs::UpdateTaskSet {
 impl Handler for ecs::UpdateServicePrimaryTaskSet {
     const TAKES: &str = "cluster primaryTaskSet service";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        names::member_resources(account, &Some(input.cluster.clone()), SERVICE, [&input.service])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        names::member_resources(
+            call.account(),
+            &Some(input.cluster.clone()),
+            SERVICE,
+            [&input.service],
+        )
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -138,8 +149,8 @@ impl Handler for ecs::UpdateServicePrimaryTaskSet {
 impl Handler for ecs::DeleteTaskSet {
     const TAKES: &str = "cluster force service taskSet";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        Target::new(account, &input.cluster, &input.service)?.resources([&*input.task_set])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        Target::new(call.account(), &input.cluster, &input.service)?.resources([&*input.task_set])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -155,12 +166,12 @@ impl Handler for ecs::DeleteTaskSet {
 impl Handler for ecs::DescribeTaskSets {
     const TAKES: &str = "cluster include service taskSets";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         let mut sets: Vec<_> = input.task_sets.iter().flatten().map(String::as_str).collect();
         if sets.is_empty() {
             sets.push("*");
         }
-        Target::new(account, &input.cluster, &input.service)?.resources(sets)
+        Target::new(call.account(), &input.cluster, &input.service)?.resources(sets)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

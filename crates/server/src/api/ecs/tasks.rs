@@ -1,15 +1,16 @@
+use crate::api::access::Needs;
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use aws::ecs;
 use control::State;
 use control::tasks::{self, Launch, Launched, PropagateTags, Tagging, Task};
-use model::{Account, Name, TaskId};
+use model::{Name, TaskId};
 
-use super::names::{self, Names, TASK, definition_resource, member_resources};
+use super::names::{Names, TASK, member_resources};
 use super::parameters::{self, check_batch, convert, includes};
-use super::placement;
 use super::views::{self, Batch};
+use super::{launching, placement};
 use crate::api::errors::{ApiError, Result, invalid};
 use crate::api::handler::{Call, Handler};
 
@@ -40,15 +41,21 @@ impl Handler for ecs::RunTask {
         enableExecuteCommand group launchType overrides placementConstraints placementStrategy \
         propagateTags referenceId startedBy tags taskDefinition";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        definition_resource(account, &input.task_definition)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        launching::resource(call, &input.task_definition)
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        needs.key("ecs:cluster", names.cluster_arn());
+        launching::add_needs(needs, call, &input.task_definition, &input.overrides)
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
         let names = Names::new(call.account(), input.cluster.take().as_deref())?;
         let token = parameters::client_token(input.client_token.take(), 64)?;
         let idempotency = parameters::idempotency(token, &input);
-        let definition = names::definition(call.account(), &input.task_definition)?;
+        let definition = launching::selector(&call, &input.task_definition)?;
         let count = u8::try_from(input.count.unwrap_or(1)).ok().filter(|n| (1..=10).contains(n));
         let count = count.ok_or_else(|| invalid("count must be between 1 and 10."))?;
         let launch_type = parameters::launch_type(input.launch_type)?;
@@ -56,6 +63,12 @@ impl Handler for ecs::RunTask {
         let strategy = parameters::strategy(call.account(), input.capacity_provider_strategy)?
             .unwrap_or_default();
         let launch = Launch { launch_type, strategy, placement, ..launch!(input) };
+        launching::check_task_role(
+            &call,
+            &names,
+            &input.task_definition,
+            launch.overrides.as_deref(),
+        )?;
 
         let cluster = names.cluster.clone();
         let run = move |tx: &mut control::Tx<'_>| match tasks::run(
@@ -85,8 +98,17 @@ impl Handler for ecs::StartTask {
     const TAKES: &str = "cluster containerInstances enableECSManagedTags enableExecuteCommand \
         group overrides propagateTags referenceId startedBy tags taskDefinition";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        definition_resource(account, &input.task_definition)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        launching::resource(call, &input.task_definition)
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        needs.key("ecs:cluster", names.cluster_arn());
+        for text in &input.container_instances {
+            needs.key("ecs:container-instances", names.instance_arn(names.instance(text)?));
+        }
+        launching::add_needs(needs, call, &input.task_definition, &input.overrides)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -94,8 +116,14 @@ impl Handler for ecs::StartTask {
         check_batch("containerInstances", &input.container_instances, 10)?;
         let instances = input.container_instances.iter().map(|text| names.instance(text));
         let instances = instances.collect::<Result<Vec<_>>>()?;
-        let definition = names::definition(call.account(), &input.task_definition)?;
+        let definition = launching::selector(&call, &input.task_definition)?;
         let (cluster, launch) = (names.cluster.clone(), launch!(input));
+        launching::check_task_role(
+            &call,
+            &names,
+            &input.task_definition,
+            launch.overrides.as_deref(),
+        )?;
         let (launched, state) = call
             .write(move |tx| tasks::start(tx, &cluster, &definition, launch, &instances))
             .await?;
@@ -145,8 +173,8 @@ async fn describe(
 impl Handler for ecs::StopTask {
     const TAKES: &str = "cluster reason task";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, TASK, [&input.task])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, TASK, [&input.task])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -169,8 +197,8 @@ impl Handler for ecs::StopTask {
 impl Handler for ecs::DescribeTasks {
     const TAKES: &str = "cluster include tasks";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        member_resources(account, &input.cluster, TASK, &input.tasks)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, TASK, &input.tasks)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -1,5 +1,7 @@
 //! A capacity provider and its group, as one thing.
 
+use crate::api::access::Needs;
+use crate::api::autoscaling;
 use aws::{ec2, homeport};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -7,7 +9,7 @@ use control::State;
 use control::capacity::pools::{self, NewPool};
 use control::capacity::templates::NewVersion;
 use control::clusters::Cluster;
-use model::{Account, Name};
+use model::Name;
 
 use crate::api::ec2::launch_data;
 use crate::api::ecs::names::{self, Names, cluster_resource};
@@ -21,8 +23,20 @@ impl Handler for homeport::AddCapacity {
     const TAKES: &str =
         "cluster imageId instanceType makeDefault maxSize minSize name spot userData";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let account = call.account();
+        needs.also("ec2:CreateLaunchTemplate", account.arn("ec2", "launch-template/*"));
+        needs.also("autoscaling:CreateAutoScalingGroup", autoscaling::arn_of(call, &input.name));
+        needs.also("ecs:CreateCapacityProvider", names::provider_arn(account, &input.name));
+        needs.also(
+            "ecs:PutClusterCapacityProviders",
+            Names::new(account, input.cluster.as_deref())?.cluster_arn(),
+        );
+        Ok(())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -57,8 +71,16 @@ impl Handler for homeport::AddCapacity {
 impl Handler for homeport::RemoveCapacity {
     const TAKES: &str = "cluster force name";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let group =
+            call.seen.provider(&input.name).map_or(&*input.name, |provider| &provider.group);
+        needs.also("autoscaling:DeleteAutoScalingGroup", autoscaling::arn_of(call, group));
+        needs.also("ecs:DeleteCapacityProvider", names::provider_arn(call.account(), &input.name));
+        Ok(())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -73,8 +95,8 @@ impl Handler for homeport::RemoveCapacity {
 impl Handler for homeport::DescribeCapacity {
     const TAKES: &str = "cluster";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

@@ -2,7 +2,7 @@
 
 use aws::{EpochSeconds, homeport};
 use model::attributes::HOSTNAME;
-use model::{Account, MachineId, TaskId};
+use model::{MachineId, TaskId};
 
 use crate::api::ecs::names::{self, Names, cluster_resource};
 use crate::api::ecs::views;
@@ -16,8 +16,8 @@ const MOST_FOUND: usize = 10;
 impl Handler for homeport::FindResources {
     const TAKES: &str = "cluster name";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -60,8 +60,8 @@ impl Handler for homeport::FindResources {
 impl Handler for homeport::GetUsage {
     const TAKES: &str = "cluster containerInstance service task";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

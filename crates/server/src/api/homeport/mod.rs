@@ -1,9 +1,14 @@
 //! Our own operations. `models/homeport.json` describes them, for the generator and for clients.
 
+mod audit;
 mod capacity;
+mod joining;
 mod lookup;
 mod output;
+mod secrets;
+mod users;
 
+use crate::api::access::Needs;
 use std::time::Duration;
 
 use aws::homeport;
@@ -11,7 +16,7 @@ use control::capacity::machines;
 use control::definitions::Definition;
 use control::tasks::{self, Launch};
 use control::{Tx, services, teardown};
-use model::{Account, Name};
+use model::Name;
 
 use super::ec2;
 use super::ecs::names::{self, Names, cluster_resource};
@@ -39,14 +44,25 @@ pub fn routes() -> Vec<Route> {
         Route::to::<homeport::SubmitTaskLogs>(),
         Route::to::<homeport::StartExecSession>(),
         Route::to::<homeport::CreateSignInLink>(),
+        Route::to::<homeport::CreateJoinToken>(),
+        Route::to::<homeport::ListJoinTokens>(),
+        Route::to::<homeport::DeleteJoinToken>(),
+        Route::to::<homeport::JoinCluster>(),
+        Route::to::<homeport::RotateHostKey>(),
+        Route::to::<homeport::ResolveTaskSecrets>(),
+        Route::to::<homeport::GrantSecret>(),
+        Route::to::<homeport::RotateSealingKey>(),
+        Route::to::<homeport::AddUser>(),
+        Route::to::<homeport::RemoveUser>(),
+        Route::to::<homeport::ReadAuditLog>(),
     ]
 }
 
 impl Handler for homeport::DescribeTaskTimeline {
     const TAKES: &str = "cluster task";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        names::member_resources(account, &input.cluster, names::TASK, [&input.task])
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        names::member_resources(call.account(), &input.cluster, names::TASK, [&input.task])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -69,8 +85,8 @@ impl Handler for homeport::ExplainPlacement {
     const TAKES: &str = "cluster definitionDocument group placementConstraints placementStrategy \
         service serviceDocument taskDefinition";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, input.cluster.as_deref())
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), input.cluster.as_deref())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -152,8 +168,25 @@ impl Handler for homeport::ExplainPlacement {
 impl Handler for homeport::DestroyCluster {
     const TAKES: &str = "cluster dryRun";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        cluster_resource(account, Some(&input.cluster))
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        cluster_resource(call.account(), Some(&input.cluster))
+    }
+
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let names = Names::to_delete(call.account(), &input.cluster)?;
+        let plan = teardown::plan(&call.seen, &names.cluster).unwrap_or_default();
+        needs.also("ecs:DeleteCluster", names.cluster_arn());
+        plan.services
+            .iter()
+            .for_each(|name| needs.also("ecs:DeleteService", names.service_arn(name)));
+        for name in &plan.providers {
+            needs.also("ecs:DeleteCapacityProvider", names::provider_arn(names.account, name));
+        }
+        for name in &plan.groups {
+            needs
+                .also("autoscaling:DeleteAutoScalingGroup", super::autoscaling::arn_of(call, name));
+        }
+        Ok(())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -184,8 +217,17 @@ impl Handler for homeport::DestroyCluster {
 impl Handler for homeport::InterruptInstances {
     const TAKES: &str = "instanceIds noticeSeconds";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        ec2::instance_resources(account, &input.instance_ids)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        ec2::instance_resources(call.account(), &input.instance_ids)
+    }
+
+    fn also_needs(_: &Self::Input, _: &Call, needs: &mut Needs) -> Result<()> {
+        needs
+            .resources
+            .clone()
+            .into_iter()
+            .for_each(|arn| needs.also("ec2:TerminateInstances", arn));
+        Ok(())
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

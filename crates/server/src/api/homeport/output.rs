@@ -1,16 +1,19 @@
 //! Containers' output: agents submit it, and users read it by task or by service.
 
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use aws::homeport::{self, OutputEvent};
+use control::tasks::Task;
 use model::logs::{
     EVENT_OVERHEAD_BYTES, check_group_name, check_stream_name, is_shipped, usual_group,
 };
-use model::{Account, TaskId, Timestamp};
+use model::{TaskId, Timestamp};
 use store::logs::{Event, Group, Logs, Origin, Output, Progress, Source, Sources};
 use tokio::time::{Instant, timeout_at};
 
+use crate::api::access::Principal;
 use crate::api::ecs::names::{self, Names};
 use crate::api::ecs::{parameters, tasks};
 use crate::api::errors::{Result, invalid};
@@ -30,15 +33,16 @@ impl Handler for homeport::SubmitTaskLogs {
     const TAKES: &str = "cluster container createGroup createStream droppedCount events isEnded \
         logGroupName logStreamName position previousPosition service task";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        let task =
-            Names::new(account, Some(&input.cluster))?.member_arn(names::TASK, &input.task)?;
-        let group = input.log_group_name.as_ref().map(|name| logs::group_arn(account, name));
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        let task = Names::new(call.account(), Some(&input.cluster))?
+            .member_arn(names::TASK, &input.task)?;
+        let group = input.log_group_name.as_ref().map(|name| logs::group_arn(call.account(), name));
         Ok([task].into_iter().chain(group).collect())
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
         let names = Names::new(call.account(), Some(&input.cluster))?;
+        check_sender(&call, &names, &input).await?;
         let source = Source {
             task: names.task(&input.task)?.to_string(),
             cluster: names.cluster,
@@ -67,6 +71,35 @@ impl Handler for homeport::SubmitTaskLogs {
         }
         Ok(homeport::SubmitTaskLogsResponse { position, is_ended })
     }
+}
+
+/// Only a task's own host may write its output, and only where the task's definition says.
+async fn check_sender(
+    call: &Call,
+    names: &Names<'_>,
+    input: &homeport::SubmitTaskLogsRequest,
+) -> Result<()> {
+    if matches!(call.principal, Principal::Root) {
+        return Ok(());
+    }
+    let id = names.task(&input.task)?;
+    let is_its_own = |task: &Cow<'_, Task>| {
+        let service = task.owner.and_then(|_| task.group.strip_prefix("service:"));
+        let container = call
+            .seen
+            .definition(&task.definition)
+            .map(|it| it.document.container(&input.container));
+        // A stopped task's definition may have been deleted.
+        let is_its_group = container.is_none_or(|found| {
+            let group = found
+                .filter(|it| it.log_driver() == Some("awslogs"))
+                .and_then(|it| it.log_option("awslogs-group"));
+            found.is_some() && group == input.log_group_name.as_deref()
+        });
+        is_its_group && input.service.as_deref() == service
+    };
+    let task = tasks::find(call, names, &call.seen, id).await?.filter(is_its_own);
+    call.check_is_host(task.and_then(|task| task.instance), &names.task_arn(id))
 }
 
 /// The stream's id. It is created, with its group, as far as the container allows.
@@ -103,10 +136,10 @@ fn destination(
 impl Handler for homeport::ReadTaskLogs {
     const TAKES: &str = "cluster container nextToken service since tail task waitSeconds";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         let kind = if input.task.is_some() { names::TASK } else { names::SERVICE };
         names::member_resources(
-            account,
+            call.account(),
             &input.cluster,
             kind,
             input.task.iter().chain(&input.service),

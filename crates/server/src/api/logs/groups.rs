@@ -1,6 +1,6 @@
 use aws::{Empty, Error, logs};
+use model::Timestamp;
 use model::capacity::{Ec2Tags, check_ec2_tags};
-use model::{Account, Timestamp};
 use serde::{Deserialize, Serialize};
 use store::logs::Group;
 
@@ -66,8 +66,8 @@ async fn edit_tags(
 impl Handler for logs::CreateLogGroup {
     const TAKES: &str = "deletionProtectionEnabled kmsKeyId logGroupClass logGroupName tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -92,7 +92,7 @@ impl Handler for logs::DescribeLogGroups {
     const TAKES: &str =
         "limit logGroupClass logGroupIdentifiers logGroupNamePattern logGroupNamePrefix nextToken";
 
-    fn resources(_: &Self::Input, _: &Account) -> Result<Vec<String>> {
+    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
         any_resource()
     }
 
@@ -138,8 +138,8 @@ impl Handler for logs::DescribeLogGroups {
 impl Handler for logs::DeleteLogGroup {
     const TAKES: &str = "logGroupName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -157,8 +157,8 @@ impl Handler for logs::DeleteLogGroup {
 impl Handler for logs::PutRetentionPolicy {
     const TAKES: &str = "logGroupName retentionInDays";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -178,8 +178,8 @@ impl Handler for logs::PutRetentionPolicy {
 impl Handler for logs::DeleteRetentionPolicy {
     const TAKES: &str = "logGroupName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -194,8 +194,8 @@ impl Handler for logs::DeleteRetentionPolicy {
 impl Handler for logs::TagResource {
     const TAKES: &str = "resourceArn tags";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &group_name(account, &input.resource_arn)?)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &group_name(call.account(), &input.resource_arn)?)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -206,8 +206,8 @@ impl Handler for logs::TagResource {
 impl Handler for logs::UntagResource {
     const TAKES: &str = "resourceArn tagKeys";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &group_name(account, &input.resource_arn)?)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &group_name(call.account(), &input.resource_arn)?)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -220,8 +220,8 @@ impl Handler for logs::UntagResource {
 impl Handler for logs::ListTagsForResource {
     const TAKES: &str = "resourceArn";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &group_name(account, &input.resource_arn)?)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &group_name(call.account(), &input.resource_arn)?)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -229,4 +229,10 @@ impl Handler for logs::ListTagsForResource {
         let group = call.logs().with(move |logs| super::group(logs, &name)).await?;
         Ok(logs::ListTagsForResourceResponse { tags: Some(Settings::of(&group).tags) })
     }
+}
+
+pub async fn tags_of_group(call: &Call, name: String) -> Result<Option<Ec2Tags>> {
+    call.logs()
+        .with(move |logs| Ok(logs.group(&name)?.map(|group| Settings::of(&group).tags)))
+        .await
 }

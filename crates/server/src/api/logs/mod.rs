@@ -6,6 +6,7 @@ mod streams;
 
 use aws::Error;
 use aws::logs::*;
+pub use groups::tags_of_group;
 use model::Account;
 use store::logs::{Group, Logs, Stream};
 

@@ -1,7 +1,6 @@
 use std::ops::ControlFlow;
 
 use aws::logs;
-use model::Account;
 use model::logs::{EVENT_OVERHEAD_BYTES, FilterPattern};
 use store::logs::{Key, Located, Logs, Scan};
 
@@ -97,10 +96,10 @@ impl Handler for logs::GetLogEvents {
     const TAKES: &str = "endTime limit logGroupIdentifier logGroupName logStreamName nextToken \
         startFromHead startTime unmask";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         group_resource(
-            account,
-            &either(account, &input.log_group_name, &input.log_group_identifier)?,
+            call.account(),
+            &either(call.account(), &input.log_group_name, &input.log_group_identifier)?,
         )
     }
 
@@ -144,10 +143,10 @@ impl Handler for logs::FilterLogEvents {
     const TAKES: &str = "endTime filterPattern interleaved limit logGroupIdentifier logGroupName \
         logStreamNamePrefix logStreamNames nextToken startFromHead startTime unmask";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         group_resource(
-            account,
-            &either(account, &input.log_group_name, &input.log_group_identifier)?,
+            call.account(),
+            &either(call.account(), &input.log_group_name, &input.log_group_identifier)?,
         )
     }
 

@@ -1,6 +1,6 @@
 use aws::{Empty, logs};
+use model::Timestamp;
 use model::logs::EVENT_OVERHEAD_BYTES;
-use model::{Account, Timestamp};
 use store::logs::{Event, Stream, StreamOrder};
 
 use super::{absent, check_new, either, group, group_arn, group_resource, stream};
@@ -17,8 +17,8 @@ const LARGEST_BATCH_BYTES: usize = 1 << 20;
 impl Handler for logs::CreateLogStream {
     const TAKES: &str = "logGroupName logStreamName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -34,8 +34,8 @@ impl Handler for logs::CreateLogStream {
 impl Handler for logs::DeleteLogStream {
     const TAKES: &str = "logGroupName logStreamName";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
@@ -51,10 +51,10 @@ impl Handler for logs::DescribeLogStreams {
     const TAKES: &str =
         "descending limit logGroupIdentifier logGroupName logStreamNamePrefix nextToken orderBy";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         group_resource(
-            account,
-            &either(account, &input.log_group_name, &input.log_group_identifier)?,
+            call.account(),
+            &either(call.account(), &input.log_group_name, &input.log_group_identifier)?,
         )
     }
 
@@ -100,8 +100,8 @@ impl Handler for logs::PutLogEvents {
     // CloudWatch ignores `sequenceToken` too.
     const TAKES: &str = "logEvents logGroupName logStreamName sequenceToken";
 
-    fn resources(input: &Self::Input, account: &Account) -> Result<Vec<String>> {
-        group_resource(account, &input.log_group_name)
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        group_resource(call.account(), &input.log_group_name)
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

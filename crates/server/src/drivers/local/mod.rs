@@ -43,7 +43,7 @@ const API_SOCKET: &str = "api.sock";
 const DOCKER_SOCKET: &str = "docker.sock";
 
 /// Where a machine finds the server, on its own loopback.
-const API_ADDRESS: &str = "127.0.0.1:7327";
+pub(super) const API_ADDRESS: &str = "127.0.0.1:7327";
 const PROGRAMS: [&str; 7] = ["containerd", "dockerd", "ip", "iptables", "mount", "nft", "unshare"];
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const TIME_TO_DIE: Duration = Duration::from_secs(30);
@@ -54,10 +54,6 @@ pub struct Local {
     binary: PathBuf,
     network: Network,
     relays: [Relay; 2],
-}
-
-pub(super) fn server_url() -> String {
-    format!("http://{API_ADDRESS}")
 }
 
 impl Local {

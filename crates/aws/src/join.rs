@@ -1,0 +1,40 @@
+//! A join token, as an operator carries it to a host: `ID.SECRET.PIN.CLUSTER`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::sigv4::AccessKey;
+use crate::tls::Pin;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Token {
+    /// It signs the call that spends it, so the secret is never sent.
+    pub key: AccessKey,
+    /// A server that serves no TLS has none.
+    pub pin: Option<Pin>,
+    pub cluster: Option<String>,
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pin = self.pin.map(|pin| pin.to_string()).unwrap_or_default();
+        let cluster = self.cluster.as_deref().unwrap_or_default();
+        write!(f, "{}.{}.{pin}.{cluster}", self.key.id, self.key.secret)
+    }
+}
+
+impl FromStr for Token {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const WRONG: &str =
+            "the join token is incomplete: copy all that `homeport token create` printed";
+        let [id, secret, pin, cluster] = text.trim().split('.').collect::<Vec<_>>()[..] else {
+            return Err(WRONG);
+        };
+        let pin =
+            Some(pin).filter(|pin| !pin.is_empty()).map(str::parse).transpose().or(Err(WRONG))?;
+        let cluster = Some(cluster.to_owned()).filter(|name| !name.is_empty());
+        Ok(Self { key: AccessKey::new(id, secret), pin, cluster })
+    }
+}

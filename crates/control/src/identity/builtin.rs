@@ -1,0 +1,108 @@
+//! Our own versions of AWS's managed policies. Users' roles name them, so none is ever taken away.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use model::iam::Policy;
+use model::{Name, Timestamp};
+use serde_json::{Value, json};
+
+use super::policies::ManagedPolicy;
+use super::{Head, key_of};
+
+pub const READ_ONLY: &str = "ReadOnlyAccess";
+pub const TASK_EXECUTION: &str = "service-role/AmazonECSTaskExecutionRolePolicy";
+
+const WRITES_LOGS: &str = "logs:CreateLogStream logs:PutLogEvents";
+const READS_LOGS: &str = "logs:Describe* logs:FilterLogEvents logs:Get* logs:List*";
+const READS_ECS: &str = "ecs:Describe* ecs:Get* ecs:List* homeport:Describe* \
+    homeport:ExplainPlacement homeport:FindResources homeport:GetUsage homeport:ReadTaskLogs \
+    homeport:CreateSignInLink autoscaling:Describe* ec2:Describe*";
+const READS_PARAMETERS: &str = "ssm:Describe* ssm:Get* ssm:List*";
+const PULLS: &str = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetAuthorizationToken \
+    ecr:GetDownloadUrlForLayer";
+
+/// By name, in lower case.
+pub static POLICIES: LazyLock<BTreeMap<Name, ManagedPolicy>> =
+    LazyLock::new(|| statements().into_iter().filter_map(policy).collect());
+
+fn statements() -> Vec<(&'static str, Value)> {
+    let passes = json!({
+        "Effect": "Allow", "Action": "iam:PassRole", "Resource": "*",
+        "Condition": {"StringLike": {"iam:PassedToService": "ecs-tasks.amazonaws.com"}},
+    });
+    let manages = "ecs:* autoscaling:* ec2:CreateLaunchTemplate ec2:DeleteLaunchTemplate \
+        homeport:AddCapacity homeport:DestroyCluster homeport:RemoveCapacity \
+        homeport:StartExecSession iam:ListInstanceProfiles iam:ListRoles logs:CreateLogGroup";
+    let is_agent = "ec2:DescribeTags ecs:CreateCluster ecs:DeregisterContainerInstance \
+        ecs:DiscoverPollEndpoint ecs:ListTagsForResource ecs:Poll ecs:RegisterContainerInstance \
+        ecs:StartTelemetrySession ecs:Submit* ecs:UpdateContainerInstancesState";
+    // Unlike AWS's, it reads no parameter, since KMS does not guard those here.
+    let reads_names = "iam:Get* iam:List* secretsmanager:Describe* secretsmanager:List* \
+        secretsmanager:GetResourcePolicy ssm:Describe* ssm:List*";
+    vec![
+        ("AdministratorAccess", allow(&["*"])),
+        ("AmazonEC2ContainerRegistryPullOnly", allow(&[PULLS])),
+        ("AmazonEC2ContainerRegistryReadOnly", allow(&[PULLS])),
+        ("AmazonECS_FullAccess", json!([allow(&[manages, READS_ECS, READS_LOGS]), passes])),
+        ("AmazonSSMFullAccess", allow(&["ssm:*"])),
+        ("AmazonSSMManagedInstanceCore", allow(&["ec2messages:* ssmmessages:*"])),
+        ("AmazonSSMReadOnlyAccess", allow(&[READS_PARAMETERS])),
+        ("AWSDenyAll", json!({"Effect": "Deny", "Action": "*", "Resource": "*"})),
+        (
+            "CloudWatchAgentServerPolicy",
+            allow(&[WRITES_LOGS, "logs:CreateLogGroup cloudwatch:PutMetricData"]),
+        ),
+        ("CloudWatchLogsFullAccess", allow(&["logs:*"])),
+        ("CloudWatchLogsReadOnlyAccess", allow(&[READS_LOGS])),
+        (
+            "IAMFullAccess",
+            allow(&["iam:* homeport:AddUser homeport:GrantSecret homeport:RemoveUser"]),
+        ),
+        ("IAMReadOnlyAccess", allow(&["iam:Get* iam:List*"])),
+        (READ_ONLY, allow(&[READS_ECS, READS_LOGS, reads_names])),
+        ("SecretsManagerReadWrite", allow(&["secretsmanager:*"])),
+        (
+            "service-role/AmazonEC2ContainerServiceAutoscaleRole",
+            allow(&["ecs:DescribeServices ecs:UpdateService"]),
+        ),
+        (
+            "service-role/AmazonEC2ContainerServiceEventsRole",
+            json!([allow(&["ecs:RunTask"]), passes]),
+        ),
+        (
+            "service-role/AmazonEC2ContainerServiceforEC2Role",
+            allow(&[is_agent, PULLS, WRITES_LOGS]),
+        ),
+        (
+            "service-role/AmazonEC2ContainerServiceRole",
+            allow(&["ec2:Describe* elasticloadbalancing:Describe*"]),
+        ),
+        (TASK_EXECUTION, allow(&[PULLS, WRITES_LOGS])),
+    ]
+}
+
+fn allow(actions: &[&str]) -> Value {
+    let actions: Vec<_> = actions.iter().flat_map(|each| each.split_whitespace()).collect();
+    json!({"Effect": "Allow", "Action": actions, "Resource": "*"})
+}
+
+fn policy((place, statement): (&str, Value)) -> Option<(Name, ManagedPolicy)> {
+    let (path, name) = place.split_at(place.rfind('/').map_or(0, |at| at + 1));
+    let head = Head {
+        name: name.into(),
+        path: format!("/{path}"),
+        id: format!("HPPO{}", name.to_uppercase().replace('_', "")),
+        // 2026-01-01, since some clients take zero for no date.
+        created_at: Timestamp(1_767_225_600_000),
+        ..Head::default()
+    };
+    let document = json!({"Version": "2012-10-17", "Statement": statement}).to_string();
+    let policy = ManagedPolicy::new(head, None, Policy::of_permissions(&document).ok()?);
+    Some((key_of(name), ManagedPolicy { is_builtin: true, ..policy }))
+}
+
+#[test]
+fn every_one_is_valid() {
+    assert_eq!(POLICIES.len(), statements().len());
+}

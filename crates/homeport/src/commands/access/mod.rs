@@ -1,0 +1,38 @@
+//! `homeport token`, `user`, `secret`, `sealing-key` and `audit`.
+
+mod audit;
+mod secret;
+mod token;
+mod user;
+
+use anyhow::Result;
+use aws::homeport;
+
+use super::context::Context;
+use super::output::count;
+use crate::cli::access::{AccessCommand, SealingKey};
+use crate::data_dir::DataDir;
+
+pub async fn dispatch(data: &DataDir, command: AccessCommand) -> Result<()> {
+    let open = |common| Context::open(data, common);
+    match command {
+        AccessCommand::Token(it) => token::token(&open(&it.common)?, it.args.command).await,
+        AccessCommand::User(it) => user::user(&open(&it.common)?, data, it.args.command).await,
+        AccessCommand::Secret(it) => secret::secret(&open(&it.common)?, it.args.command).await,
+        AccessCommand::Audit(it) => audit::audit(&open(&it.common)?, it.args).await,
+        AccessCommand::SealingKey(it) => match it.args.command {
+            SealingKey::Rotate => rotate(&open(&it.common)?).await,
+        },
+    }
+}
+
+async fn rotate(context: &Context) -> Result<()> {
+    let done = context.client.call::<homeport::RotateSealingKey>(&Default::default()).await?;
+    let values = count(done.resealed_count, "value");
+    context.out.result(&done, || {
+        context.out.say(format!(
+            "Sealed {values} under a new key. Back it up: older backups need the old one."
+        ));
+    });
+    Ok(())
+}

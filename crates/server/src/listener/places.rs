@@ -1,0 +1,62 @@
+//! How many connections there may be, in all and from one address.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const MOST_OF_AN_ADDRESS: usize = 4096;
+
+pub struct Places {
+    free: Arc<Semaphore>,
+    most_of_an_address: usize,
+    taken: Mutex<HashMap<IpAddr, usize>>,
+}
+
+/// A socket keeps a clone until its caller has shown who it is.
+#[derive(Clone)]
+pub struct Place(#[expect(dead_code, reason = "it acts when it is dropped")] Arc<Taken>);
+
+struct Taken {
+    places: Arc<Places>,
+    address: IpAddr,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Places {
+    pub fn new(most: usize) -> Arc<Self> {
+        let most_of_an_address = MOST_OF_AN_ADDRESS.min(most / 2);
+        Arc::new(Self {
+            free: Arc::new(Semaphore::new(most)),
+            most_of_an_address,
+            taken: Mutex::default(),
+        })
+    }
+
+    pub async fn vacancy(&self) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().acquire_owned().await.ok()
+    }
+
+    /// `None` if the address has its share.
+    pub fn take(self: &Arc<Self>, vacancy: OwnedSemaphorePermit, address: IpAddr) -> Option<Place> {
+        // One machine can have all of an IPv6 network.
+        let address = match address {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            other => other,
+        };
+        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        *Some(taken.entry(address).or_default())
+            .filter(|count| **count < self.most_of_an_address)? += 1;
+        Some(Place(Arc::new(Taken { places: self.clone(), address, _permit: vacancy })))
+    }
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        let mut taken = self.places.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(left @ 1..) = taken.remove(&self.address).map(|count| count - 1) {
+            taken.insert(self.address, left);
+        }
+    }
+}
