@@ -25,7 +25,7 @@ test-rust: test-image
 	cargo test --locked --workspace
 
 test-e2e: test-image
-	@command -v chromium >/dev/null || scripts/debian install chromium
+	@{ command -v chromium && command -v openssl; } >/dev/null || scripts/debian install chromium openssl
 	cargo build --locked --workspace
 	pytest
 
@@ -38,12 +38,14 @@ test-interop: test-image
 sim: compiler
 	cargo run --locked --profile sim --package sim
 
-bench: release test-image
+bench: test-image
+	cargo build --locked --release --package homeport --package fleet
 	PYTHONPATH=e2e python bench/one_host.py
 	PYTHONPATH=e2e python bench/agent.py
 	PYTHONPATH=e2e python bench/replacement.py
 	PYTHONPATH=e2e python bench/scale_out.py
 	PYTHONPATH=e2e python bench/logs.py
+	PYTHONPATH=e2e python bench/authorization.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler

@@ -1,11 +1,13 @@
 """Amazon's own agent joins our server, on a test host, and ours then takes over from it."""
 
+import json
 import os
 import subprocess
 
 import pytest
 
 from harness import inspect, wait_for
+from identities import join_flags, role
 from steps import WEB, container, describe, reaches, register, run, runtime_id, started
 
 
@@ -15,11 +17,19 @@ def binary():
 
 
 def test_it_runs_and_stops_tasks_and_hands_them_over(binary, host, daemon, tmp_path):
-    server = daemon("server").start()
-    ecs = server.client()
-    env = server.env | server.variables()
-    env |= {
+    # On any other port its sockets cannot use TLS.
+    server = daemon("server", "--listen=127.0.0.1:443").with_tls()
+    server.url = "https://127.0.0.1"
+    ecs = server.start().client()
+    token = json.loads(server.output("token", "create", "--json"))
+    env = server.env | {
+        "AWS_ACCESS_KEY_ID": token["accessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": token["secretAccessKey"],
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "SSL_CERT_FILE": server.variables()["AWS_CA_BUNDLE"],
         "ECS_EXTERNAL": "true",
+        "ECS_ENABLE_TASK_IAM_ROLE": "true",
+        "ECS_ENABLE_TASK_IAM_ROLE_NETWORK_HOST": "true",
         "ECS_BACKEND_HOST": server.url,
         "ECS_DATADIR": str(tmp_path),
         "ECS_AUDIT_LOGFILE": str(tmp_path / "audit.log"),
@@ -34,8 +44,8 @@ def test_it_runs_and_stops_tasks_and_hands_them_over(binary, host, daemon, tmp_p
         amazon.wait(60)
 
     began = inspect(runtime_id(kept))["State"]["StartedAt"]
-    ours = daemon("agent", env=server.variables())
-    assert "Adopted 3 of 3" in ours.command("agent", "import", str(tmp_path / "agent.db")).stdout
+    ours = daemon("agent", *join_flags(server, "--host", kept["containerInstanceArn"][-32:]))
+    assert "Adopted 4 of 4" in ours.command("agent", "import", str(tmp_path / "agent.db")).stdout
     ours.start()
     wait_for(lambda: describe(ecs, kept["taskArn"])["connectivity"] == "CONNECTED")
     assert ecs.list_container_instances()["containerInstanceArns"] == [kept["containerInstanceArn"]]
@@ -49,6 +59,11 @@ def exercise(ecs, server):
     wait_for(lambda: "an agent has connected" in server.log.read_text())
     job = reaches(ecs, run(ecs, register(ecs, "job", container("exit 3"))), "STOPPED")
     assert (job["stopCode"], job["containers"][0]["exitCode"]) == ("EssentialContainerExited", 3)
+
+    arn = role(server, "app")
+    fetch = "wget -qO- http://127.0.0.1:51679$AWS_CONTAINER_CREDENTIALS_RELATIVE_URI | grep " + arn
+    asks = register(ecs, "asks", container(fetch), networkMode="host", taskRoleArn=arn)
+    assert reaches(ecs, run(ecs, asks), "STOPPED")["containers"][0]["exitCode"] == 0
 
     stopped = started(ecs, "idle", container(restartPolicy={"enabled": True}))
     ecs.stop_task(task=stopped["taskArn"])

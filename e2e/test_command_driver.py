@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_for
+from identities import role, trusting
 from scaling import SPOT, Scaling, attributes, encoded, share
 from steps import describe, events, reaches, refused, register, run, serving
 
@@ -37,9 +38,10 @@ class Cloud:
         (directory / "driver").write_text(DRIVER)
         (directory / "driver").chmod(0o755)
 
-    def start(self, *flags):
+    def start(self, *flags, tls=False):
         driver = ["--instance-driver=command", f"--instance-driver-command={self.directory}/driver"]
-        aws = Scaling(self.daemon("server", *driver, *flags).start())
+        server = self.daemon("server", *driver, *flags)
+        aws = Scaling((server.with_tls() if tls else server).start())
         aws.ecs.create_cluster()
         return aws
 
@@ -66,6 +68,27 @@ class Cloud:
 @pytest.fixture
 def cloud(tmp_path, daemon):
     return Cloud(tmp_path / "cloud", daemon)
+
+
+def test_a_machine_joins_over_tls_once_and_only_if_its_profile_allows(cloud):
+    aws = cloud.start(tls=True)
+    iam = aws.server.client("iam")
+    role(aws.server, "node", trust=trusting({"Service": "ec2.amazonaws.com"}))
+    iam.create_instance_profile(InstanceProfileName="node")
+    iam.add_role_to_instance_profile(InstanceProfileName="node", RoleName="node")
+    template = aws.template("pool", IamInstanceProfile={"Name": "node"})
+    aws.create_group("pool", MinSize=1, LaunchTemplate=template)
+    config = cloud.order(*wait_for(cloud.machines))["agentConfig"]
+    assert aws.server.variables()["AWS_SECRET_ACCESS_KEY"] not in json.dumps(config)
+
+    agent = cloud.daemon("agent", env=config)
+    assert agent.launch().wait(30) == 1
+    assert "ecs:RegisterContainerInstance" in agent.log.read_text()
+    policy = "arn:aws:iam::aws:policy/service-role/AmazonEC2ContainerServiceforEC2Role"
+    iam.attach_role_policy(RoleName="node", PolicyArn=policy)
+    agent.start()
+    wait_for(lambda: "is connected" in agent.log.read_text())
+    assert cloud.daemon("agent", env=config).launch().wait(30) == 1
 
 
 def test_one_small_task_launches_one_machine_of_the_operators_own_type(cloud, tmp_path):

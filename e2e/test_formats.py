@@ -4,7 +4,7 @@ import contextlib
 import json
 import sqlite3
 
-from harness import ROOT
+from harness import ROOT, wait_for
 from steps import describe, service, serving
 
 LAYOUT_1 = """
@@ -33,15 +33,21 @@ SUMMARY_1 = {
 }
 
 
-def test_format_1_opens(daemon):
-    server = daemon("server")
+def store_records(server, *samples):
     directory = server.data / "server"
     directory.mkdir(parents=True)
-    (directory / "root-key.json").write_text('{"accessKeyId": "OLD", "secretAccessKey": "old"}')
-    lines = (ROOT / "crates/control/tests/golden/records-v1.tsv").read_text().splitlines()
+    golden = ROOT / "crates/control/tests/golden"
+    lines = [line for each in samples for line in (golden / each).read_text().splitlines()]
     with contextlib.closing(sqlite3.connect(directory / "homeport.db")) as store, store:
         store.executescript(LAYOUT_1)
         store.executemany("INSERT INTO records VALUES (?, ?, ?)", [x.split("\t") for x in lines])
+    return directory, lines
+
+
+def test_format_1_opens(daemon):
+    server = daemon("server")
+    directory, lines = store_records(server, "records-v1.tsv")
+    (directory / "root-key.json").write_text('{"accessKeyId": "OLD", "secretAccessKey": "old"}')
     job = next(x.split("\t") for x in lines if x.startswith("task\t") and '"cron"' in x)
     bodies = {
         "stopped-task": job[2].replace(job[1], OLD_TASK),
@@ -68,6 +74,31 @@ def test_format_1_opens(daemon):
     ]
     (old,) = ecs.list_tasks(desiredStatus="STOPPED", startedBy="old")["taskArns"]
     assert describe(ecs, old)["containers"][0]["exitCode"] == 3
+
+
+def test_keys_secrets_and_the_audit_log_of_format_1_open(daemon):
+    server, samples = daemon("server"), ROOT / "e2e/fixtures/access-v1"
+    directory, _ = store_records(server, "records-v1.tsv", "access-v1.tsv")
+    (directory / "sealing.key").write_text((samples / "sealing.txt").read_text())
+    with contextlib.closing(sqlite3.connect(directory / "audit.db")) as audit:
+        audit.executescript(HISTORY_1 + (samples / "audit.sql").read_text())
+    assert "user/bots/ci" in server.start().output("audit")
+    key = {
+        "aws_access_key_id": "HPAK15B1U0UFKD2LKVLL",
+        "aws_secret_access_key": "KWujk0Gu5DsYpWXu6rKQJ8Tes1EPzX36vd1v/+FB",
+    }
+    read = server.client("secretsmanager", **key).get_secret_value
+    assert read(SecretId="db", VersionStage="AWSPREVIOUS")["SecretString"] == "first"
+    found = server.client("ssm", **key).get_parameter(Name="/app/url", WithDecryption=True)
+    assert found["Parameter"]["Value"] == "third"
+
+    agent = daemon("agent")
+    (agent.data / "agent").mkdir(parents=True)
+    held = (samples / "host-key.json").read_text().replace("http://127.0.0.1:20010", server.url)
+    (agent.data / "agent/host-key.json").write_text(held)
+    agent.start()
+    wait_for(lambda: "is connected" in agent.log.read_text())
+    assert "f03674f35b1412e2d676da61d05459e2" in json.dumps(agent.identity())
 
 
 def test_logs_of_format_1_open(daemon):

@@ -4,7 +4,7 @@ import pytest
 
 from harness import wait_for
 from identities import role, trusting
-from steps import container, events, reaches, refused, register, run, task_id
+from steps import container, describe, reaches, refused, register, run, task_id
 
 
 @pytest.mark.usefixtures("free_host")
@@ -24,6 +24,7 @@ def test_a_role_that_does_not_trust_ecs_starts_no_task(up, ecs, name):
     with refused("ClientException", "unable to assume the role", "trust policy"):
         ecs.run_task(taskDefinition=definition)
     ecs.create_service(serviceName=name, taskDefinition=definition, desiredCount=1)
-    wait_for(lambda: "unable to assume the role" in events(ecs, name))
+    stopped = wait_for(lambda: ecs.list_tasks(family=name, desiredStatus="STOPPED")["taskArns"])
+    assert "unable to assume the role" in describe(ecs, stopped[0])["stoppedReason"]
     ecs.delete_service(service=name, force=True)
     assert up.containers() == set()

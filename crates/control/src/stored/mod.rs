@@ -166,7 +166,8 @@ mod tests {
 
     /// Each line is a kind, a key and a body, between tabs.
     fn golden_v1() -> impl Iterator<Item = Write> {
-        include_str!("../../tests/golden/records-v1.tsv").lines().map(|line| {
+        let access = include_str!("../../tests/golden/access-v1.tsv").lines();
+        include_str!("../../tests/golden/records-v1.tsv").lines().chain(access).map(|line| {
             let [kind, key, body] = line.split('\t').collect::<Vec<_>>()[..] else { panic!() };
             Write { kind, key: key.to_owned(), body: Some(body.to_owned()) }
         })

@@ -6,6 +6,7 @@ use model::Status;
 use crate::machine::Machine;
 
 const TASK_V1: &str = include_str!("../golden/task-v1.json");
+const WITH_SECRETS_V1: &str = include_str!("../golden/task-with-secrets-v1.json");
 const IMAGES_V1: &str = include_str!("../golden/images-v1.json");
 
 fn decode(text: &str) -> Result<Task, stored::Error> {
@@ -16,6 +17,8 @@ fn decode(text: &str) -> Result<Task, stored::Error> {
 fn format_1_loads_whole() {
     let ledger: Ledger = stored::decode(IMAGES_V1.as_bytes()).unwrap();
     assert_eq!(stored::encode(&ledger).unwrap(), IMAGES_V1.trim_end());
+    let task = decode(WITH_SECRETS_V1).unwrap();
+    assert_eq!(stored::encode(&task).unwrap(), WITH_SECRETS_V1.trim_end());
     let task = decode(TASK_V1).unwrap();
     assert_eq!(stored::encode(&task).unwrap(), TASK_V1.trim_end());
 
