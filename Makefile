@@ -27,7 +27,7 @@ test-rust: test-image
 test-e2e: test-image
 	@{ command -v chromium && command -v openssl; } >/dev/null || scripts/debian install chromium openssl
 	cargo build --locked --workspace
-	pytest
+	pytest --numprocesses 3 --dist loadfile
 
 test-interop: test-image
 	@[ -x .tools/aws/bin/aws ] || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \

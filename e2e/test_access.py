@@ -436,3 +436,39 @@ def test_one_caller_or_address_cannot_take_it_all(daemon):
         assert wait_for(lambda: server.client().list_clusters())
         # One that never speaks is dropped.
         assert idle[0].recv(1) == b""
+
+
+def test_names_and_paths_win_no_more_than_the_policy_says(daemon):
+    server = daemon("server").start()
+    ecs, iam = server.client(), server.client("iam")
+    key = user(server, "team", allow("ecs:*"), allow("iam:CreateRole", f"{IAM}:role/team/*"))
+    with refused("InvalidParameterException", "at most 255"):
+        server.client(**key).describe_tasks(cluster="c" * 400_000, tasks=["a"] * 100_000)
+    trust = trusting({"AWS": ACCOUNT})
+    with refused("EntityAlreadyExists", status=409):
+        server.client("iam", **key).create_role(
+            RoleName="ecsTaskExecutionRole", Path="/team/", AssumeRolePolicyDocument=trust
+        )
+    assert iam.get_role(RoleName="ecsTaskExecutionRole")["Role"]["Path"] == "/"
+
+    size = [{"name": name, "type": "INTEGER", "integerValue": 64} for name in ["CPU", "MEMORY"]]
+    roots = ecs.register_container_instance(totalResources=size)["containerInstance"]
+    again = {"containerInstanceArn": roots["containerInstanceArn"], "totalResources": size}
+    with refused("ClientException", "another key"):
+        server.client(**key).register_container_instance(**again)
+
+
+def test_sessions_outlive_a_rotation_and_new_ones_have_a_new_key(daemon):
+    server = daemon("server").start()
+    arn = role(server, "app", allow("ecs:*"), trust=trusting({"AWS": ACCOUNT}))
+
+    def session():
+        made = server.client("sts").assume_role(RoleArn=arn, RoleSessionName="me")
+        return server.client(**keys(made["Credentials"]))
+
+    before = session()
+    server.output("sealing-key", "rotate")
+    after = session()
+    server.stop()
+    server.start()
+    assert [each.list_clusters()["clusterArns"] for each in (before, after)] == [[], []]

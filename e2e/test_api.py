@@ -176,8 +176,8 @@ def test_any_other_operation_is_named_in_its_own_protocol(up):
     for service, call, action in [
         ("ecs", "update_container_agent", "ecs:UpdateContainerAgent"),
         ("sts", "get_session_token", "sts:GetSessionToken"),
-        ("iam", "list_roles", "iam:ListRoles"),
-        ("ec2", "describe_vpcs", "ec2:DescribeVpcs"),
+        ("iam", "list_groups", "iam:ListGroups"),
+        ("ec2", "describe_volumes", "ec2:DescribeVolumes"),
         ("cloudwatch", "list_metrics", "monitoring:ListMetrics"),
         ("eks", "list_clusters", "eks"),
     ]:

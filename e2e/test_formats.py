@@ -98,7 +98,7 @@ def test_keys_secrets_and_the_audit_log_of_format_1_open(daemon):
     (agent.data / "agent/host-key.json").write_text(held)
     agent.start()
     wait_for(lambda: "is connected" in agent.log.read_text())
-    assert "f03674f35b1412e2d676da61d05459e2" in json.dumps(agent.identity())
+    assert "f03674f35b1412e2d676da61d05459e2" in agent.log.read_text()
 
 
 def test_logs_of_format_1_open(daemon):

@@ -88,6 +88,8 @@ def test_parameters_have_versions_and_paths(up, name):
     ]:
         with denied():
             theirs.get_parameters(Names=[f"/{name}/a", spelling])
+    with refused("ParameterNotFound"):
+        theirs.get_parameter_history(Name=f"/a:x:ssm:r:123456789012:parameter/{name}/private")
     ssm.delete_parameter(Name=f"/{name}/a")
     with refused("ParameterNotFound"):
         ssm.get_parameter(Name=f"/{name}/a")

@@ -54,6 +54,8 @@ pub struct HostKey {
     token: Option<Token>,
     /// `None` until the server has said which secret it has.
     rotate_at: Option<Timestamp>,
+    /// The secret that it last had.
+    accepted: String,
 }
 
 impl HostKey {
@@ -73,7 +75,7 @@ impl HostKey {
                 path.display()
             ))
         })?;
-        Ok(Self { path, file, token, rotate_at: None })
+        Ok(Self { path, file, token, rotate_at: None, accepted: String::new() })
     }
 
     /// What an earlier start joined with.
@@ -180,7 +182,7 @@ impl HostKey {
     ) -> Result<(), CallError> {
         client.set_key(own.clone());
         self.edit(|keys| keys.sort_by_key(|key| key.id != own.id))?;
-        self.rotate_at = Some(Timestamp(rotate_at.millis()));
+        (self.rotate_at, self.accepted) = (Some(Timestamp(rotate_at.millis())), own.secret);
         Ok(())
     }
 
@@ -216,10 +218,14 @@ impl HostKey {
     }
 
     async fn replace_secret(&mut self, client: &Client) -> Result<(), CallError> {
-        let (secret, mut id) = (random()?, String::new());
+        // One that was not taken is offered again, or failures would push the good one out.
+        let offered = self.file.keys.first().and_then(|key| key.secrets.first());
+        let offered = offered.filter(|secret| **secret != self.accepted).cloned();
+        let (secret, mut id) = (offered.map_or_else(random, Ok)?, String::new());
         self.edit(|keys| {
             for key in keys {
                 key.secrets.insert(0, secret.clone());
+                key.secrets.dedup();
                 key.secrets.truncate(MOST_SECRETS);
                 id.clone_from(&key.id);
             }

@@ -15,7 +15,9 @@ pub const DENIED: &str = "denied";
 const KEPT_FOR: Duration = Duration::from_hours(400 * 24);
 const BATCH: usize = 1000;
 /// Each has the limit to itself, so that strangers cannot push out what users did.
-const KINDS: [&str; 3] = ["change", "denial", "stranger"];
+const KINDS: [&str; 4] = ["change", "denial", "stranger", "use"];
+/// What hosts and readers may repeat at will.
+const USES: [&str; 4] = [":Get", ":AssumeRole", ":CreateSignInLink", ":RotateHostKey"];
 
 /// As it is stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -112,8 +114,16 @@ impl Scribe {
     fn write(&mut self, events: &[Event]) {
         let entry = |event: &Event| {
             self.last = (self.last + 1).max(event.at.0.saturating_mul(1000));
-            let kind =
-                if event.principal.is_none() { 2 } else { usize::from(event.outcome == DENIED) };
+            let kind = match event {
+                Event { principal: None, .. } => 2,
+                _ if event.outcome == DENIED => 1,
+                _ if event.error_code.is_some()
+                    || USES.iter().any(|it| event.action.contains(it)) =>
+                {
+                    3
+                }
+                _ => 0,
+            };
             let body = serde_json::to_string(event).unwrap_or_default();
             Entry { kind: KINDS[kind], key: key(self.last), at: self.last, body }
         };

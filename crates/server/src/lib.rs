@@ -140,10 +140,12 @@ impl Server {
         let (writer, thread) =
             Writer::start(state, settings.policy.clone(), committer, wakers.clone())?;
         let signing_key =
-            found(&writer, &account, &sealer).await.map_err(|error| Fatal(error.0.message))?;
+            initialize(&writer, &account, &sealer).await.map_err(|error| Fatal(error.0.message))?;
+        let api = Api::new(settings.root_key, &signing_key, settings.access);
+        api.sessions.load_keys(&writer.snapshot(), &*sealer).map_err(|e| Fatal(e.to_string()))?;
         let shared = Shared {
             account,
-            api: Api::new(settings.root_key, &signing_key, settings.access),
+            api,
             reach,
             sealer,
             audit: Audit::start(stores.audit, settings.access.audit_limit)?,
@@ -234,7 +236,7 @@ fn account(stored: Option<&Account>, settings: &Settings) -> Result<Account, Fat
 
 /// Gives a store what it lacks, and returns its signing key. It writes only if it must, since a full
 /// disk must not keep the server from starting.
-async fn found(
+async fn initialize(
     writer: &Writer,
     account: &Account,
     sealer: &Arc<Sealer>,
@@ -249,7 +251,7 @@ async fn found(
         });
         found.await?;
     } else if sealer.is_ahead_of(&state) {
-        writer.write(move |tx| vault::reseal(tx, &*seal)).await?;
+        sealer.reseal(writer).await?;
     }
     Ok(writer.snapshot().unseal(&**sealer, SIGNING_KEY)?)
 }

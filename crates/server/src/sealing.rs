@@ -14,6 +14,7 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hkdf;
 use tokio::sync::Mutex;
 
+use crate::api::access::sessions;
 use crate::api::errors::Result;
 use crate::writer::Writer;
 use crate::{Fatal, files, random_bytes};
@@ -28,7 +29,8 @@ pub struct Sealer {
     path: PathBuf,
     /// Retired keys stay until the next start, for readers of older snapshots.
     keys: RwLock<Vec<Key>>,
-    rotating: Mutex<()>,
+    /// Those that may still be needed to open the store. It is held during a rotation.
+    in_file: Mutex<Vec<Key>>,
 }
 
 impl Sealer {
@@ -51,8 +53,11 @@ impl Sealer {
                 keys
             }
         };
-        let sealer =
-            Self { path: path.to_owned(), keys: RwLock::new(keys), rotating: Mutex::new(()) };
+        let sealer = Self {
+            path: path.to_owned(),
+            keys: RwLock::new(keys.clone()),
+            in_file: Mutex::new(keys),
+        };
         if sample.is_some() && state.unseal(&sealer, SIGNING_KEY).is_err() {
             return Err(fatal(&format!(
                 "is not the one that this store was sealed with: {advice}"
@@ -69,13 +74,24 @@ impl Sealer {
 
     /// Returns how many values were sealed anew. At every moment the file opens what is stored.
     pub async fn rotate(self: &Arc<Self>, writer: &Writer) -> Result<usize> {
-        let _turn = self.rotating.lock().await;
-        let keys: Vec<Key> = [random_bytes()?].into_iter().chain(self.keys()).collect();
+        let (mut in_file, new) = (self.in_file.lock().await, random_bytes()?);
+        let keys: Vec<Key> = [new].into_iter().chain(in_file.iter().copied()).collect();
         self.store(keys.clone()).await?;
-        self.keys.write().unwrap_or_else(PoisonError::into_inner).clone_from(&keys);
-        let sealer = self.clone();
-        let (count, _) = writer.write(move |tx| vault::reseal(tx, &*sealer)).await?;
-        self.store(keys[..1].to_vec()).await.and(Ok(count))
+        *in_file = keys;
+        self.keys.write().unwrap_or_else(PoisonError::into_inner).insert(0, new);
+        let count = self.reseal(writer).await?;
+        in_file.truncate(1);
+        self.store(vec![new]).await.and(Ok(count))
+    }
+
+    /// Brings the store under the first key.
+    pub async fn reseal(self: &Arc<Self>, writer: &Writer) -> Result<usize> {
+        let (sealer, session_key) = (self.clone(), random_bytes()?);
+        let written = writer.write(move |tx| {
+            sessions::replace_key(tx, &*sealer, session_key)?;
+            vault::reseal(tx, &*sealer)
+        });
+        Ok(written.await?.0)
     }
 
     async fn store(&self, keys: Vec<Key>) -> Result<()> {

@@ -57,8 +57,9 @@ fn failed_check(health: Health) -> Option<String> {
     let output = check.output.unwrap_or_default();
     // Its end is where a program says what went wrong.
     let output = output.trim();
-    let output = &output
-        [output.ceil_char_boundary(output.len().saturating_sub(LONGEST_CHECK_OUTPUT_BYTES))..];
+    let cut = output.ceil_char_boundary(output.len().saturating_sub(LONGEST_CHECK_OUTPUT_BYTES));
+    // Half a word might be half a secret, which would not be recognized.
+    let output = output[cut..].trim_start_matches(|c: char| cut > 0 && !c.is_whitespace()).trim();
     let code = check.exit_code.unwrap_or(-1);
     Some(if output.is_empty() { format!("exit code {code}") } else { output.to_owned() })
 }

@@ -156,9 +156,8 @@ impl Secrets {
     ) -> Result<Outcome, CallError> {
         let Some(held) = self.tasks().get(&task).cloned() else { return answer };
         let texts = match &mut answer {
-            Err(CallError::Refused(text) | CallError::Unknown(text)) if held.is_some() => {
-                vec![text]
-            }
+            Err(CallError::Refused(text)) => vec![text],
+            Err(CallError::Unknown(text)) if held.is_some() => vec![text],
             Ok(Outcome::Inspected(Some(seen))) => match &mut seen.state {
                 Observed::Created { error } => error.iter_mut().collect(),
                 _ => seen.failed_check.iter_mut().collect(),

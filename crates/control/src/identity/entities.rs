@@ -71,12 +71,17 @@ pub fn create(
     new: NewHead,
     settings: RoleSettings,
 ) -> Result<Arc<Entity>> {
-    if tx.entity(kind, &new.name).is_ok_and(|earlier| !earlier.is_ready_made) {
-        return Err(taken(kind.as_str(), &new.name));
+    let head = new.into_head(tx, if kind == Kind::User { "HPUS" } else { "HPRO" }, 64)?;
+    // Only under its very ARN, which is what the caller was allowed to create.
+    let yields = |it: &Entity| {
+        it.is_ready_made && (&it.head.name, &it.head.path) == (&head.name, &head.path)
+    };
+    if tx.entity(kind, &head.name).is_ok_and(|earlier| !yields(earlier)) {
+        return Err(taken(kind.as_str(), &head.name));
     }
     let mut entity = Entity {
         kind,
-        head: new.into_head(tx, if kind == Kind::User { "HPUS" } else { "HPRO" }, 64)?,
+        head,
         inline: BTreeMap::new(),
         attached: BTreeSet::new(),
         trust: None,
@@ -194,7 +199,11 @@ impl State {
     /// By its ARN or, as in a task definition, its name.
     pub fn role(&self, text: &str) -> Option<&Arc<Entity>> {
         let Some(arn) = Arn::parse(text) else {
-            return self.entity(Kind::Role, text.rsplit('/').next()?).ok();
+            let (path, name) = text.rsplit_once('/').unwrap_or(("", text));
+            let is_there = |role: &&Arc<Entity>| {
+                path.is_empty() || role.head.path.trim_matches('/') == path.trim_matches('/')
+            };
+            return self.entity(Kind::Role, name).ok().filter(is_there);
         };
         let (role, account) = (self.entity(Kind::Role, arn.name).ok()?, self.account()?);
         role.head.is_at(&arn, &account.id, "role").then_some(role)

@@ -37,6 +37,8 @@ pub struct Instance {
     pub agent: AgentVersions,
     pub tags: Tags,
     pub registered_at: Timestamp,
+    /// The id of the user or the role that it first signed as, if it did.
+    pub registered_by: Option<String>,
     /// Stored, or after a restart its tasks would count again, beside their replacements.
     pub lost_at: Option<Timestamp>,
     pub deregistered_at: Option<Timestamp>,
@@ -72,6 +74,7 @@ impl Instance {
             agent: AgentVersions::default(),
             tags: Tags::default(),
             registered_at: now,
+            registered_by: None,
             lost_at: None,
             deregistered_at: None,
             version: 0,
@@ -126,8 +129,8 @@ pub struct Registration {
 pub enum Signer {
     #[default]
     Root,
-    /// Any but those that have a key of their own.
-    UserOrRole,
+    /// Those that the entity with this id registered, unless they have a key of their own.
+    UserOrRole(String),
     /// Only that of the host key with this id.
     Host(Name),
 }
@@ -136,7 +139,10 @@ impl Signer {
     pub fn may_be(&self, state: &State, instance: InstanceId) -> bool {
         match self {
             Self::Root => true,
-            Self::UserOrRole => !state.has_host_key(instance),
+            Self::UserOrRole(id) => {
+                let registrar = state.instances.get(&instance).map(|it| it.registered_by.as_ref());
+                !state.has_host_key(instance) && registrar.is_none_or(|entity| entity == Some(id))
+            }
             Self::Host(id) => {
                 state.host_key(id).is_some_and(|key| key.berth.instance == Some(instance))
             }
@@ -164,13 +170,21 @@ pub fn register(tx: &mut Tx<'_>, mut request: Registration) -> Result<Arc<Instan
         None => {
             let id = InstanceId(tx.rng.u128(..));
             let id = machine.map_or(id, |(machine, _)| id.on(machine));
-            Instance { client_token: request.client_token, ..Instance::new(id, cluster, tx.now) }
+            let registered_by = match &request.signer {
+                Signer::UserOrRole(entity) => Some(entity.clone()),
+                Signer::Root | Signer::Host(_) => None,
+            };
+            Instance {
+                client_token: request.client_token,
+                registered_by,
+                ..Instance::new(id, cluster, tx.now)
+            }
         }
     };
     match &request.signer {
         Signer::Host(key) => hosts::bind(tx, key, &instance, &request.cluster, earlier.is_none())?,
         signer if signer.may_be(tx, instance.id) => {}
-        _ => return Err(Error::client("This container instance has a key of its own.")),
+        _ => return Err(Error::client("This container instance joined with another key.")),
     }
     instance.declare(request.attributes, tx.account());
     instance.registered = request.resources;

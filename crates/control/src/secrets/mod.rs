@@ -27,7 +27,7 @@ fn own_resource<'a>(
     kind: &str,
 ) -> Option<&'a str> {
     match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
-        [_, _, of, _, account, resource] if of == service && account == state.account()?.id => {
+        ["arn", _, of, _, account, resource] if of == service && account == state.account()?.id => {
             resource.strip_prefix(kind)
         }
         _ => None,

@@ -76,7 +76,13 @@ impl TaskDefinition {
     pub fn reaches_host(&self) -> bool {
         let is_mounted = |volume: &Volume| {
             let options = volume.docker_volume_configuration.iter().flat_map(|it| &it.driver_opts);
-            volume.source_path().is_some() || options.flatten().next().is_some()
+            // In a file system that is mapped to a path, it may be a link that another task made.
+            let root = volume
+                .efs_volume_configuration
+                .iter()
+                .flat_map(|it| &it.root_directory)
+                .find(|root| !root.trim_matches('/').is_empty());
+            volume.source_path().is_some() || root.is_some() || options.flatten().next().is_some()
         };
         let is_loosened = |container: &ContainerDefinition| {
             let mut options = container.docker_security_options.iter().flatten();

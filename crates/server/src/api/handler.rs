@@ -133,6 +133,7 @@ fn prepare<H: Handler>(call: &Call, input: Value, needs: &mut Needs) -> Result<J
     needs.resources = H::resources(&input, call)?;
     if is_judged {
         H::also_needs(&input, call, needs)?;
+        needs.spell_providers(call.account());
         needs.guard_new_tags(call.account());
     }
     let encode = |output: Result<H::Output>| -> Result<_> {

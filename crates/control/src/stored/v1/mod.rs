@@ -117,6 +117,8 @@ forms! {
         agent: instances::AgentVersions as "AgentVersions",
         tags: Tags,
         registered_at: Timestamp,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        registered_by: Option<String>,
         lost_at: Option<Timestamp>,
         deregistered_at: Option<Timestamp>,
         version: i64,

@@ -16,7 +16,7 @@ use crate::reach::Origin;
 
 pub const DENIED: &str = "AccessDeniedException";
 /// These bound the work of matching. No operation takes more.
-const MOST_RESOURCES: usize = 1000;
+pub const MOST_RESOURCES: usize = 1000;
 const MOST_KEYS: usize = 500;
 const LONGEST_TEXT: usize = 2300;
 

@@ -18,7 +18,7 @@ use control::identity::entities::{Entity, Kind};
 use control::identity::hosts::{HostKey, JoinToken};
 use control::instances::Signer;
 use http::request::Parts;
-pub use judge::{DENIED, Judge, Question};
+pub use judge::{DENIED, Judge, MOST_RESOURCES, Question};
 use model::{Account, Timestamp};
 pub use needs::{Demand, Keys, Needs};
 use sessions::Session;
@@ -82,7 +82,9 @@ impl Principal {
     pub fn signer(&self) -> Signer {
         match self {
             Self::Root => Signer::Root,
-            Self::User(_) | Self::Role(..) => Signer::UserOrRole,
+            Self::User(entity) | Self::Role(entity, _) => {
+                Signer::UserOrRole(entity.head.id.clone())
+            }
             Self::Host(key) => Signer::Host(key.id.clone()),
             Self::Joiner(token) => Signer::Host(token.id.clone()),
         }
@@ -140,7 +142,7 @@ impl Credential {
                 Vec::from_iter(state.access_key(&self.key_id).and_then(|key| unseal(key.label())))
             }
             Principal::Role(..) => Vec::from_iter(
-                claim.session_token.as_ref().map(|token| shared.api.sessions.secret(token)),
+                claim.session_token.as_ref().and_then(|token| shared.api.sessions.secret(token)),
             ),
             Principal::Host(key) => key.labels(Timestamp::now()).filter_map(unseal).collect(),
             Principal::Joiner(token) => Vec::from_iter(unseal(token.label())),

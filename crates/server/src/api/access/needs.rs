@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::api::ecs::names::provider_arn;
+
 /// Those that need `ecs:TagResource` too, if they are given tags.
 const TAGS_AT_CREATION: [&str; 7] = [
     "ecs:CreateCapacityProvider",
@@ -121,6 +123,13 @@ impl Needs {
         }
         for key in ["tagKeys", "TagKeys"].iter().flat_map(|path| at(input, path)) {
             self.key("aws:TagKeys", text(key));
+        }
+    }
+
+    /// A policy must see a name and an ARN as one.
+    pub fn spell_providers(&mut self, account: &model::Account) {
+        for (_, text) in self.keys.iter_mut().filter(|(name, _)| name == "ecs:capacity-provider") {
+            *text = provider_arn(account, text.rsplit('/').next().unwrap_or_default());
         }
     }
 

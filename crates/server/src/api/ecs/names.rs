@@ -10,6 +10,7 @@ use control::definitions::Selector;
 use control::services::{DeploymentId, Service};
 use model::{Account, Arn, DefinitionId, InstanceId, Name, TaskId};
 
+use crate::api::access::MOST_RESOURCES;
 use crate::api::errors::{Result, invalid};
 
 pub const CLUSTER: &str = "cluster";
@@ -21,6 +22,8 @@ pub const SERVICE_DEPLOYMENT: &str = "service-deployment";
 pub const SERVICE_REVISION: &str = "service-revision";
 pub const TASK: &str = "task";
 pub const TASK_SET: &str = "task-set";
+/// With room for a revision. Each member's ARN repeats its cluster's name.
+const LONGEST_NAME: usize = 266;
 
 /// The names within the cluster that a request is about.
 pub struct Names<'a> {
@@ -137,7 +140,7 @@ pub fn member_resources<'t>(
         INSTANCE | TASK => names.member_arn(kind, &names.member(kind, member)?.to_lowercase()),
         _ => names.member_arn(kind, member),
     };
-    members.into_iter().map(String::as_str).map(arn).collect()
+    members.into_iter().take(MOST_RESOURCES + 1).map(String::as_str).map(arn).collect()
 }
 
 pub fn definition_resource(account: &Account, text: &str) -> Result<Vec<String>> {
@@ -184,6 +187,11 @@ pub fn own_arn<'t>(account: &Account, text: &'t str) -> Result<Arn<'t>> {
 
 /// The cluster, if an ARN gives one, and the name.
 fn split<'t>(account: &Account, kind: &str, text: &'t str) -> Result<(Option<&'t str>, &'t str)> {
+    if text.rsplit('/').next().is_some_and(|name| name.len() > LONGEST_NAME)
+        || text.len() > 3 * LONGEST_NAME
+    {
+        return Err(invalid(format!("The name of a {kind} has at most 255 characters.")));
+    }
     if !text.starts_with("arn:") {
         return Ok((None, text));
     }

@@ -1,7 +1,7 @@
 //! Task sets, for services with the EXTERNAL deployment controller.
 
 use super::launching;
-use crate::api::access::Needs;
+use crate::api::access::{MOST_RESOURCES, Needs};
 use aws::ecs;
 use control::services::DeploymentId;
 use control::services::task_sets::{self, NewTaskSet};
@@ -42,7 +42,7 @@ impl<'a> Target<'a> {
             let id = self.id(text)?.map_or("*".to_owned(), |id| id.to_string());
             Ok(self.names.part_arn(TASK_SET, &self.service, id))
         };
-        sets.into_iter().map(arn).collect()
+        sets.into_iter().take(MOST_RESOURCES + 1).map(arn).collect()
     }
 
     /// Runs a command on one set, and shows the set as that left it.

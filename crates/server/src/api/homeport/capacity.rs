@@ -30,6 +30,9 @@ impl Handler for homeport::AddCapacity {
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
         let account = call.account();
         needs.also("ec2:CreateLaunchTemplate", account.arn("ec2", "launch-template/*"));
+        needs.key("autoscaling:MinSize", input.min_size.unwrap_or(0));
+        needs.key("autoscaling:MaxSize", input.max_size);
+        needs.key("autoscaling:InstanceType", &input.instance_type);
         needs.also("autoscaling:CreateAutoScalingGroup", autoscaling::arn_of(call, &input.name));
         needs.also("ecs:CreateCapacityProvider", names::provider_arn(account, &input.name));
         needs.also(

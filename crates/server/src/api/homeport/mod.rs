@@ -6,6 +6,7 @@ mod joining;
 mod lookup;
 mod output;
 mod secrets;
+mod task_secrets;
 mod users;
 
 use crate::api::access::Needs;
