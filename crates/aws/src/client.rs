@@ -258,8 +258,8 @@ fn socket_error(error: tungstenite::Error) -> CallError {
 }
 
 /// Reads an error reply. One that is not AWS's comes from a proxy, or from some other server.
-fn refusal(status: StatusCode, body: &[u8]) -> CallError {
-    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+fn refusal(status: StatusCode, text: &[u8]) -> CallError {
+    let body: Value = serde_json::from_slice(text).unwrap_or_default();
     // A refused agent socket has its code as the only key.
     let only_key = body
         .as_object()
@@ -271,16 +271,21 @@ fn refusal(status: StatusCode, body: &[u8]) -> CallError {
             let error = Error::new(code, message.as_str().unwrap_or_default());
             CallError::Refused(error.with_status(status))
         }
+        None if text.starts_with(b"This server speaks TLS") => {
+            CallError::Unreachable("it speaks TLS: use https://".to_owned())
+        }
         None => CallError::Unreachable(format!("it answered HTTP {status}")),
     }
 }
 
 fn unreachable(error: impl std::error::Error) -> CallError {
     let cause = root_cause(&error);
-    CallError::Unreachable(match cause.contains("UnknownIssuer") {
-        true => "its certificate is from an unknown authority; set AWS_CA_BUNDLE".to_owned(),
-        false => cause,
-    })
+    CallError::Unreachable(
+        match ["UnknownIssuer", "CaUsedAsEndEntity"].iter().any(|word| cause.contains(word)) {
+            true => "its certificate is from an unknown authority; set AWS_CA_BUNDLE".to_owned(),
+            false => cause,
+        },
+    )
 }
 
 /// The innermost cause, which is the one that an HTTP client's errors hide.

@@ -58,7 +58,7 @@ pub enum Refusal {
     Incomplete(String),
     #[error(
         "The security token included in the request is invalid: this server does not know the \
-         access key or session token, or it is revoked or used up. `homeport env` prints its own."
+         access key or session token, or it is revoked or used up."
     )]
     UnknownKey,
     #[error("The security token included in the request is expired.")]

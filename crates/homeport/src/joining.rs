@@ -23,7 +23,7 @@ pub fn client(
         None => {
             let joined = host_key.as_ref().and_then(|key| Some(key.stored()?.server.clone()));
             let url =
-                joined.or(std::env::var("AWS_ENDPOINT_URL").ok()).context("pass --server URL")?;
+                joined.or(std::env::var("AWS_ENDPOINT_URL").ok()).context("pass --server URL. `homeport token create` prints the command, with --host if this host has lost its key")?;
             url.parse().map_err(|hint| anyhow!("AWS_ENDPOINT_URL is {url:?}, but {hint}"))?
         }
     };

@@ -42,6 +42,12 @@ fn statements() -> Vec<(&'static str, Value)> {
         secretsmanager:GetResourcePolicy ssm:Describe* ssm:List*";
     vec![
         ("AdministratorAccess", allow(&["*"])),
+        ("AmazonEC2ContainerRegistryFullAccess", allow(&["ecr:*"])),
+        ("AmazonEC2ContainerRegistryPowerUser", allow(&[PULLS, "ecr:*Upload* ecr:PutImage"])),
+        ("AmazonS3FullAccess", allow(&["s3:*"])),
+        ("AmazonS3ReadOnlyAccess", allow(&["s3:Get* s3:List*"])),
+        ("AWSXRayDaemonWriteAccess", allow(&["xray:Put* xray:GetSampling*"])),
+        ("PowerUserAccess", json!({"Effect": "Allow", "NotAction": "iam:*", "Resource": "*"})),
         ("AmazonEC2ContainerRegistryPullOnly", allow(&[PULLS])),
         ("AmazonEC2ContainerRegistryReadOnly", allow(&[PULLS])),
         ("AmazonECS_FullAccess", json!([allow(&[manages, READS_ECS, READS_LOGS]), passes])),

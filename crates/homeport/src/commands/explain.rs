@@ -13,7 +13,15 @@ use crate::cli::user::Explain;
 
 const LAST_LINES: i32 = 10;
 /// By words in the reason for a task's end. The first that matches counts.
-const REMEDIES: [(&str, &str); 9] = [
+const REMEDIES: [(&str, &str); 11] = [
+    (
+        "is not authorized to perform: secretsmanager",
+        "`homeport secret grant NAME ROLE` lets its execution role read it.",
+    ),
+    (
+        "unable to retrieve the secret",
+        "A bare name in valueFrom is an SSM parameter. A secret goes by its ARN.",
+    ),
     ("OutOfMemory", "Raise the container's memory, or find out why it uses more."),
     (
         "CannotPullContainer",

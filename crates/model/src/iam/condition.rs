@@ -44,6 +44,12 @@ impl Condition {
                     key.contains(':'),
                     "the condition key '{key}' must look like ecs:cluster."
                 );
+                // A misspelt guard would let everything through.
+                let own = key.to_lowercase();
+                require!(
+                    own.strip_prefix("homeport:").is_none_or(|name| name == "host-access"),
+                    "Homeport has no condition key '{key}'."
+                );
                 all.push(Self::new(operator, key, &json::texts(values, key)?, has_variables)?);
             }
         }

@@ -19,6 +19,11 @@ pub async fn dispatch(data: &DataDir, command: AccessCommand) -> Result<()> {
         AccessCommand::Token(it) => token::token(&open(&it.common)?, it.args.command).await,
         AccessCommand::User(it) => user::user(&open(&it.common)?, data, it.args.command).await,
         AccessCommand::Secret(it) => secret::secret(&open(&it.common)?, it.args.command).await,
+        AccessCommand::Audit(it)
+            if it.common.cluster.is_some() && std::env::var_os("HOMEPORT_CLUSTER").is_none() =>
+        {
+            anyhow::bail!("the audit log is of every cluster: leave out --cluster")
+        }
         AccessCommand::Audit(it) => audit::audit(&open(&it.common)?, it.args).await,
         AccessCommand::SealingKey(it) => match it.args.command {
             SealingKey::Rotate => rotate(&open(&it.common)?).await,

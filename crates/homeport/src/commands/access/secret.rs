@@ -1,6 +1,6 @@
 use std::io::{BufRead, IsTerminal, Read, stdin};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use aws::client::CallError;
 use aws::cluster::NOT_FOUND;
 use aws::{homeport, secretsmanager as sm};
@@ -10,6 +10,7 @@ use rustix::termios::{self, LocalModes, OptionalActions};
 
 use crate::cli::access::Secret;
 use crate::commands::context::Context;
+use crate::commands::in_plain_words;
 use crate::commands::output::{printable, table, write_error};
 
 const LARGEST_BYTES: usize = 64 << 10;
@@ -20,7 +21,10 @@ pub async fn secret(context: &Context, command: Secret) -> Result<()> {
         Secret::Set { name, role, raw } => {
             let stored = set(context, &name, read_value(raw)?).await?;
             for role in role {
-                grant(context, &name, role).await?;
+                let granted = grant(context, &name, role).await;
+                granted.map_err(|error| {
+                    anyhow!("{name} is stored, but not granted: {}", in_plain_words(error))
+                })?;
             }
             out.result(&stored, || out.say(stored.arn.as_deref().unwrap_or_default()));
         }

@@ -41,7 +41,7 @@ pub async fn token(context: &Context, command: Token) -> Result<()> {
                     it.created_by.clone(),
                 ]
             });
-            out.result(&tokens, || table(["TOKEN", "USES", "EXPIRES", "FOR", "BY"], rows));
+            out.result(&tokens, || table(["TOKEN", "USES LEFT", "EXPIRES", "FOR", "BY"], rows));
         }
         Token::Rm { id } => {
             let id = id.parse().map_or(id, |whole: Given| whole.key.id);

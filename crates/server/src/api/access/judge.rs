@@ -120,6 +120,16 @@ impl Judge<'_> {
     pub fn check(&self, question: &Question<'_>) -> std::result::Result<(), Error> {
         let because = match (self.verdict(question), self.principal.entity()) {
             (Verdict::Allow, _) => return Ok(()),
+            (Verdict::Deny, _)
+                if question
+                    .keys
+                    .iter()
+                    .copied()
+                    .flatten()
+                    .any(|(name, value)| name == "homeport:host-access" && value == "true") =>
+            {
+                "a policy has an explicit deny. The task could reach its host, as with the host's network or paths, which a deploy-only user needs --host-access for"
+            }
             (Verdict::Deny, _) => "a policy has an explicit deny",
             (Verdict::Silent, Some(_)) => "no policy allows it",
             (Verdict::Silent, None) => "a host's key serves only that host and its tasks",

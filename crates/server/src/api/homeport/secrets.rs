@@ -5,7 +5,7 @@ use control::identity::presets;
 
 use crate::api::access::{Needs, roles};
 use crate::api::ecs::views::number;
-use crate::api::errors::Result;
+use crate::api::errors::{Result, invalid};
 use crate::api::handler::{Call, Handler, any_resource};
 use crate::api::secretsmanager;
 
@@ -28,6 +28,15 @@ impl Handler for homeport::GrantSecret {
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let (account, secret) =
             (call.account().clone(), call.seen.secret(&input.secret_id)?.clone());
+        let trust =
+            call.seen.role(&input.role).and_then(|role| serde_json::to_string(&role.trust).ok());
+        if trust.is_some_and(|text| !text.contains(presets::ECS_TASKS)) {
+            return Err(invalid(format!(
+                "Tasks cannot have the role {}: it does not trust {}.",
+                input.role,
+                presets::ECS_TASKS
+            )));
+        }
         let granted =
             call.write(move |tx| presets::grant_secret(tx, &account, &input.role, &secret));
         let ((role, is_role_new), _) = granted.await?;
