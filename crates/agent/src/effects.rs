@@ -13,14 +13,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::logs::Shipper;
 use crate::main_loop::Event;
+use crate::network::Network;
 use crate::preparation::Preparation;
-use crate::runtime::{Runtime, Streams};
+use crate::runtime::{Details, Inspector, Runtime, Streams};
 use crate::state_dir::StateDir;
 use crate::{exec, probe, report};
 
 pub struct Effects {
     runtime: Arc<dyn Runtime>,
     streams: Arc<dyn Streams>,
+    inspector: Arc<dyn Inspector>,
+    network: Arc<Network>,
     client: Client,
     logs: Shipper,
     state: Arc<StateDir>,
@@ -32,15 +35,27 @@ pub struct Effects {
 
 impl Effects {
     pub fn new(
-        runtime: Arc<impl Runtime + Streams + 'static>,
+        runtime: Arc<impl Runtime + Streams + Inspector + 'static>,
         client: Client,
         state: StateDir,
         preparation: Preparation,
+        network: Arc<Network>,
         answers: mpsc::Sender<Event>,
     ) -> Self {
         let (state, preparation) = (Arc::new(state), Arc::new(preparation));
         let (streams, logs) = (runtime.clone(), Shipper::new(runtime.clone(), client.clone()));
-        Self { runtime, streams, client, logs, state, preparation, answers, pulls: BTreeMap::new() }
+        Self {
+            inspector: runtime.clone(),
+            network,
+            runtime,
+            streams,
+            client,
+            logs,
+            state,
+            preparation,
+            answers,
+            pulls: BTreeMap::new(),
+        }
     }
 
     /// Takes up the output of a task that an earlier run stored.
@@ -57,6 +72,7 @@ impl Effects {
     pub fn carry_out(&mut self, effect: Effect) -> Option<ToServer> {
         let (runtime, state, preparation) =
             (self.runtime.clone(), self.state.clone(), self.preparation.clone());
+        let (inspector, network) = (self.inspector.clone(), self.network.clone());
         match effect {
             Effect::Report { message, arn, report } => {
                 return Some(report::encode(message, arn, *report));
@@ -92,17 +108,31 @@ impl Effects {
                     ResourceCall::Release(Resource::Secrets(_)) => {
                         preparation.secrets.release(task)
                     }
+                    ResourceCall::Provide(Resource::Interface(own)) => {
+                        match inspector.describe(&own.holder).await {
+                            Ok(Some(Details { pid: Some(pid), .. })) => {
+                                network.provide(task, own, pid).await
+                            }
+                            other => other.and(Err(CallError::Unknown(
+                                "the container that holds it is not running".to_owned(),
+                            ))),
+                        }
+                    }
                     _ => runtime.resource(&call).await,
                 };
                 if let Err(error) = &result {
-                    tracing::warn!(%task, "a volume, a cgroup or a secret failed: {error}");
+                    tracing::warn!(%task, "a resource of the task failed: {error}");
                 }
                 Input::ResourceCalled { task, resource, result }
             }),
             Effect::Image { image, call } => self.call_image(image, call),
             Effect::CancelPull(image) => self.pulls.remove(&image)?.cancel(),
             Effect::Probe { task, container, address, probe } => self.answer(async move {
-                Input::Probed { task, container, result: probe::run(&probe, address).await }
+                Input::Probed {
+                    task,
+                    container,
+                    result: probe::run(&network, &probe, address).await,
+                }
             }),
             Effect::Store(record) => {
                 self.logs.follow(&record);

@@ -13,6 +13,7 @@ mod instance_metadata;
 mod link;
 mod logs;
 mod main_loop;
+mod network;
 mod payload;
 mod preparation;
 mod probe;
@@ -29,6 +30,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use model::Resources;
+use model::attributes::{ADDRESS, OVERLAY};
 use ring::hmac;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -41,6 +43,7 @@ pub use crate::host_key::HostKey;
 use crate::link::Link;
 pub use crate::link::open_socket;
 use crate::main_loop::MainLoop;
+use crate::network::Network;
 use crate::payload::Decoder;
 use crate::preparation::{Logging, Preparation};
 pub use crate::reset::reset;
@@ -48,6 +51,8 @@ use crate::runtime::Facts;
 use crate::secrets::Secrets;
 pub use crate::state_dir::replace as replace_file;
 use crate::state_dir::{Contents, Identity, StateDir};
+
+const VXLAN_PORT: u16 = 4789;
 
 /// Why the agent cannot run, and what to do about it, in one line.
 #[derive(Debug, thiserror::Error)]
@@ -85,7 +90,9 @@ impl Agent {
         ready: watch::Sender<bool>,
         shutdown: CancellationToken,
     ) -> Result<(), Fatal> {
-        let Self { config, runtime, facts, capacity, endpoints, state, contents } = self;
+        let Self { mut config, runtime, facts, capacity, endpoints, state, contents } = self;
+        let node = introduce_node(&mut config, &state.identity, client.endpoint().host());
+        let network = Arc::new(Network::new(node, &state.directory, config.resolvers.clone()));
         let (events, inbox) = mpsc::channel(main_loop::MOST_QUEUED_EVENTS);
         let (instance, instance_arn) = watch::channel(None);
         let registration = registration::request(
@@ -116,30 +123,52 @@ impl Agent {
             state.directory.clone(),
             secrets,
         );
-        let effects =
-            Effects::new(runtime.clone(), client.clone(), state, preparation, events.clone());
+        let effects = Effects::new(
+            runtime.clone(),
+            client.clone(),
+            state,
+            preparation,
+            network.clone(),
+            events.clone(),
+        );
         let notices =
             instance_metadata::heed_notices(&config, client.clone(), instance_arn.clone());
         let (inspector, cluster) = (runtime.clone(), config.cluster.clone());
-        let sources = Sources {
+        let sources = Arc::new(Sources {
             events: events.clone(),
             inspector,
             client,
             roles: roles.clone(),
             cluster,
             instance_arn,
-        };
+        });
         tokio::select! {
             () = shutdown.cancelled() => Ok(()),
             () = MainLoop::new(host, decoder, effects, roles, ready).run(inbox) => Ok(()),
             () = main_loop::watch_runtime(&*runtime, &events) => Ok(()),
             () = main_loop::judge_runtime(&*runtime, &events) => Ok(()),
             () = usage::measure(&*runtime, &events) => Ok(()),
-            () = endpoints.serve(sources) => Ok(()),
+            () = endpoints.serve(&sources) => Ok(()),
+            () = network.run(&sources) => Ok(()),
             () = notices => Ok(()),
             fatal = link.run() => Err(fatal),
         }
     }
+}
+
+/// Adds to the attributes how gateways and other hosts reach this one.
+fn introduce_node(config: &mut Config, identity: &Identity, server: &str) -> overlay::Node {
+    let given = config.attributes.get(ADDRESS).and_then(|text| text.parse().ok());
+    let address = given.unwrap_or_else(|| overlay::own_address(server));
+    // A machine's first agent has the usual ports, and any other one of its own.
+    let own = identity.metadata_port.filter(|port| *port != endpoints::USUAL_METADATA_PORT);
+    let endpoint =
+        std::net::SocketAddr::from((address, config.overlay_port.or(own).unwrap_or(VXLAN_PORT)));
+    config.attributes.insert(ADDRESS.to_owned(), address.to_string());
+    if config.has_vpcs && config.docker_host.starts_with("unix:") && overlay::obstacle().is_none() {
+        config.attributes.insert(OVERLAY.to_owned(), endpoint.to_string());
+    }
+    overlay::Node::new(&identity.id, endpoint, true)
 }
 
 fn settings(

@@ -115,6 +115,25 @@ impl Decoder {
         }
         spec.add_secrets();
         spec.add_holder();
+        match (task.homeport_interface, spec.network == Network::Awsvpc) {
+            (
+                Some(acs::Interface { vpc_number, address, prefix_length, router, resolver }),
+                true,
+            ) => spec.add_interface(engine::Interface {
+                vpc_number,
+                address,
+                prefix_length,
+                router,
+                resolver,
+                holder: String::new(),
+            }),
+            (None, false) => {}
+            _ => {
+                return Err(Invalid(
+                    "networkMode awsvpc goes with an interface in one of Homeport's VPCs".into(),
+                ));
+            }
+        }
         self.add_cgroup(&mut spec);
         Ok(spec)
     }

@@ -7,12 +7,14 @@ use hyper_util::rt::TokioIo;
 use model::Probe;
 use tokio::net::TcpStream;
 
-pub async fn run(probe: &Probe, address: Option<IpAddr>) -> Result<(), String> {
+use crate::network::Network;
+
+pub async fn run(network: &Network, probe: &Probe, address: Option<IpAddr>) -> Result<(), String> {
     let target = SocketAddr::new(address.ok_or("the container has no address")?, probe.port);
     let attempt = async {
-        let stream = TcpStream::connect(target).await.map_err(|error| error.to_string())?;
+        let stream = network.connect(target).await.map_err(|error| error.to_string())?;
         match &probe.path {
-            Some(path) => get(stream, target, path).await,
+            Some(path) => get(stream, path).await,
             None => Ok(()),
         }
     };
@@ -24,7 +26,8 @@ pub async fn run(probe: &Probe, address: Option<IpAddr>) -> Result<(), String> {
 }
 
 /// A redirect passes, and is never followed.
-async fn get(stream: TcpStream, target: SocketAddr, path: &str) -> Result<(), String> {
+async fn get(stream: TcpStream, path: &str) -> Result<(), String> {
+    let target = stream.peer_addr().map_err(|error| error.to_string())?;
     let request = http::Request::get(path).header("host", target.to_string());
     let request = request.header("user-agent", "homeport-probe").header("connection", "close");
     let request = request.body(String::new()).map_err(|error| error.to_string())?;

@@ -106,6 +106,7 @@ fn capabilities(
         (NEW, "container-ordering", true),
         (NEW, "container-restart-policy", true),
         (NEW, "efs", true),
+        (NEW, "task-eni", config.attributes.contains_key(model::attributes::OVERLAY)),
         (NEW, "efsAuth", true),
         (NEW, "env-files.s3", true),
         (NEW, "execution-role-ecr-pull", true),

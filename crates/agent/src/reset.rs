@@ -9,6 +9,7 @@ use crate::Fatal;
 use crate::config::Config;
 use crate::docker::Docker;
 use crate::endpoints::link_local;
+use crate::network::Network;
 use crate::runtime::Runtime;
 use crate::secrets;
 use crate::state_dir::StateDir;
@@ -27,6 +28,9 @@ pub async fn reset(config: &Config, directory: &Path, with_tasks: bool) -> Resul
         link_local::remove(&state.identity.id).await.map_err(Fatal)?;
         state.edit_identity(|identity| identity.has_nft_table = false)?;
     }
+    let node = overlay::Node::new(&state.identity.id, ([0; 4], 0).into(), true);
+    let undone = Network::new(node, directory, Some(Vec::new())).reset().await;
+    undone.map_err(|error| Fatal(format!("cannot remove a VPC: {error}")))?;
     if !with_tasks || contents.tasks.is_empty() {
         return Ok(0);
     }

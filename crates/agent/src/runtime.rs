@@ -108,6 +108,8 @@ pub struct Details {
     pub started_at: Option<String>,
     pub finished_at: Option<String>,
     pub address: Option<IpAddr>,
+    /// While it runs.
+    pub pid: Option<u32>,
     pub mounts: Vec<MountDetails>,
     pub log_driver: Option<String>,
 }

@@ -169,6 +169,7 @@ impl Subject<'_> {
             credentials_id: None,
             container,
             network: Network::Bridge,
+            network_of: None,
             pid: Namespace::Own,
             ipc: Namespace::Own,
             cgroup: None,

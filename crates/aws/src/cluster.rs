@@ -188,6 +188,14 @@ impl Cluster<'_> {
         Ok(hosts.iter().map(|host| (host.id().to_owned(), host.name().to_owned())).collect())
     }
 
+    pub async fn targets(&self, service: &str) -> Result<homeport::DescribeServiceTargetsResponse> {
+        let request = homeport::DescribeServiceTargetsRequest {
+            cluster: self.named(),
+            service: service.to_owned(),
+        };
+        self.call::<homeport::DescribeServiceTargets>(request).await
+    }
+
     pub async fn capacity(&self) -> Result<Vec<homeport::Capacity>> {
         let request = homeport::DescribeCapacityRequest { cluster: self.named() };
         Ok(self.call::<homeport::DescribeCapacity>(request).await?.providers)

@@ -10,6 +10,9 @@ use crate::services::{BackoffKey, Kind, ServiceId};
 use crate::tasks::{Task, TokenKey};
 use crate::{Change, Delta, State, capacity};
 
+/// Where those wait whose hosts may be in any cluster.
+pub const ANY_CLUSTER: ClusterId = ClusterId(u64::MAX);
+
 /// What one run of a controller looks at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -108,7 +111,9 @@ impl Agenda {
             | Change::ManagedPolicy(_)
             | Change::InstanceProfile(_)
             | Change::Parameter(_)
+            | Change::NetworkResource(_)
             | Change::Sealed(_) => {}
+
             Change::JoinToken(delta) => {
                 self.wake(Subject::Joining(delta.after.as_ref()?.id.clone()))
             }
@@ -201,7 +206,10 @@ impl Agenda {
     /// Wakes those that wait for `what`, or for something that includes it.
     fn unpark(&mut self, cluster: ClusterId, what: Until) {
         let all = [Until::Zones, Until::Hosts, Until::Capacity, Until::AnyTask].into_iter();
-        all.filter(|until| *until >= what).for_each(|until| self.unpark_those(cluster, until));
+        for until in all.filter(|until| *until >= what) {
+            self.unpark_those(cluster, until);
+            self.unpark_those(ANY_CLUSTER, until);
+        }
     }
 
     fn unpark_those(&mut self, cluster: ClusterId, until: Until) {

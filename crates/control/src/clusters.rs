@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::capacity::providers;
 use crate::error::some_of;
+use crate::network::discovery::ensure_namespace;
 use crate::services::ServiceStatus;
 use crate::settings::{self, CONTAINER_INSIGHTS};
 use crate::teardown::Teardown;
@@ -28,6 +29,8 @@ pub struct Cluster {
     pub configuration: Option<Value>,
     pub providers: Vec<Name>,
     pub default_strategy: ProviderStrategy,
+    /// For Service Connect.
+    pub default_namespace: Option<Name>,
     pub teardown: Option<Teardown>,
     /// A deleted cluster is INACTIVE.
     pub deleted_at: Option<Timestamp>,
@@ -41,6 +44,8 @@ pub struct ClusterSpec {
     pub container_insights: Option<String>,
     pub providers: Option<Vec<Name>>,
     pub default_strategy: Option<ProviderStrategy>,
+    /// A name or an ARN. An empty one takes the default away.
+    pub default_namespace: Option<String>,
     pub configuration: Option<Value>,
 }
 
@@ -58,14 +63,14 @@ pub fn create(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
         ));
     }
     if tx.active_cluster(&spec.name).is_ok() {
-        let existing = tx.open_cluster(&spec.name)?;
-        if changed(existing, spec)? != **existing {
+        let existing = tx.open_cluster(&spec.name)?.clone();
+        if changed(tx, &existing, spec)? != *existing {
             return Err(Error::invalid(
                 "Arguments on this idempotent request are inconsistent with arguments used in \
                  previous request(s). Use UpdateCluster or TagResource to change a cluster.",
             ));
         }
-        return Ok(existing.clone());
+        return Ok(existing);
     }
     // An INACTIVE cluster of this name has the same ARN, so its stopped tasks stay in view.
     let earlier = tx.cluster(&spec.name).map(|cluster| cluster.id);
@@ -77,21 +82,26 @@ pub fn create(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
         configuration: None,
         providers: Vec::new(),
         default_strategy: ProviderStrategy::default(),
+        default_namespace: None,
         teardown: None,
         deleted_at: None,
     };
-    let cluster = changed(&fresh, spec)?;
+    let cluster = changed(tx, &fresh, spec)?;
     providers::check_cluster(tx, &cluster)?;
     Ok(tx.put(cluster))
 }
 
 pub fn update(tx: &mut Tx<'_>, spec: ClusterSpec) -> Result<Arc<Cluster>> {
-    let cluster = changed(tx.active_cluster(&spec.name)?, spec)?;
+    let cluster = changed(tx, &tx.active_cluster(&spec.name)?.clone(), spec)?;
     Ok(tx.put(cluster))
 }
 
-fn changed(cluster: &Cluster, spec: ClusterSpec) -> Result<Cluster> {
+fn changed(tx: &mut Tx<'_>, cluster: &Cluster, spec: ClusterSpec) -> Result<Cluster> {
     let mut cluster = cluster.clone();
+    if let Some(text) = spec.default_namespace {
+        cluster.default_namespace =
+            (!text.is_empty()).then(|| ensure_namespace(tx, &text)).transpose()?;
+    }
     if let Some(value) = spec.container_insights {
         settings::check(CONTAINER_INSIGHTS, &value)?;
         cluster.container_insights = value;
@@ -117,7 +127,7 @@ pub fn delete(tx: &mut Tx<'_>, name: &str) -> Result<Arc<Cluster>> {
     if let Some(hosts) = some_of(hosts.map(named)) {
         return Err(Error::ClusterContainsContainerInstances(hosts));
     }
-    // These are queued, since no other task outlives its instance's registration.
+    // These are queued or in the pool, since no other task outlives its instance's registration.
     let tasks = tx.tasks_in(cluster.id, DesiredStatus::Running, None);
     if let Some(tasks) = some_of(tasks.map(|task| task.id)) {
         return Err(Error::ClusterContainsTasks(tasks));
@@ -131,6 +141,10 @@ pub fn delete(tx: &mut Tx<'_>, name: &str) -> Result<Arc<Cluster>> {
 impl State {
     pub fn cluster(&self, name: &str) -> Option<&Arc<Cluster>> {
         self.clusters.get(self.indexes.cluster_by_name.get(name)?)
+    }
+
+    pub fn cluster_with_id(&self, id: ClusterId) -> Option<&Arc<Cluster>> {
+        self.clusters.get(&id)
     }
 
     /// For what would only be deleted again by a teardown that is under way.

@@ -18,6 +18,8 @@ pub struct Policy {
     pub instance_types: InstanceTypes,
     /// None means the region's first three.
     pub zones: Vec<String>,
+    /// What the DNS names of new load balancers end in.
+    pub balancer_domain: String,
 }
 
 impl Policy {
@@ -40,6 +42,7 @@ impl Default for Policy {
             has_driver: false,
             instance_types: InstanceTypes::default(),
             zones: Vec::new(),
+            balancer_domain: "elb.localhost".to_owned(),
         }
     }
 }

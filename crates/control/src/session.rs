@@ -98,14 +98,15 @@ impl Session {
         let mut earlier = std::mem::take(&mut self.deliveries);
         // Amazon's agent spoils its state file when it is sent a task that it has started.
         let is_ours = state.instance(self.cluster, instance).is_some_and(Instance::has_our_agent);
-        let is_news = |task: &&Task| is_ours || task.status != Status::Running;
+        let is_news =
+            |task: &&Task| is_ours || (task.status != Status::Running && !task.is_draining());
         for task in state.live_tasks_on(instance).filter(is_news) {
             let stands = |sent: &Delivery| {
-                sent.desired == task.desired() && sent.resend_at.is_none_or(|at| at > now)
+                sent.desired == task.ordered() && sent.resend_at.is_none_or(|at| at > now)
             };
             let delivery = earlier.remove(&task.id).filter(stands).unwrap_or_else(|| {
                 let message = self.send(&mut messages, Message::Payload(task.id));
-                Delivery { desired: task.desired(), message, resend_at: Some(now + RESEND_AFTER) }
+                Delivery { desired: task.ordered(), message, resend_at: Some(now + RESEND_AFTER) }
             });
             self.deliveries.insert(task.id, delivery);
         }
@@ -156,7 +157,11 @@ impl Session {
     pub fn verify_stops(&self, state: &State, candidates: impl Iterator<Item = TaskId>) -> Verdict {
         let mut verdict = Verdict::default();
         for id in candidates {
-            match state.task(self.cluster, id).map(Task::desired) {
+            match state
+                .task_anywhere(id)
+                .filter(|task| task.host_cluster() == self.cluster)
+                .map(Task::ordered)
+            {
                 Some(DesiredStatus::Stopped) => verdict.stop.push(id),
                 Some(DesiredStatus::Running) => {}
                 None => verdict.unknown.push(id),
@@ -173,7 +178,7 @@ pub fn concerned(change: &Change) -> Option<InstanceId> {
         Change::HostKey(delta) => delta.before.as_ref()?.berth.instance,
         Change::Task(delta) => {
             let (before, after) =
-                delta.map(|task| task.is_live().then_some((task.instance?, task.desired())));
+                delta.map(|task| task.is_live().then_some((task.instance?, task.ordered())));
             after.filter(|_| before != after).map(|(instance, _)| instance)
         }
         _ => None,

@@ -17,6 +17,8 @@ pub struct ContainerRequest {
     /// With our labels added, its limits made final, and other containers under runtime names.
     pub container: ContainerSpec,
     pub network: Network,
+    /// With `awsvpc`, the runtime name of the container whose network it joins.
+    pub network_of: Option<String>,
     pub pid: Namespace,
     pub ipc: Namespace,
     pub cgroup: Option<String>,
@@ -74,12 +76,13 @@ pub(crate) fn request(
     }
     let cgroup = task.resources.iter().find_map(|resource| match resource {
         Resource::Cgroup(cgroup) => Some(cgroup.name.clone()),
-        Resource::Volume(_) | Resource::Secrets(_) => None,
+        Resource::Volume(_) | Resource::Secrets(_) | Resource::Interface(_) => None,
     });
     let (pid, ipc) = (namespace(task, spec, task.pid_mode), namespace(task, spec, task.ipc_mode));
     ContainerRequest {
         container,
         network,
+        network_of: task.interface().filter(|_| !spec.is_holder).map(|it| it.holder.clone()),
         pid,
         ipc,
         cgroup,

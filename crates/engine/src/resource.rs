@@ -70,6 +70,9 @@ impl ResourceDriver {
             (_, Some(cause)) if matches!(resource, Resource::Secrets(_)) => {
                 Gate::Waiting(Some(format!("Waiting for its secrets: {cause}")))
             }
+            (_, Some(cause)) if matches!(resource, Resource::Interface(_)) => {
+                Gate::Waiting(Some(format!("Waiting for its network: {cause}")))
+            }
             (_, trouble) => Gate::Waiting(trouble.as_ref().map(crate::host::waiting_for_runtime)),
         }
     }

@@ -1,6 +1,7 @@
 //! A task as the server asked for it, decoded once from its payload and fitted to this host.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use model::docker_config::{Config, HostConfig};
@@ -66,7 +67,9 @@ impl TaskSpec {
 
     /// Adds the container that holds the namespaces which the others share, if they share any.
     pub fn add_holder(&mut self) {
-        if ![self.pid_mode, self.ipc_mode].contains(&Some(NamespaceMode::Task)) {
+        if ![self.pid_mode, self.ipc_mode].contains(&Some(NamespaceMode::Task))
+            && self.network != Network::Awsvpc
+        {
             return;
         }
         // Shared memory belongs to the namespace.
@@ -87,6 +90,34 @@ impl TaskSpec {
             },
             ..Default::default()
         });
+    }
+
+    /// The holder has the interface, so it takes over what the others say of names. They have no ports to map.
+    pub fn add_interface(&mut self, mut interface: Interface) {
+        let (mut dns, mut search, mut hosts) = (Vec::new(), Vec::new(), Vec::new());
+        for ContainerSpec { host_config: own, ports, .. } in &mut self.containers {
+            dns.extend(own.dns.take().into_iter().flatten());
+            search.extend(own.dns_search.take().into_iter().flatten());
+            hosts.extend(own.extra_hosts.take().into_iter().flatten());
+            ports.clear();
+        }
+        let Some(holder) = self.containers.iter_mut().find(|each| each.is_holder) else { return };
+        let name = model::network::host_name(interface.address);
+        dns.push(interface.resolver.to_string());
+        hosts.push(format!("{name}:{}", interface.address));
+        // A dot keeps the host's own domains out.
+        search.extend(search.is_empty().then(|| ".".to_owned()));
+        let own = &mut holder.host_config;
+        (own.dns, own.dns_search, own.extra_hosts) = (Some(dns), Some(search), Some(hosts));
+        holder.config.hostname = Some(name);
+        interface.holder.clone_from(&holder.runtime_name);
+        self.resources.push(Resource::Interface(interface));
+    }
+
+    pub fn interface(&self) -> Option<&Interface> {
+        self.resources
+            .iter()
+            .find_map(|it| if let Resource::Interface(own) = it { Some(own) } else { None })
     }
 
     pub fn add_secrets(&mut self) {
@@ -136,6 +167,7 @@ impl TaskSpec {
 
 named_enum! {
     Network {
+        Awsvpc = "awsvpc",
         Bridge = "bridge",
         Host = "host",
         None = "none",
@@ -149,6 +181,40 @@ pub enum Resource {
     Cgroup(Cgroup),
     Volume(Volume),
     Secrets(Secrets),
+    Interface(Interface),
+}
+
+/// An `awsvpc` task's link to its VPC. It is made once the holder runs, and goes with that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Interface {
+    pub vpc_number: u32,
+    pub address: Ipv4Addr,
+    pub prefix_length: u8,
+    pub router: Ipv4Addr,
+    pub resolver: Ipv4Addr,
+    /// Its runtime name.
+    pub holder: String,
+}
+
+impl Interface {
+    /// VPCs overlap, so within the agent an address goes with its VPC's number, as one IPv6 address.
+    pub fn qualify(vpc_number: u32, address: Ipv4Addr) -> IpAddr {
+        Ipv6Addr::from_bits(
+            0xfd << 120 | u128::from(vpc_number) << 32 | u128::from(address.to_bits()),
+        )
+        .into()
+    }
+
+    pub fn unqualify(address: IpAddr) -> Option<(u32, Ipv4Addr)> {
+        let IpAddr::V6(whole) = address else { return None };
+        let [0xfd, .., a, b, c, d, e, f, g, h] = whole.octets() else { return None };
+        Some((u32::from_be_bytes([a, b, c, d]), Ipv4Addr::new(e, f, g, h)))
+    }
+
+    pub fn qualified(&self) -> IpAddr {
+        Self::qualify(self.vpc_number, self.address)
+    }
 }
 
 /// The values of all that a task's containers refer to. The shell holds them, and we never do.

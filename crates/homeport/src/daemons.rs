@@ -18,7 +18,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
-    CapacityArgs, DaemonArgs, HostArgs, InstanceDriver, Runtime, SecurityArgs, ServerArgs,
+    CapacityArgs, DaemonArgs, GatewayArgs, HostArgs, InstanceDriver, Runtime, SecurityArgs,
+    ServerArgs,
 };
 use crate::data_dir::DataDir;
 use crate::env::Published;
@@ -83,10 +84,13 @@ pub async fn up(
     data: &DataDir,
     args: ServerArgs,
     host: HostArgs,
+    gateway: GatewayArgs,
     daemon: &DaemonArgs,
     stop: CancellationToken,
 ) -> Result<()> {
-    let config = host.load_config()?;
+    let mut config = host.load_config()?;
+    config.attributes.insert(model::attributes::FARGATE.to_owned(), "true".to_owned());
+    config.has_vpcs &= gateway.vpc_networking;
     let (ready, host_ready) = watch::channel(false);
     let opened = OpenServer::new(data, args, daemon, Some(host_ready)).await?;
     let agent = open_agent(data, host.runtime, config.clone()).await?;
@@ -98,6 +102,11 @@ pub async fn up(
     }
     opened.announce()?;
 
+    let balancing = stop.run_until_cancelled(crate::gateway::keep_running(
+        data,
+        &gateway,
+        opened.server.listener_watch(),
+    ));
     // The agent ends first, so that it does not take its server's going for a fault.
     let agent_ended = CancellationToken::new();
     let agent = async {
@@ -108,7 +117,7 @@ pub async fn up(
         let _guard = stop.clone().drop_guard();
         opened.server.serve(opened.listener, most_connections(), agent_ended.clone()).await
     };
-    let (served, ran) = tokio::join!(server, agent);
+    let (served, ran, _) = tokio::join!(server, agent, balancing);
     served?;
     Ok(ran?)
 }
@@ -237,6 +246,7 @@ fn policy(args: &ServerArgs) -> Policy {
         has_driver: args.capacity.instance_driver.is_some(),
         instance_types: args.capacity.instance_types.clone().unwrap_or_default(),
         zones,
+        balancer_domain: args.balancer_domain.clone(),
     }
 }
 
@@ -255,7 +265,7 @@ fn driver(args: &CapacityArgs) -> Result<Option<DriverKind>> {
 }
 
 /// Half of our files, so that idle clients cannot take those of the store, Docker and the agents.
-fn most_connections() -> usize {
+pub fn most_connections() -> usize {
     let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok());
     files.unwrap_or(usize::MAX).min(1 << 17) / 2
 }

@@ -33,13 +33,20 @@ impl DataDir {
         self.0.join("agent")
     }
 
-    /// Only its owner may enter it, since it holds the root key.
-    pub fn create_server(&self) -> anyhow::Result<PathBuf> {
-        let path = self.server();
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-        created.map_err(|error| unwritable(&path, &error))?;
-        Ok(path)
+    pub fn gateway(&self) -> PathBuf {
+        self.0.join("gateway")
     }
+
+    pub fn create_server(&self) -> anyhow::Result<PathBuf> {
+        create_private(self.server())
+    }
+}
+
+/// Only its owner may enter it, since it holds keys.
+pub fn create_private(path: PathBuf) -> anyhow::Result<PathBuf> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+    created.map_err(|error| unwritable(&path, &error))?;
+    Ok(path)
 }
 
 /// Writes a JSON file that only its owner can read, unless it already says the same. A restart

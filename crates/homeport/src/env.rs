@@ -51,12 +51,21 @@ impl Published {
 
 /// For the user's commands: the server that the `AWS_*` variables name, or else the local one.
 pub fn client(data: &DataDir, patience: Duration) -> anyhow::Result<Client> {
-    let Some(url) = endpoint_url() else {
+    client_of(data, endpoint_url(), patience)
+}
+
+pub fn client_of(
+    data: &DataDir,
+    url: Option<String>,
+    patience: Duration,
+) -> anyhow::Result<Client> {
+    let Some(url) = url else {
         return local(data, patience).and_then(|(published, key)| published.client(key));
     };
     let key = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
-    let (id, secret) =
-        key.context("with AWS_ENDPOINT_URL, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY too")?;
+    let (id, secret) = key.context(
+        "with AWS_ENDPOINT_URL or --server, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY too",
+    )?;
     let key = AccessKey::new(id, secret).with_token(variable("AWS_SESSION_TOKEN"));
     let region = variable("AWS_REGION").or(variable("AWS_DEFAULT_REGION"));
     let region = region.unwrap_or_else(|| server::DEFAULT_REGION.to_owned());
@@ -74,7 +83,7 @@ pub fn ca_bundle(data: &DataDir) -> Option<String> {
     }
 }
 
-fn endpoint_url() -> Option<String> {
+pub fn endpoint_url() -> Option<String> {
     variable("AWS_ENDPOINT_URL_ECS").or(variable("AWS_ENDPOINT_URL"))
 }
 

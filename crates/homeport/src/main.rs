@@ -6,6 +6,7 @@ mod daemons;
 mod data_dir;
 mod env;
 mod files;
+mod gateway;
 mod joining;
 mod logging;
 mod root_key;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{AgentCommand, Cli, Command, HostArgs};
+use crate::cli::{AgentCommand, Cli, Command, GatewayCommand, HostArgs};
 use crate::data_dir::DataDir;
 
 fn main() -> ExitCode {
@@ -38,8 +39,14 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let outcome = match cli.command {
         Command::User(command) => return commands::run(&data, command),
         Command::Access(command) => commands::run_access(&data, command),
-        Command::Up { server, host, daemon } => {
-            daemons::run(&daemon, |stop| daemons::up(&data, server, host, &daemon, stop))
+        Command::Up { server, host, gateway, daemon } => {
+            daemons::run(&daemon, |stop| daemons::up(&data, server, host, gateway, &daemon, stop))
+        }
+        Command::Gateway { command: Some(GatewayCommand::Reset), daemon, .. } => {
+            daemons::run(&daemon, |_| gateway::reset(&data))
+        }
+        Command::Gateway { command: None, server, of_up, gateway, daemon } => {
+            daemons::run(&daemon, |stop| gateway::run(&data, server, of_up, gateway, &daemon, stop))
         }
         Command::Server { server, daemon } => {
             daemons::run(&daemon, |stop| daemons::server(&data, server, &daemon, stop))

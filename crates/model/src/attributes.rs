@@ -15,11 +15,19 @@ pub const LIFECYCLES: [&str; 2] = ["on-demand", "spot"];
 pub const GROUP: &str = "homeport.group";
 /// How the agent of a launched machine says which it is.
 pub const MACHINE: &str = "homeport.instance-id";
+/// A host that has it is in the pool, which runs the Fargate tasks of every cluster.
+pub const FARGATE: &str = "homeport.fargate";
+/// Where gateways find its bridge and host tasks.
+pub const ADDRESS: &str = "homeport.address";
+/// The address and port at which it takes VXLAN.
+pub const OVERLAY: &str = "homeport.overlay";
+/// The zone that it was given for want of one. While it has that, it is in every subnet's.
+pub const ASSUMED_ZONE: &str = "homeport.assumed-zone";
 /// On one instance, as in ECS.
 pub const MOST_CUSTOM: usize = 10;
 /// On AWS these come from EC2. Here only the operator can know them.
-const DESCRIPTIVE: [&str; 6] =
-    [ZONE, INSTANCE_TYPE, LIFECYCLE, "ecs.ami-id", "ecs.subnet-id", "ecs.vpc-id"];
+const DESCRIPTIVE: [&str; 8] =
+    [ADDRESS, FARGATE, ZONE, INSTANCE_TYPE, LIFECYCLE, "ecs.ami-id", "ecs.subnet-id", "ecs.vpc-id"];
 
 pub fn is_custom(name: &str) -> bool {
     !["ecs.", "com.amazonaws.ecs.", "homeport."].iter().any(|prefix| name.starts_with(prefix))
@@ -44,6 +52,11 @@ pub fn check(name: &str, value: Option<&str>) -> Result<(), Invalid> {
         "The value of {name} must have 1 to 128 letters, digits, -_/\\.@: and inner spaces."
     );
     require!(name != LIFECYCLE || LIFECYCLES.contains(&value), "{name} must be on-demand or spot.");
+    require!(name != FARGATE || value == "true", "{name} must be true, or be deleted.");
+    require!(
+        name != ADDRESS || value.parse::<std::net::Ipv4Addr>().is_ok(),
+        "{name} must be an IPv4 address."
+    );
     Ok(())
 }
 

@@ -10,6 +10,7 @@ pub mod docker_config;
 pub mod iam;
 mod ids;
 pub mod logs;
+pub mod network;
 mod news;
 mod overrides;
 pub mod placement;

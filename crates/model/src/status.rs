@@ -29,10 +29,11 @@ SpotInterruption = "SpotInterruption",
 }
 
 named_enum! {
-    /// Every host takes tasks of both types.
+    /// Every host takes the first two, and those of the pool the third.
     LaunchType {
         Ec2 = "EC2",
         External = "EXTERNAL",
+        Fargate = "FARGATE",
     }
 }
 

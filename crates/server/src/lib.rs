@@ -6,6 +6,7 @@ mod audit;
 mod drivers;
 mod exec;
 mod files;
+mod gateways;
 mod history;
 mod journal;
 mod listener;
@@ -28,10 +29,12 @@ use aws::tls::Pin;
 pub use control::Policy;
 use control::clusters::{self, ClusterSpec};
 use control::identity::presets;
+use control::network::vpcs;
 use control::vault;
 pub use drivers::local::run_guest as run_local_instance;
 pub use drivers::{DriverKind, DriverSettings};
 use model::Account;
+use model::network::balancing::Listener;
 use ring::rand::{SystemRandom, generate};
 use store::logs::Logs;
 use store::{Series, Store};
@@ -44,6 +47,7 @@ use crate::agents::Wakers;
 use crate::api::Api;
 use crate::audit::Audit;
 use crate::drivers::Driver;
+use crate::gateways::Gateways;
 use crate::history::History;
 use crate::logs::LogStore;
 use crate::metrics::Metrics;
@@ -112,6 +116,7 @@ struct Shared {
     reach: Reach,
     sealer: Arc<Sealer>,
     audit: Audit,
+    gateways: Gateways,
     writer: Writer,
     policy: Policy,
     history: History,
@@ -148,6 +153,7 @@ impl Server {
             api,
             reach,
             sealer,
+            gateways: Gateways::new(&writer.snapshot()),
             audit: Audit::start(stores.audit, settings.access.audit_limit)?,
             writer,
             policy: settings.policy,
@@ -178,6 +184,17 @@ impl Server {
         self.tls.as_ref()?.bundle.clone()
     }
 
+    /// Each call of what it gives returns once there is a listener for a gateway to serve.
+    pub fn listener_watch(&self) -> impl AsyncFn() + use<> {
+        let shared = self.shared.clone();
+        async move || {
+            let mut news = shared.wakers.for_network();
+            while shared.writer.snapshot().all::<Listener>().next().is_none()
+                && news.changed().await.is_ok()
+            {}
+        }
+    }
+
     /// Does nothing if the cluster exists.
     pub async fn create_cluster(&self, name: &str) -> Result<(), Fatal> {
         if self.shared.writer.snapshot().active_cluster(name).is_ok() {
@@ -199,8 +216,16 @@ impl Server {
             shutdown.run_until_cancelled(self.thread.ended()).await;
             self.shared.shutdown.cancel();
         };
-        let Shared { history, logs, usage, writer, shutdown: stopped, .. } = &*self.shared;
-        let tend = async { tokio::join!(history.tend(writer), logs.tend(), usage.tend(writer)) };
+        let Shared { history, logs, usage, writer, gateways, wakers, shutdown: stopped, .. } =
+            &*self.shared;
+        let tend = async {
+            tokio::join!(
+                history.tend(writer),
+                logs.tend(),
+                usage.tend(writer),
+                gateways.tend(writer, wakers)
+            )
+        };
         let drive = stopped.run_until_cancelled(drivers::tend(self.shared.clone(), self.driver));
         tokio::join!(
             stop,
@@ -252,6 +277,11 @@ async fn initialize(
         found.await?;
     } else if sealer.is_ahead_of(&state) {
         sealer.reseal(writer).await?;
+    }
+    if state.network_resources().next().is_none()
+        && let Err(error) = writer.write(vpcs::furnish).await
+    {
+        tracing::warn!("cannot make the default VPC: {error}");
     }
     Ok(writer.snapshot().unseal(&**sealer, SIGNING_KEY)?)
 }

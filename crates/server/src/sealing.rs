@@ -2,6 +2,7 @@
 //!
 //! Its file has a key on each line, in base64. The first seals, and any of them opens.
 
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -21,6 +22,7 @@ use crate::{Fatal, files, random_bytes};
 
 /// Every installation has this value, so it also shows whether a sealing key is the right one.
 pub const SIGNING_KEY: &str = "signing-key";
+const MOST_OPENED: usize = 20_000;
 const SALT_BYTES: usize = 32;
 
 type Key = [u8; 32];
@@ -31,6 +33,8 @@ pub struct Sealer {
     keys: RwLock<Vec<Key>>,
     /// Those that may still be needed to open the store. It is held during a rotation.
     in_file: Mutex<Vec<Key>>,
+    /// Secret keys by their sealed texts, since opening one costs as much as the rest of authorization.
+    opened: RwLock<HashMap<String, String>>,
 }
 
 impl Sealer {
@@ -57,6 +61,7 @@ impl Sealer {
             path: path.to_owned(),
             keys: RwLock::new(keys.clone()),
             in_file: Mutex::new(keys),
+            opened: RwLock::default(),
         };
         if sample.is_some() && state.unseal(&sealer, SIGNING_KEY).is_err() {
             return Err(fatal(&format!(
@@ -64,6 +69,20 @@ impl Sealer {
             )));
         }
         Ok(sealer)
+    }
+
+    pub fn secret_key(&self, state: &State, label: &str) -> Option<String> {
+        let text = &state.sealed(label)?.text;
+        if let Some(known) = self.opened.read().unwrap_or_else(PoisonError::into_inner).get(text) {
+            return Some(known.clone());
+        }
+        let secret = String::from_utf8(Seal::open(self, label, text)?).ok()?;
+        let mut opened = self.opened.write().unwrap_or_else(PoisonError::into_inner);
+        if opened.len() == MOST_OPENED {
+            opened.clear();
+        }
+        opened.insert(text.clone(), secret.clone());
+        Some(secret)
     }
 
     /// Whether the store is under one of the older keys, as when a rotation was cut short.

@@ -50,6 +50,10 @@ pub struct Config {
     pub allows_privileged: bool,
     pub has_task_cgroups: bool,
     pub serves_link_local: bool,
+    pub has_vpcs: bool,
+    pub overlay_port: Option<u16>,
+    /// In place of the host's own, for `awsvpc` tasks.
+    pub resolvers: Option<Vec<std::net::SocketAddr>>,
 
     pub start_timeout: Duration,
     pub stop_timeout: Duration,
@@ -133,6 +137,11 @@ impl Config {
             has_task_cgroups: v.flag("ECS_ENABLE_TASK_CPU_MEM_LIMIT", true)?,
             serves_link_local: v.flag("HOMEPORT_LINK_LOCAL_METADATA", true)?,
 
+            has_vpcs: v.flag("HOMEPORT_VPC_NETWORKING", true)?,
+            overlay_port: v.take("HOMEPORT_OVERLAY_PORT", "a port", |text| {
+                text.parse().ok().filter(|port| *port > 0)
+            })?,
+            resolvers: v.json("HOMEPORT_DNS_SERVERS", r#"["10.0.0.53:53"]"#)?,
             start_timeout: v.duration("ECS_CONTAINER_START_TIMEOUT", 180)?,
             stop_timeout: v.duration("ECS_CONTAINER_STOP_TIMEOUT", 30)?,
             cleanup_wait: v.duration("ECS_ENGINE_TASK_CLEANUP_WAIT_DURATION", 3 * 3600)?,

@@ -22,8 +22,16 @@ pub fn body(request: &ContainerRequest) -> serde_json::Result<ContainerCreateBod
 }
 
 fn host_config(request: &ContainerRequest) -> serde_json::Result<HostConfig> {
-    let ContainerRequest { container, network, pid, ipc, cgroup, cpu_limit, credentials_id: _ } =
-        request;
+    let ContainerRequest {
+        container,
+        network,
+        network_of,
+        pid,
+        ipc,
+        cgroup,
+        cpu_limit,
+        credentials_id: _,
+    } = request;
     let access = |read_only| if read_only { ":ro" } else { "" };
     let binds = container
         .mounts
@@ -37,7 +45,9 @@ fn host_config(request: &ContainerRequest) -> serde_json::Result<HostConfig> {
         ..Default::default()
     });
     Ok(HostConfig {
-        network_mode: Some(network.to_string()),
+        network_mode: Some(
+            network_of.as_ref().map_or(network.to_string(), |holder| format!("container:{holder}")),
+        ),
         port_bindings: Some(ports(container)),
         links: Some(
             container.links.iter().map(|l| format!("{}:{}", l.container, l.alias)).collect(),

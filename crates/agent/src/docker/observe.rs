@@ -103,6 +103,7 @@ pub fn details(container: ContainerInspectResponse) -> Details {
         started_at: real(state.started_at),
         finished_at: real(state.finished_at).filter(|_| state.running != Some(true)),
         address: container.network_settings.as_ref().and_then(address),
+        pid: state.pid.and_then(|pid| pid.try_into().ok()).filter(|pid| *pid > 0),
         mounts: mounts.collect(),
         log_driver: container.host_config.and_then(|host| host.log_config?.typ),
     }

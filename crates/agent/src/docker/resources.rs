@@ -18,8 +18,8 @@ impl Docker {
                 cgroups()?.release(cgroup).await.map_err(CallError::Refused)
             }
             // Those are not the runtime's to hold.
-            ResourceCall::Provide(Resource::Secrets(_))
-            | ResourceCall::Release(Resource::Secrets(_)) => Ok(()),
+            ResourceCall::Provide(Resource::Secrets(_) | Resource::Interface(_))
+            | ResourceCall::Release(Resource::Secrets(_) | Resource::Interface(_)) => Ok(()),
             ResourceCall::Provide(Resource::Volume(volume)) => self.provide_volume(volume).await,
             ResourceCall::Release(Resource::Volume(volume)) => {
                 let remove =

@@ -29,6 +29,9 @@ impl Described {
 
     pub fn task(&self, cluster: &str) -> Value {
         let Task { spec, pull_started_at, pull_stopped_at, .. } = &self.task;
+        let own =
+            model::Arn::parse(&spec.arn).filter(|_| spec.launch_type.as_deref() == Some("FARGATE"));
+        let cluster = own.and_then(|arn| arn.parent).unwrap_or(cluster);
         without_nulls(json!({
             "Cluster": cluster,
             "TaskARN": spec.arn,
@@ -62,7 +65,11 @@ impl Described {
             without_nulls(json!({"DockerName": mount.volume, "Source": mount.source, "Destination": mount.target}))
         });
         let network = self.task.spec.network;
-        let addresses: Vec<_> = details.address.into_iter().collect();
+        let addresses: Vec<_> = details
+            .address
+            .or(self.task.spec.interface().map(|it| it.address.into()))
+            .into_iter()
+            .collect();
         // It may ask about itself before we have seen it run.
         let is_running = details.started_at.is_some() && details.finished_at.is_none();
         without_nulls(json!({

@@ -55,6 +55,7 @@ pub(super) async fn find(
     let found = Described::fetch(sources, task).await?;
     let is_within = match found.task.spec.network {
         Network::Host => is_local(peer),
+        Network::Awsvpc => found.task.spec.interface().is_some_and(|it| it.qualified() == peer),
         _ => found.details.iter().flatten().any(|details| details.address == Some(peer)),
     };
     is_within.then_some((found, position)).ok_or(not_found("container"))

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws::client::Body;
-use engine::{Network, Task};
+use engine::{Interface, Network, Task};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -32,7 +32,7 @@ use crate::runtime::{Facts, Inspector};
 use crate::state_dir::StateDir;
 
 const USUAL_INTROSPECTION_PORT: u16 = 51678;
-const USUAL_METADATA_PORT: u16 = 51679;
+pub const USUAL_METADATA_PORT: u16 = 51679;
 /// These bound what containers can make the agent and the runtime do.
 const MOST_CONNECTIONS: usize = 512;
 const MOST_CONNECTIONS_OF_A_PEER: usize = 16;
@@ -60,6 +60,7 @@ pub struct Addresses {
 impl Addresses {
     pub fn for_network(&self, network: Network) -> Option<&str> {
         match network {
+            Network::Awsvpc => Some("http://169.254.170.2"),
             Network::Bridge => self.from_bridge.as_deref(),
             Network::Host => Some(&self.from_host),
             Network::None => None,
@@ -126,11 +127,11 @@ impl Endpoints {
         self.addresses.clone()
     }
 
-    pub async fn serve(self, sources: Sources) {
-        let sources = Arc::new(sources);
+    pub async fn serve(self, sources: &Arc<Sources>) {
         let metadata = self.metadata.into_iter().map(|listener| (listener, true));
         let all = metadata.chain(self.introspection.into_iter().map(|listener| (listener, false)));
-        let all = all.map(|(listener, is_metadata)| accept(listener, is_metadata, sources.clone()));
+        let all =
+            all.map(|(listener, is_metadata)| accept(listener, is_metadata, None, sources.clone()));
         futures_util::future::join_all(all).await;
     }
 }
@@ -161,7 +162,13 @@ async fn listen(
     Err(Fatal(failure))
 }
 
-async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>) {
+/// `vpc` is the number of the VPC that the listener is in.
+pub async fn accept(
+    listener: TcpListener,
+    is_metadata: bool,
+    vpc: Option<u32>,
+    sources: Arc<Sources>,
+) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let mut shares: HashMap<IpAddr, Arc<()>> = HashMap::new();
     loop {
@@ -170,9 +177,13 @@ async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>)
             tokio::time::sleep(Duration::from_millis(250)).await;
             continue;
         };
+        let peer = match (vpc, peer.ip()) {
+            (Some(number), IpAddr::V4(address)) => Interface::qualify(number, address),
+            (_, address) => address,
+        };
         // Each open connection holds a reference to its peer's entry.
         shares.retain(|_, share| Arc::strong_count(share) > 1);
-        let share = shares.entry(peer.ip()).or_default().clone();
+        let share = shares.entry(peer).or_default().clone();
         if Arc::strong_count(&share) > MOST_CONNECTIONS_OF_A_PEER + 1 {
             continue;
         }
@@ -180,7 +191,7 @@ async fn accept(listener: TcpListener, is_metadata: bool, sources: Arc<Sources>)
         tokio::spawn(async move {
             let sources = &*sources;
             let service = hyper::service::service_fn(|request: Request<_>| async move {
-                Ok::<_, Infallible>(respond(sources, is_metadata, peer.ip(), request).await)
+                Ok::<_, Infallible>(respond(sources, is_metadata, peer, request).await)
             });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())

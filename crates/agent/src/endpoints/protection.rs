@@ -52,7 +52,9 @@ async fn call(
     arn: String,
     update: Option<&[u8]>,
 ) -> Result<(Option<ecs::ProtectedTask>, Option<ecs::Failure>), CallError> {
-    let (cluster, tasks) = (cluster.clone(), vec![arn]);
+    // In the pool it is of another cluster than its host.
+    let cluster = model::Arn::parse(&arn).and_then(|it| it.parent).unwrap_or(cluster).to_owned();
+    let tasks = vec![arn];
     let (protected, failures) = match update.map(serde_json::from_slice) {
         None => {
             let request = ecs::GetTaskProtectionRequest { cluster, tasks: Some(tasks) };

@@ -100,6 +100,7 @@ async fn asker(
     let (tasks, is_host) = (sources.tasks(has_role).await, is_local(peer));
     let is_seen_there = |task: &&Task| match task.spec.network {
         Network::Host => is_host,
+        Network::Awsvpc => task.spec.interface().is_some_and(|it| it.qualified() == peer),
         _ => {
             task.containers.iter().any(|it| it.phase == Phase::Running && it.address == Some(peer))
         }

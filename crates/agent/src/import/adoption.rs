@@ -164,7 +164,7 @@ fn keep_volumes(spec: &mut TaskSpec, record: &TaskRecord, seen: &BTreeMap<String
         let ours = spec.runtime_name(&name);
         let volumes = spec.resources.iter_mut().filter_map(|resource| match resource {
             Resource::Volume(volume) => Some(&mut volume.runtime_name),
-            Resource::Cgroup(_) | Resource::Secrets(_) => None,
+            Resource::Cgroup(_) | Resource::Secrets(_) | Resource::Interface(_) => None,
         });
         let mounts =
             spec.containers.iter_mut().flat_map(|each| &mut each.mounts).map(|m| &mut m.source);

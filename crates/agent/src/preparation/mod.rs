@@ -78,7 +78,7 @@ impl Preparation {
         };
         let (variables, path) =
             (&mut request.container.environment, format!("/v2/credentials/{id}"));
-        match self.metadata.is_link_local {
+        match self.metadata.is_link_local || request.network == engine::Network::Awsvpc {
             true => variables.insert("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI".to_owned(), path),
             false => variables
                 .insert("AWS_CONTAINER_CREDENTIALS_FULL_URI".to_owned(), base.to_owned() + &path),

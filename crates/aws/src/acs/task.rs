@@ -1,6 +1,7 @@
 //! A task in a payload. An agent refuses a field that it does not know, and never skips it.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -31,6 +32,18 @@ pub struct Task {
     pub containers: Vec<Container>,
     pub role_credentials: Option<RoleCredentials>,
     pub homeport_time_limit_millis: Option<u64>,
+    pub homeport_interface: Option<Interface>,
+}
+
+/// An `awsvpc` task's place in its VPC.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Interface {
+    pub vpc_number: u32,
+    pub address: Ipv4Addr,
+    pub prefix_length: u8,
+    pub router: Ipv4Addr,
+    pub resolver: Ipv4Addr,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -55,6 +55,16 @@ pub async fn one(visit: &Visit<'_>, name: &str) -> Result<Markup> {
     let events =
         service.news().take(MOST_EVENTS).map(|(at, message)| [ago(Some(at)), text(brief(message))]);
     let own = Some(name.to_owned());
+    let served = visit.cluster.targets(name).await.unwrap_or_default();
+    let targets = served.targets.iter().map(|it| {
+        [
+            link(visit.url("tasks", &it.task), aws::short_id(&it.task)),
+            text(&it.address),
+            text(&it.target_group),
+            badge(&it.state.to_uppercase()),
+            optional(&it.reason),
+        ]
+    });
     let content = html! {
         .title {
             h1 #name data-live { (name) " " (badge(service.condition())) }
@@ -69,6 +79,13 @@ pub async fn one(visit: &Visit<'_>, name: &str) -> Result<Markup> {
         section #deployments data-live {
             h2 { "Deployments" }
             (table(["Definition", "Rollout", "Running", "Pending", "Failed", "Started"], deployments, text("None.")))
+        }
+        @if service.load_balancers.as_ref().is_some_and(|all| !all.is_empty()) {
+            section #targets data-live {
+                h2 { "Targets" }
+                @for line in served.urls.iter().chain(&served.faults) { p { (line) } }
+                (table(["Task", "Address", "Group", "Health", "Why"], targets, text("None.")))
+            }
         }
         (tasks::excerpt(visit, name, ecs::ListTasksRequest { service_name: own.clone(), ..Default::default() }).await?)
         (chart::usage(visit, GetUsageRequest { service: own, ..Default::default() }).await?)

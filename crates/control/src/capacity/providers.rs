@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use model::capacity::ProviderStrategy;
+use model::capacity::{FARGATE_PROVIDERS, ProviderStrategy};
 use model::{LaunchType, Name, Tags, Timestamp, is_valid_name};
 
 use super::machines::{self, Protection};
@@ -211,7 +211,7 @@ pub(crate) fn check_cluster(state: &State, cluster: &Cluster) -> Result<()> {
         }
         let others = state.clusters_of(name).filter(|other| other.id != cluster.id);
         let names = others.chain([cluster]).map(|each| &each.name);
-        check_not_shared(usable(state, name)?, names)?;
+        usable(state, name)?.map_or(Ok(()), |provider| check_not_shared(provider, names))?;
     }
     check_strategy(state, cluster, &cluster.default_strategy)
 }
@@ -273,13 +273,14 @@ pub(crate) fn check_strategy(
     )))
 }
 
-fn usable<'a>(state: &'a State, name: &str) -> Result<&'a Arc<Provider>> {
-    state.provider(name).ok_or_else(|| match name {
-        "FARGATE" | "FARGATE_SPOT" => {
-            Error::invalid(format!("Homeport does not support the capacity provider {name}."))
+/// Fargate's have no record.
+fn usable<'a>(state: &'a State, name: &str) -> Result<Option<&'a Arc<Provider>>> {
+    match state.provider(name) {
+        None if !FARGATE_PROVIDERS.contains(&name) => {
+            Err(Error::invalid(format!("The capacity provider {name} does not exist.")))
         }
-        _ => Error::invalid(format!("The capacity provider {name} does not exist.")),
-    })
+        found => Ok(found),
+    }
 }
 
 fn existing<'a>(state: &'a State, name: &str) -> Result<&'a Arc<Provider>> {

@@ -11,13 +11,16 @@ use super::policies::ManagedPolicy;
 use super::{Head, key_of};
 
 pub const READ_ONLY: &str = "ReadOnlyAccess";
+pub const GATEWAY: &str = "HomeportGateway";
 pub const TASK_EXECUTION: &str = "service-role/AmazonECSTaskExecutionRolePolicy";
 
 const WRITES_LOGS: &str = "logs:CreateLogStream logs:PutLogEvents";
 const READS_LOGS: &str = "logs:Describe* logs:FilterLogEvents logs:Get* logs:List*";
 const READS_ECS: &str = "ecs:Describe* ecs:Get* ecs:List* homeport:Describe* \
     homeport:ExplainPlacement homeport:FindResources homeport:GetUsage homeport:ReadTaskLogs \
-    homeport:CreateSignInLink autoscaling:Describe* ec2:Describe*";
+    homeport:CreateSignInLink autoscaling:Describe* ec2:Describe* \
+    elasticloadbalancing:Describe* homeport:FindDefaultNetwork servicediscovery:Discover* \
+    servicediscovery:Get* servicediscovery:List* acm:Describe* acm:List*";
 const READS_PARAMETERS: &str = "ssm:Describe* ssm:Get* ssm:List*";
 const PULLS: &str = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetAuthorizationToken \
     ecr:GetDownloadUrlForLayer";
@@ -33,6 +36,7 @@ fn statements() -> Vec<(&'static str, Value)> {
     });
     let manages = "ecs:* autoscaling:* ec2:CreateLaunchTemplate ec2:DeleteLaunchTemplate \
         homeport:AddCapacity homeport:DestroyCluster homeport:RemoveCapacity \
+        homeport:PublishService elasticloadbalancing:* servicediscovery:* \
         homeport:StartExecSession iam:ListInstanceProfiles iam:ListRoles logs:CreateLogGroup";
     let is_agent = "ec2:DescribeTags ecs:CreateCluster ecs:DeregisterContainerInstance \
         ecs:DiscoverPollEndpoint ecs:ListTagsForResource ecs:Poll ecs:RegisterContainerInstance \
@@ -65,6 +69,8 @@ fn statements() -> Vec<(&'static str, Value)> {
             "IAMFullAccess",
             allow(&["iam:* homeport:AddUser homeport:GrantSecret homeport:RemoveUser"]),
         ),
+        ("ElasticLoadBalancingFullAccess", allow(&["elasticloadbalancing:* ec2:Describe*"])),
+        (GATEWAY, allow(&["homeport:PollGateway homeport:SubmitTargetHealth"])),
         ("IAMReadOnlyAccess", allow(&["iam:Get* iam:List*"])),
         (READ_ONLY, allow(&[READS_ECS, READS_LOGS, reads_names])),
         ("SecretsManagerReadWrite", allow(&["secretsmanager:*"])),

@@ -17,6 +17,7 @@ pub const ECS_TASKS: &str = "ecs-tasks.amazonaws.com";
 
 pub enum Access {
     ReadOnly,
+    Gateway,
     Deploy {
         cluster: String,
         /// ARNs.
@@ -42,6 +43,9 @@ pub fn add_user(
     match access {
         Access::ReadOnly => {
             entities::attach(tx, Kind::User, name, &builtin_arn(account, builtin::READ_ONLY))?
+        }
+        Access::Gateway => {
+            entities::attach(tx, Kind::User, name, &builtin_arn(account, builtin::GATEWAY))?
         }
         Access::Deploy { cluster, roles, may_reach_hosts } => {
             let statements = deploys(account, cluster, roles, *may_reach_hosts);
@@ -92,7 +96,7 @@ fn deploys(
     };
     let in_cluster = "ecs:CreateService ecs:Describe* ecs:GetTaskProtection ecs:List* ecs:RunTask \
         ecs:StopServiceDeployment ecs:StopTask ecs:UpdateService homeport:Describe* \
-        homeport:ExplainPlacement homeport:FindResources homeport:GetUsage homeport:ReadTaskLogs";
+        homeport:ExplainPlacement homeport:Find* homeport:GetUsage homeport:PublishService homeport:ReadTaskLogs";
     let anywhere = "ecs:DescribeTaskDefinition ecs:ListClusters ecs:ListTaskDefinition* \
         ecs:RegisterTaskDefinition homeport:CreateSignInLink logs:CreateLogGroup logs:DescribeLogGroups";
     let own = ["service", "task"].map(|kind| account.ecs_arn(format_args!("{kind}/{cluster}/*")));

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use model::attributes::{LIFECYCLE, LIFECYCLES, MOST_CUSTOM, ZONE, is_custom, is_settable};
+use model::attributes::{
+    ASSUMED_ZONE, LIFECYCLE, LIFECYCLES, MOST_CUSTOM, OVERLAY, ZONE, is_custom, is_settable,
+};
 use model::{AGENT_ATTRIBUTE, Account, Attributes, InstanceId};
 
 use super::{Instance, registered, save};
@@ -49,6 +51,11 @@ impl Instance {
         }
         // So that definitions which name the region's zones have somewhere to run.
         let zone = account.map(|account| (ZONE, format!("{}a", account.region)));
+        if let Some((_, usual)) =
+            zone.as_ref().filter(|_| !declared.contains_key(ZONE) && declared.contains_key(OVERLAY))
+        {
+            declared.insert(ASSUMED_ZONE.to_owned(), Some(usual.clone()));
+        }
         for (name, usual) in zone.into_iter().chain([(LIFECYCLE, LIFECYCLES[0].to_owned())]) {
             let value = declared.entry(name.to_owned()).or_insert(Some(usual));
             // A spot host that lacked its lifecycle would pass `!= spot`.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 pub use attributes::edit_attributes;
 pub use health::{RuntimeHealth, report_runtime};
+use model::attributes::{ADDRESS, ASSUMED_ZONE, FARGATE, OVERLAY};
 use model::{
     Attributes, HealthStatus, InstanceId, Name, Resources, StopCode, Tags, Timestamp, named_enum,
 };
@@ -102,6 +103,27 @@ impl Instance {
         self.attributes.get(model::attributes::ZONE).and_then(Option::as_deref).unwrap_or_default()
     }
 
+    /// A host that was never given a zone is in all of them.
+    pub(crate) fn is_in_zone(&self, zone: &str) -> bool {
+        self.zone() == zone || self.attribute(ASSUMED_ZONE) == Some(self.zone())
+    }
+
+    pub(crate) fn is_in_pool(&self) -> bool {
+        self.attributes.contains_key(FARGATE)
+    }
+
+    pub fn address(&self) -> Option<std::net::Ipv4Addr> {
+        self.attribute(ADDRESS)?.parse().ok()
+    }
+
+    pub(crate) fn overlay_endpoint(&self) -> Option<std::net::SocketAddr> {
+        self.attribute(OVERLAY)?.parse().ok().filter(std::net::SocketAddr::is_ipv4)
+    }
+
+    fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.get(name)?.as_deref()
+    }
+
     pub(crate) fn active_zone(&self) -> Option<(ClusterId, String)> {
         (self.status == InstanceStatus::Active).then(|| (self.cluster, self.zone().to_owned()))
     }
@@ -154,6 +176,10 @@ impl Signer {
 pub fn register(tx: &mut Tx<'_>, mut request: Registration) -> Result<Arc<Instance>> {
     if let Signer::Host(key) = request.signer.clone() {
         hosts::confine(tx, &key, &mut request)?;
+    }
+    // The pool is given every cluster's secrets, so a host cannot put itself in it.
+    if request.signer != Signer::Root {
+        request.attributes.remove(FARGATE);
     }
     let cluster = match request.cluster.as_str() {
         clusters::DEFAULT if tx.active_cluster(clusters::DEFAULT).is_err() => {
@@ -274,6 +300,10 @@ pub(crate) fn save(tx: &mut Tx<'_>, mut instance: Instance) -> Arc<Instance> {
 impl State {
     pub fn instance(&self, cluster: ClusterId, id: InstanceId) -> Option<&Instance> {
         self.instances.get(&id).map(Arc::as_ref).filter(|instance| instance.cluster == cluster)
+    }
+
+    pub fn host_of_task(&self, task: &tasks::Task) -> Option<&Instance> {
+        self.instance(task.host_cluster(), task.instance?)
     }
 
     pub fn instances_in(

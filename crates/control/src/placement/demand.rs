@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use model::attributes::ZONE;
 use model::placement::{Constraint, Criterion, Placement, Strategy};
 use model::task_definition::ContainerDefinition;
@@ -58,6 +60,19 @@ impl Demand {
             ];
         }
         self
+    }
+
+    /// To the zones of its subnets, and to the pool.
+    pub fn within(mut self, zones: Option<BTreeSet<String>>, is_for_pool: bool) -> Self {
+        let more =
+            zones.map(Lasting::InZones).into_iter().chain(is_for_pool.then_some(Lasting::InPool));
+        self.filters.extend(more.map(Filter::Lasting));
+        self.filters.sort_by_key(Filter::reason);
+        self
+    }
+
+    pub fn is_for_pool(&self) -> bool {
+        matches!(self.filters.first(), Some(Filter::Lasting(Lasting::InPool)))
     }
 
     /// To the hosts of one Auto Scaling group, in place of any other.

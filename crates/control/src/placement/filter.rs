@@ -28,6 +28,9 @@ pub enum Filter {
 pub enum Lasting {
     /// Of a capacity provider's Auto Scaling group.
     InGroup(Name),
+    InPool,
+    /// Those of its subnets.
+    InZones(BTreeSet<String>),
     Active,
     Connected,
     RuntimeWorks,
@@ -39,6 +42,8 @@ impl Lasting {
     pub fn passes(&self, host: &Host) -> bool {
         match self {
             Self::InGroup(group) => host.instance.group() == Some(group),
+            Self::InPool => host.instance.is_in_pool(),
+            Self::InZones(zones) => zones.iter().any(|zone| host.instance.is_in_zone(zone)),
             Self::Active => host.instance.status == InstanceStatus::Active,
             Self::Connected => host.is_connected && host.instance.lost_at.is_none(),
             Self::RuntimeWorks => host.instance.runtime.status != HealthStatus::Unhealthy,
@@ -98,7 +103,8 @@ impl Filter {
 
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Lasting(Lasting::InGroup(_)) => Reason::Missing,
+            Self::Lasting(Lasting::InGroup(_) | Lasting::InPool) => Reason::Missing,
+            Self::Lasting(Lasting::InZones(_)) => Reason::Location,
             Self::Lasting(Lasting::Active) => Reason::Inactive,
             Self::Lasting(Lasting::Connected | Lasting::RuntimeWorks) => Reason::Agent,
             Self::Lasting(Lasting::Requirement(_)) => Reason::Attribute,
@@ -119,6 +125,7 @@ impl Filter {
             Self::Neighbours(_)
                 | Self::Lasting(
                     Lasting::MemberOf(_)
+                        | Lasting::InZones(_)
                         | Lasting::Requirement(Architecture(_) | OperatingSystem(_))
                 )
         )
@@ -128,6 +135,11 @@ impl Filter {
     pub fn need(&self) -> String {
         match self {
             Self::Lasting(Lasting::InGroup(group)) => format!("a host of the group {group}"),
+            Self::Lasting(Lasting::InPool) => "a host with homeport.fargate=true".to_owned(),
+            Self::Lasting(Lasting::InZones(zones)) => format!(
+                "a host in the zone of a subnet ({})",
+                Vec::from_iter(zones.iter().cloned()).join(", ")
+            ),
             Self::Lasting(Lasting::Active) => "an ACTIVE host".to_owned(),
             Self::Lasting(Lasting::Connected) => "a connected agent".to_owned(),
             Self::Lasting(Lasting::RuntimeWorks) => "a container runtime that works".to_owned(),
@@ -166,6 +178,8 @@ impl Filter {
         let has = |free: &dyn ToString| format!("has {} free", free.to_string());
         match self {
             Self::Lasting(Lasting::InGroup(_)) => "is not in the group".to_owned(),
+            Self::Lasting(Lasting::InPool) => "is not in the pool".to_owned(),
+            Self::Lasting(Lasting::InZones(_)) => format!("is in {}", host.instance.zone()),
             Self::Lasting(Lasting::Active) => format!("is {}", host.instance.status),
             Self::Lasting(Lasting::Connected) => "is not connected".to_owned(),
             Self::Lasting(Lasting::RuntimeWorks) => {

@@ -45,6 +45,7 @@ named_enum! {
         Inactive = "INACTIVE",
         Agent = "AGENT",
         Attribute = "ATTRIBUTE",
+        Location = "LOCATION",
         MemberOf = "MemberOf placement constraint unsatisfied.",
         DistinctInstance = "DistinctInstance placement constraint unsatisfied.",
         Cpu = "RESOURCE:CPU",
@@ -86,7 +87,7 @@ impl Fleets {
             }
             Change::Task(delta) => {
                 if let Some(task) = delta.either() {
-                    self.fleet(task.cluster)
+                    self.fleet(task.host_cluster())
                         .follow(delta.before.as_deref(), delta.after.as_deref());
                 }
             }
@@ -106,6 +107,18 @@ impl Fleets {
     fn fleet(&mut self, cluster: ClusterId) -> &mut Fleet {
         self.0.entry(cluster).or_default()
     }
+}
+
+/// The cluster whose hosts are chosen from. For Fargate it is the first of the pool's with room.
+fn home(tx: &mut Tx<'_>, own: ClusterId, demand: &Demand) -> ClusterId {
+    if !demand.is_for_pool() {
+        return own;
+    }
+    let mut pools = tx.state.indexes.pools.keys().copied();
+    let first = tx.state.indexes.pools.keys().next().copied();
+    let fitting =
+        pools.find(|pool| !Explanation::of(tx.fleets.fleet(*pool), demand).fitting.is_empty());
+    fitting.or(first).unwrap_or(own)
 }
 
 /// Judges the one host that a caller has chosen.
@@ -170,6 +183,7 @@ pub(crate) fn explain(
     demand: &Demand,
     peers: Option<&Peers>,
 ) -> Explanation {
+    let cluster = home(tx, cluster, demand);
     let choice = Placer::new(tx, cluster, demand, peers).next(tx, demand).ok();
     Explanation { choice, ..Explanation::of(tx.fleets.fleet(cluster), demand) }
 }

@@ -46,6 +46,7 @@ impl Placer {
         demand: &Demand,
         peers: Option<&Peers>,
     ) -> Self {
+        let cluster = super::home(tx, cluster, demand);
         let fleet = tx.fleets.fleet(cluster);
         let mut fitting = fleet.registered.clone();
         demand.filters.iter().for_each(|filter| filter.narrow(fleet, &mut fitting));

@@ -26,7 +26,13 @@ pub fn of(task: &TaskDefinition, tags: &Tags) -> impl Iterator<Item = Requiremen
         addition(task, tags).map(Requirement::OurAgent),
         (task.network_mode() == NetworkMode::Bridge).then_some(Requirement::Bridge),
     ];
-    let capabilities = task.requires_attributes().into_iter().map(Requirement::Capability);
+    // In a VPC, credentials are served whether or not they are on the bridge.
+    let is_awsvpc = task.network_mode() == NetworkMode::Awsvpc;
+    let capabilities = task
+        .requires_attributes()
+        .into_iter()
+        .filter(move |name| !(is_awsvpc && name.ends_with(".task-iam-role")));
+    let capabilities = capabilities.map(Requirement::Capability);
     requirements.into_iter().flatten().chain(capabilities)
 }
 
@@ -36,6 +42,7 @@ fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
     let additions = [
         ("homeport:timeout", tags.time_limit().is_some()),
         ("probes", any(ContainerDefinition::has_probe)),
+        ("awsvpc", task.network_mode() == NetworkMode::Awsvpc),
         ("awslogs", any(|each| each.log_driver() == Some("awslogs"))),
         ("FireLens", any(|each| each.firelens_configuration.is_some())),
         ("secrets", any(ContainerDefinition::uses_secrets)),
@@ -69,6 +76,9 @@ impl Requirement {
                     "the attribute {name}, which an agent has if it runs as root and serves 169.254.170.2"
                 )
             }
+            Self::Capability(name) if name.ends_with(".task-eni") => format!(
+                "the attribute {name}, which an agent has if it runs as root beside its Docker, with ip, bridge and nft"
+            ),
             Self::Capability(name) => format!("the attribute {name}"),
             Self::OperatingSystem(name) => format!("a {name} host"),
             Self::Architecture(name) => format!("an {name} processor"),

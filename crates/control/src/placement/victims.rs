@@ -17,7 +17,9 @@ pub fn victims<W: Ord>(
     tasks: &[(&Task, W)],
     count: usize,
 ) -> Vec<usize> {
-    let Some(cluster) = tasks.first().map(|(task, _)| task.cluster) else { return Vec::new() };
+    let Some(cluster) = tasks.first().map(|(task, _)| task.host_cluster()) else {
+        return Vec::new();
+    };
     let fleet = tx.fleets.fleet(cluster);
     let criteria: Vec<_> = demand.criteria().collect();
     let slot = |task: &Task| fleet.slot(task.instance?);

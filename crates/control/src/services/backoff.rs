@@ -43,7 +43,7 @@ pub(super) fn note_failure(tx: &mut Tx<'_>, service: &Service, task: &Task) {
         .filter(|each| each.is_of(deployment.id) && each.stop.is_none());
     let stable = own.filter(|each| each.started_at.is_some_and(|at| at + STABLE <= tx.now));
     let (stable, ailing) = stable.fold((0, 0), |(all, ailing), each| {
-        (all + 1, ailing + u32::from(each.health() == Some(HealthStatus::Unhealthy)))
+        (all + 1, ailing + u32::from(each.overall_health() == Some(HealthStatus::Unhealthy)))
     });
     // A round is one failure of each task that is not stable, be that one in a thousand.
     let shaky = match host {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use model::network::Networking;
 use model::placement::Placement;
+use model::task_definition::NetworkMode;
 use model::{DefinitionId, LaunchType, Tags, is_valid_name};
 
 use super::deployment::Cause;
@@ -12,6 +14,7 @@ use super::{
 };
 use crate::capacity::providers::{check_strategy, choose_strategy};
 use crate::definitions::Selector;
+use crate::network::NetworkingUpdate;
 use crate::tasks::{self, Idempotency, Tagging};
 use crate::{Error, Result, State, Tx};
 
@@ -86,6 +89,7 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewService) -> Re
         moving: None,
         launch_type: launch_type.unwrap_or(LaunchType::Ec2),
         strategy,
+        networking: networking(tx, &new.settings.networking, &Networking::default(), &definition),
         tagging: Tagging::default(),
         allows_exec: false,
         tags: new.tags,
@@ -117,7 +121,12 @@ pub fn update(
         None => service.definition.clone(),
     };
     let strategy = update.providers.clone().filter(|strategy| *strategy != service.strategy);
-    let deploys = asked != service.definition || strategy.is_some() || update.force_new_deployment;
+    let networking = networking(tx, &update.networking, &service.networking, &asked);
+    let deploys = asked != service.definition
+        || strategy.is_some()
+        || networking != service.networking
+        || update.force_new_deployment;
+    service.networking = networking;
     if let Some(strategy) = strategy {
         check_strategy(tx, tx.active_cluster(cluster)?, &strategy)?;
         service.strategy = strategy;
@@ -133,6 +142,16 @@ pub fn update(
     Ok(save(tx, service))
 }
 
+pub(super) fn networking(
+    state: &State,
+    update: &NetworkingUpdate,
+    earlier: &Networking,
+    definition: &Option<DefinitionId>,
+) -> Arc<Networking> {
+    let found = definition.as_ref().and_then(|id| state.definition(id));
+    update.over(earlier, found.is_none_or(|it| it.document.network_mode() == NetworkMode::Awsvpc))
+}
+
 fn apply(
     tx: &mut Tx<'_>,
     service: &mut Service,
@@ -146,6 +165,7 @@ fn apply(
     }
     service.configure(tx, update)?;
     if deploys {
+        service.deployments.iter().take(1).try_for_each(|new| new.check_network(tx, service))?;
         service_deployment::begin(tx, service);
     } else {
         service.grow_fallback(tx, service.desired_count.saturating_sub(count_before));

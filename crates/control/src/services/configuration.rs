@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Kind, Service};
 use crate::definitions::Selector;
+use crate::network::NetworkingUpdate;
 use crate::tasks::PropagateTags;
 use crate::{Error, Result, State};
 
@@ -63,6 +64,7 @@ pub struct ServiceUpdate {
     pub propagate_tags: Option<PropagateTags>,
     pub managed_tags: Option<bool>,
     pub allows_exec: Option<bool>,
+    pub networking: NetworkingUpdate,
 }
 
 impl Configuration {

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use model::capacity::ProviderStrategy;
+use model::network::Networking;
 use model::{DefinitionId, LaunchType, Name, Status, Timestamp, named_enum};
 
 use super::service_deployment::{self, DeploymentStatus, Rollback};
 use super::task_sets::TaskSet;
-use super::{Service, backoff, events};
-use crate::Tx;
-use crate::tasks::Task;
+use super::{Kind, Service, backoff, events};
+use crate::tasks::{Launch, Task};
+use crate::{Error, Result, State, Tx, network};
 
 /// For the circuit breaker, a task that exits sooner than this has failed, whatever its exit code.
 pub const PROBATION: Duration = Duration::from_secs(40);
@@ -30,6 +32,7 @@ pub struct Deployment {
     pub definition: DefinitionId,
     pub launch_type: LaunchType,
     pub strategy: ProviderStrategy,
+    pub networking: Arc<Networking>,
     /// What its tags meant to the first task that resolved them.
     pub digests: Digests,
     /// How many of its tasks are kept running. Once it is superseded, this falls as they are replaced.
@@ -68,6 +71,7 @@ impl Deployment {
             definition,
             launch_type: service.launch_type,
             strategy: service.strategy.clone(),
+            networking: service.networking.clone(),
             digests: Digests::new(),
             desired_count: 0,
             rollout: Rollout::InProgress,
@@ -78,6 +82,29 @@ impl Deployment {
             created_at: tx.now,
             updated_at: tx.now,
         }
+    }
+
+    pub(super) fn launch(&self, service: &Service) -> Launch {
+        Launch {
+            group: Some(format!("service:{}", service.name).into()),
+            started_by: Some(self.id.to_string().into()),
+            launch_type: Some(self.strategy.launch_type(self.launch_type)),
+            tagging: service.tagging,
+            allows_exec: service.allows_exec,
+            placement: service.placement.clone(),
+            networking: self.networking.clone(),
+            ..Launch::default()
+        }
+    }
+
+    /// Only of a new one, since what it names may be deleted later.
+    pub(super) fn check_network(&self, state: &State, service: &Service) -> Result<()> {
+        let launch = self.launch(service);
+        if launch.is_fargate() && service.kind == Kind::Daemon {
+            return Err(Error::invalid("The DAEMON scheduling strategy does not support Fargate."));
+        }
+        let definition = state.definition(&self.definition);
+        definition.map_or(Ok(()), |it| network::check_launch(state, &it.document, &launch))
     }
 
     pub(super) fn count_failure(&mut self, now: Timestamp) {
@@ -121,7 +148,7 @@ impl Service {
 
     fn lead_with(&mut self, primary: Deployment) {
         (self.definition, self.moving) = (Some(primary.definition.clone()), None);
-        self.strategy = primary.strategy.clone();
+        (self.strategy, self.networking) = (primary.strategy.clone(), primary.networking.clone());
         self.deployments.insert(0, primary);
     }
 
@@ -217,7 +244,7 @@ impl fmt::Display for DeploymentId {
 impl FromStr for DeploymentId {
     type Err = std::num::ParseIntError;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         text.strip_prefix("ecs-svc/").unwrap_or(text).parse().map(Self)
     }
 }

@@ -22,6 +22,7 @@ pub(crate) use deployment::note_exit;
 pub use deployment::{Deployment, DeploymentId, Digests, Rollout};
 pub use events::Event;
 use model::capacity::ProviderStrategy;
+use model::network::Networking;
 use model::{DefinitionId, LaunchType, Name, Tags, TaskId, Timestamp, named_enum};
 pub use protection::{Unprotectable, protect, protectable};
 pub use scheduler::explain;
@@ -63,6 +64,8 @@ pub struct Service {
     pub launch_type: LaunchType,
     /// That of the PRIMARY deployment or task set.
     pub strategy: ProviderStrategy,
+    /// The same.
+    pub networking: Arc<Networking>,
     pub tagging: Tagging,
     /// For the tasks that start from now on.
     pub allows_exec: bool,

@@ -1,8 +1,10 @@
 //! The lasting record of each deployment, which is also the record of its service revision.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use model::capacity::ProviderStrategy;
+use model::network::Networking;
 use model::{DefinitionId, LaunchType, Timestamp, named_enum};
 
 use super::{Configuration, DeploymentId, Digests, Service, ServiceId};
@@ -20,6 +22,7 @@ pub struct ServiceDeployment {
     pub definition: DefinitionId,
     pub launch_type: LaunchType,
     pub strategy: ProviderStrategy,
+    pub networking: Arc<Networking>,
     pub digests: Digests,
     /// The deployments that it set out to replace.
     pub sources: Vec<DeploymentId>,
@@ -76,6 +79,7 @@ pub(super) fn begin(tx: &mut Tx<'_>, service: &mut Service) {
         definition: primary.definition.clone(),
         launch_type: primary.launch_type,
         strategy: primary.strategy.clone(),
+        networking: primary.networking.clone(),
         digests: Digests::new(),
         sources: older.iter().map(|each| each.id).collect(),
         configuration: service.configuration.clone(),

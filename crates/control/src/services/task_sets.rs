@@ -7,6 +7,7 @@ use super::commands::{active, deployable, save};
 use super::{Deployment, DeploymentId, Kind, Service, backoff};
 use crate::capacity::providers::choose_strategy;
 use crate::definitions::Selector;
+use crate::network::NetworkingUpdate;
 use crate::tasks::Idempotency;
 use crate::{Error, Result, State, Tx};
 
@@ -38,6 +39,7 @@ pub struct NewTaskSet {
     pub definition: Selector,
     pub launch_type: Option<LaunchType>,
     pub strategy: ProviderStrategy,
+    pub networking: NetworkingUpdate,
     pub percent: f64,
     pub external_id: Option<String>,
     pub tags: Tags,
@@ -59,8 +61,16 @@ impl TaskSet {
 }
 
 pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewTaskSet) -> Result<DeploymentId> {
-    let NewTaskSet { definition, launch_type, strategy, percent, external_id, tags, idempotency } =
-        new;
+    let NewTaskSet {
+        definition,
+        launch_type,
+        strategy,
+        networking,
+        percent,
+        external_id,
+        tags,
+        idempotency,
+    } = new;
     let mut service = external(tx, cluster, name)?;
     for earlier in &service.deployments {
         let used = earlier.task_set.as_ref().and_then(|set| set.idempotency.as_ref());
@@ -87,6 +97,13 @@ pub fn create(tx: &mut Tx<'_>, cluster: &str, name: &str, new: NewTaskSet) -> Re
             choose_strategy(tx, tx.active_cluster(cluster)?, launch_type, strategy)?;
         deployment.launch_type = launch_type.unwrap_or(LaunchType::Ec2);
     }
+    deployment.networking = super::commands::networking(
+        tx,
+        &networking,
+        &service.networking,
+        &Some(deployment.definition.clone()),
+    );
+    deployment.check_network(tx, &service)?;
     let id = deployment.id;
     service.deployments.insert(0, Deployment { task_set: Some(set), ..deployment });
     service.check(tx)?;
@@ -115,11 +132,12 @@ pub fn promote(tx: &mut Tx<'_>, cluster: &str, name: &str, id: DeploymentId) -> 
         set.status = set.status.max(TaskSetStatus::Active);
     }
     service.task_set_mut(id)?.status = TaskSetStatus::Primary;
-    if let Some(Deployment { definition, launch_type, strategy, .. }) =
+    if let Some(Deployment { definition, launch_type, strategy, networking, .. }) =
         service.deployment(id).cloned()
     {
         (service.definition, service.launch_type, service.strategy) =
             (Some(definition), launch_type, strategy);
+        service.networking = networking;
     }
     touch(tx, service, id);
     Ok(())

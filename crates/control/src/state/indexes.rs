@@ -1,6 +1,9 @@
 //! Derived state that readers need too. It follows from the changes, and is never stored.
 
+use std::net::Ipv4Addr;
+
 use imbl::{OrdMap, OrdSet};
+use model::network::Body;
 use model::{DefinitionId, DesiredStatus, InstanceId, MachineId, Name, Status, TaskId, Timestamp};
 
 use super::{Change, Delta};
@@ -40,6 +43,11 @@ pub(crate) struct Indexes {
     pub queue_lengths: OrdMap<Name, u32>,
     /// How many tasks of each task group are meant to run on each provider.
     pub provider_tasks: OrdMap<(Name, ClusterId, Name), u32>,
+    pub networked_tasks: OrdSet<TaskId>,
+    /// By VPC, those that live tasks and load balancers hold.
+    pub addresses: OrdSet<(Name, Ipv4Addr)>,
+    /// How many hosts each has in the pool.
+    pub pools: OrdMap<ClusterId, u32>,
 }
 
 impl Indexes {
@@ -71,6 +79,10 @@ impl Indexes {
                 let clusters =
                     delta.map(|i| (i.is_registered() && i.lost_at.is_none()).then_some(i.cluster));
                 recount(&mut self.hosts_not_lost, clusters);
+                recount(
+                    &mut self.pools,
+                    delta.map(|i| (i.is_registered() && i.is_in_pool()).then_some(i.cluster)),
+                );
                 recount(&mut self.zones, delta.map(Instance::active_zone));
             }
             Change::Absence(delta) => {
@@ -81,6 +93,16 @@ impl Indexes {
                     &mut self.key_by_instance,
                     delta.map(|k| Some((k.berth.instance?, k.id.clone()))),
                 );
+            }
+            Change::NetworkResource(delta) => {
+                let (before, after) = delta.map(|record| match &record.body {
+                    Body::LoadBalancer(own) => Some(Vec::from_iter(
+                        own.addresses.values().map(|it| (own.vpc.clone(), *it)),
+                    )),
+                    _ => None,
+                });
+                before.iter().flatten().for_each(|held| drop(self.addresses.remove(held)));
+                self.addresses.extend(after.into_iter().flatten());
             }
             Change::Service(delta) => self.apply_service(delta),
             Change::Task(delta) => self.apply_task(delta),
@@ -141,6 +163,13 @@ impl Indexes {
             &mut self.provider_tasks,
             delta.map(|t| Some((wanted(t)?, t.cluster, t.group.clone()))),
         );
+        reset(
+            &mut self.networked_tasks,
+            delta.map(|t| (t.is_live() && t.network.is_some()).then_some(t.id)),
+        );
+        let held =
+            |t: &Task| t.interface().filter(|_| t.is_live()).map(|it| (it.vpc.clone(), it.address));
+        reset(&mut self.addresses, delta.map(held));
         reset(&mut self.stopped_tasks, delta.map(|t| Some((t.stopped_at?, t.id))));
         recount(&mut self.task_counts, delta.map(|t| Some((t.cluster, t.status))));
         recount(

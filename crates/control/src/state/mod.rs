@@ -24,6 +24,7 @@ use crate::identity::hosts::{HostKey, JoinToken};
 use crate::identity::policies::ManagedPolicy;
 use crate::identity::profiles::InstanceProfile;
 use crate::instances::{Absence, Connection, Instance};
+use crate::network::NetworkResource;
 use crate::secrets::manager::Secret;
 use crate::secrets::parameters::{self, Parameter};
 use crate::services::{Backoff, BackoffKey, DeploymentId, Service, ServiceDeployment, ServiceId};
@@ -128,6 +129,7 @@ tables! {
     host_keys: Name => HostKey, by |key| key.id.clone();
     secrets: Name => Secret, by |secret| secret.name.clone();
     parameters: Name => Parameter, by |parameter| parameters::key_of(&parameter.name);
+    network: Name => NetworkResource, by |record| record.id.clone();
     sealed: Name => Sealed, by |sealed| sealed.label.clone();
 }
 

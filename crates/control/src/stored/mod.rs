@@ -27,6 +27,7 @@ use crate::identity::hosts::{HostKey, JoinToken};
 use crate::identity::policies::ManagedPolicy;
 use crate::identity::profiles::InstanceProfile;
 use crate::instances::Instance;
+use crate::network::NetworkResource;
 use crate::secrets::manager::Secret;
 use crate::secrets::parameters::{self, Parameter};
 use crate::services::{Service, ServiceDeployment};
@@ -95,6 +96,7 @@ kinds! {
         format!("{}/{}", version.template, version.number)
     };
     "machine": Machine as v1::Machine, by |machine| machine.id.to_string();
+    "network-resource": NetworkResource as v1::NetworkResource, by |each| each.id.to_string();
     "parameter": Parameter as v1::Parameter, by |each| parameters::key_of(&each.name).to_string();
     "policy": ManagedPolicy as v1::ManagedPolicy, by |p| identity::key_of(&p.head.name).to_string();
     "scaling-activity": Activity as v1::Activity, by |each| format!("{}/{}", each.group, each.number);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use model::capacity::ProviderStrategy;
+use model::network::{Networking, TaskNetwork};
 use model::placement::Placement;
 use model::{
     HealthStatus, InstanceId, LaunchType, Name, Status, Tags, TaskId, TaskOverride, named_enum,
@@ -13,7 +14,7 @@ use crate::clusters::Cluster;
 use crate::definitions::Definition;
 use crate::placement::Demand;
 use crate::services::{Digests, Service};
-use crate::{Result, State, Tx};
+use crate::{Result, State, Tx, network};
 
 named_enum! {
     #[derive(Default)]
@@ -44,6 +45,13 @@ pub struct Launch {
     pub tagging: Tagging,
     pub allows_exec: bool,
     pub placement: Placement,
+    pub networking: Arc<Networking>,
+}
+
+impl Launch {
+    pub(crate) fn is_fargate(&self) -> bool {
+        self.launch_type == Some(LaunchType::Fargate)
+    }
 }
 
 /// A task that lacks only its id and its instance.
@@ -55,6 +63,7 @@ pub(crate) struct Template {
 
 impl Template {
     pub fn new(
+        state: &State,
         cluster: &Cluster,
         definition: &Definition,
         launch: Launch,
@@ -65,6 +74,10 @@ impl Template {
             .transpose()?;
         let document = overridden.as_ref().unwrap_or(&definition.document);
 
+        let is_fargate = launch.is_fargate();
+        if is_fargate {
+            document.check_fargate()?;
+        }
         let mut tags = match (launch.tagging.propagate, service) {
             (PropagateTags::TaskDefinition, _) => definition.tags.with(&launch.tags)?,
             (PropagateTags::Service, Some(service)) => service.tags.with(&launch.tags)?,
@@ -78,7 +91,14 @@ impl Template {
         }
 
         let group = launch.group.unwrap_or_else(|| format!("family:{}", document.family).into());
-        let demand = Demand::of(document, &tags, group.clone(), &launch.placement)?;
+        let demand = Demand::of(document, &tags, group.clone(), &launch.placement)?
+            .within(network::zones(state, &launch.networking), is_fargate);
+        let network = (!launch.networking.is_empty()).then(|| TaskNetwork {
+            targets: vec![HealthStatus::Unknown; launch.networking.load_balancers.len()],
+            settings: launch.networking,
+            interface: None,
+            is_draining: false,
+        });
         let demand = if service.is_some() { demand.with_service_default() } else { demand };
         let containers = document.container_definitions.iter().map(|container| Container {
             name: container.name.as_str().into(),
@@ -112,6 +132,8 @@ impl Template {
             client_token: None,
             tags,
             allows_exec: launch.allows_exec,
+            network: network.map(Box::new),
+            pool: None,
             resources: demand.resources.clone(),
             containers: containers.collect(),
             status: Status::Pending,
@@ -139,17 +161,18 @@ impl Template {
             overrides: task.overrides.clone(),
             group: Some(task.group.clone()),
             tags: task.tags.clone(),
+            networking: task.network.as_ref().map(|it| it.settings.clone()).unwrap_or_default(),
             placement: service.map_or(&task.queued.as_ref()?.placement, |s| &s.placement).clone(),
             ..Launch::default()
         };
         let (cluster, definition) =
             (state.clusters.get(&task.cluster)?, state.definition(&task.definition)?);
-        Self::new(cluster, definition, launch, service.map(Arc::as_ref)).ok()
+        Self::new(state, cluster, definition, launch, service.map(Arc::as_ref)).ok()
     }
 
     /// To a provider's hosts. One that has been deleted has none.
     pub fn confine_to(&mut self, state: &State, provider: Option<&Name>) {
-        if let Some(name) = provider {
+        if let Some(name) = provider.filter(|_| !self.demand.is_for_pool()) {
             let group = state.provider(name).map(|provider| provider.group.clone());
             self.demand.confine_to(&group.unwrap_or_default());
         }
@@ -171,6 +194,7 @@ impl Template {
     pub fn start_on(&self, tx: &mut Tx<'_>, instance: InstanceId) -> TaskId {
         let mut task = Task { placed_at: Some(tx.now), ..self.fresh(tx) };
         task.assign(instance, tx.fleets.free_gpus(self.task.cluster, instance));
+        task.settle_in(tx);
         tx.put(task).id
     }
 

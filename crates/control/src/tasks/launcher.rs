@@ -129,7 +129,11 @@ impl Launcher {
         match &mut placed {
             Ok(host) => self.peers.iter_mut().for_each(|each| *each.entry(*host).or_default() += 1),
             Err(failure) => {
-                if let Some(name) = provider.filter(|_| failure.reason == Reason::NoInstances) {
+                if self.template.demand.is_for_pool() && failure.reason == Reason::NoInstances {
+                    failure.detail = "No active host is in the pool for Fargate tasks. `homeport attributes HOST homeport.fargate=true` adds one.".to_owned();
+                } else if let Some(name) =
+                    provider.filter(|_| failure.reason == Reason::NoInstances)
+                {
                     failure.detail = format!(
                         "No Container Instances were found in your capacity provider {name}."
                     );

@@ -11,6 +11,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use model::network::{Interface, TaskNetwork};
 use model::placement::Placement;
 use model::{
     DefinitionId, DesiredStatus, HealthStatus, InstanceId, LaunchType, Name, NetworkBinding,
@@ -29,7 +30,7 @@ pub use timeline::{Milestone, Moment};
 
 use crate::clusters::ClusterId;
 use crate::services::{DeploymentId, ServiceId};
-use crate::{Error, Result, State, Tx};
+use crate::{Error, Result, State, Tx, network, services};
 
 /// An agent's own default may differ, and we are not told of it.
 const USUAL_STOP_TIMEOUT_SECONDS: u64 = 30;
@@ -53,6 +54,9 @@ pub struct Task {
     pub client_token: Option<String>,
     pub tags: Tags,
     pub allows_exec: bool,
+    pub network: Option<Box<TaskNetwork>>,
+    /// The cluster of its host, if that is not its own.
+    pub pool: Option<ClusterId>,
     /// Charged to the instance until the task has stopped.
     pub resources: Resources,
     pub containers: Vec<Container>,
@@ -133,6 +137,23 @@ impl Task {
         if self.stop.is_some() { DesiredStatus::Stopped } else { DesiredStatus::Running }
     }
 
+    /// What its agent is told.
+    pub fn ordered(&self) -> DesiredStatus {
+        if self.is_draining() { DesiredStatus::Running } else { self.desired() }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| network.is_draining)
+    }
+
+    pub fn interface(&self) -> Option<&Interface> {
+        self.network.as_ref()?.interface.as_ref()
+    }
+
+    pub fn host_cluster(&self) -> ClusterId {
+        self.pool.unwrap_or(self.cluster)
+    }
+
     pub fn is_live(&self) -> bool {
         self.status != Status::Stopped
     }
@@ -154,6 +175,7 @@ impl Task {
                 task.queued.as_ref().map(|queued| &queued.placement),
                 task.containers.iter().map(|container| container.gpus.len()).sum::<usize>(),
                 task.tags.time_limit().is_some(),
+                task.network.as_ref().map(|network| &network.settings),
                 task.overrides.as_ref().is_some_and(|each| each.task_role_arn.is_some()),
                 overrides.flatten().any(|each| each.environment_files.is_some()),
             )
@@ -184,8 +206,33 @@ impl Task {
         self.containers.iter().filter(|each| each.essential).filter_map(|each| each.health).max()
     }
 
+    /// As `health`, and by its load balancers too. Services go by this.
+    pub fn overall_health(&self) -> Option<HealthStatus> {
+        self.health().max(self.target_health())
+    }
+
+    pub(crate) fn target_health(&self) -> Option<HealthStatus> {
+        self.network.as_ref()?.targets.iter().copied().max()
+    }
+
+    /// Gives it what it needs on the host that it has been assigned, or ends it.
+    fn settle_in(&mut self, tx: &mut Tx<'_>) {
+        let home = self.instance.and_then(|id| tx.instances.get(&id)).map(|host| host.cluster);
+        self.pool = home.filter(|cluster| *cluster != self.cluster);
+        if let Err(reason) = network::attach(tx, self) {
+            self.request_stop(StopCode::TaskFailedToStart, &reason, tx.now);
+            self.finish(tx.now);
+            services::note_exit(tx, self, Duration::ZERO);
+        }
+    }
+
     /// The one way to a desired status of STOPPED. The first reason stands.
     fn request_stop(&mut self, code: StopCode, reason: &str, now: Timestamp) {
+        let has_ended =
+            matches!(code, StopCode::EssentialContainerExited | StopCode::TaskFailedToStart);
+        if let Some(network) = self.network.as_mut().filter(|_| self.status == Status::Running) {
+            network.is_draining = !network.targets.is_empty() && !has_ended;
+        }
         self.stop.get_or_insert_with(|| Stop { code, reason: reason.to_owned(), at: now });
         self.status = self.status.max(Status::Stopping);
         // No agent has heard of it.
@@ -197,6 +244,7 @@ impl Task {
     fn finish(&mut self, now: Timestamp) {
         self.status = Status::Stopped;
         self.stopped_at.get_or_insert(now);
+        self.network.iter_mut().for_each(|network| network.is_draining = false);
         for container in self.containers.iter_mut().filter(|c| c.status != Status::Stopped) {
             container.status = Status::Stopped;
             container.reason = None;
@@ -222,11 +270,12 @@ pub(crate) fn dequeue(tx: &mut Tx<'_>, id: TaskId, host: InstanceId, provider: &
     // Its deployment may have pinned images meanwhile.
     let deployment = task.owner.and_then(|o| tx.services.get(&o.service)?.deployment(o.deployment));
     let digests = deployment.map(|each| each.digests.clone()).unwrap_or_default();
-    edit(tx, id, |task, now| {
-        task.assign(host, free_gpus.iter());
-        (task.provider, task.placed_at) = (Some(provider.clone()), Some(now));
-        task.containers.iter_mut().for_each(|c| c.image_digest = digests.get(&c.name).cloned());
-    });
+    let mut placed =
+        Task { provider: Some(provider.clone()), placed_at: Some(tx.now), ..Task::clone(task) };
+    placed.assign(host, free_gpus.iter());
+    placed.containers.iter_mut().for_each(|c| c.image_digest = digests.get(&c.name).cloned());
+    placed.settle_in(tx);
+    edit(tx, id, |task, _| *task = placed);
 }
 
 /// How long the slowest of these may take to stop, if its containers go one after another.
@@ -255,7 +304,7 @@ pub(crate) fn edit(tx: &mut Tx<'_>, id: TaskId, change: impl FnOnce(&mut Task, T
     let Some(before) = tx.tasks.get(&id) else { return };
     let mut task = Task::clone(before);
     change(&mut task, tx.now);
-    match task.health().filter(|_| task.status == Status::Running) {
+    match task.overall_health().filter(|_| task.status == Status::Running) {
         Some(HealthStatus::Healthy) => task.healthy_at = task.healthy_at.or(Some(tx.now)),
         Some(HealthStatus::Unhealthy) => task.unhealthy_at = task.unhealthy_at.or(Some(tx.now)),
         Some(HealthStatus::Unknown) | None => {}

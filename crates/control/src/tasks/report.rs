@@ -15,6 +15,9 @@ pub fn report(
     sender: Option<InstanceId>,
     report: &TaskReport,
 ) -> Result<()> {
+    // A host of the pool speaks from its own cluster.
+    let guest = tx.task_anywhere(report.task).filter(|task| task.pool == Some(cluster));
+    let cluster = guest.map_or(cluster, |task| task.cluster);
     let task = super::existing(tx, cluster, report.task)?;
     if !task.is_live() {
         return Ok(());

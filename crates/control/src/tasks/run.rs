@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{InstanceId, Name, TaskId, Timestamp};
+use model::{InstanceId, LaunchType, Name, TaskId, Timestamp};
 
 use super::{Launch, Launcher, Task, Template};
 use crate::agenda::Next;
@@ -10,7 +10,7 @@ use crate::capacity::providers::choose_strategy;
 use crate::clusters::{Cluster, ClusterId};
 use crate::definitions::{Definition, Selector};
 use crate::placement::{self, Explanation, Failure, Reason};
-use crate::{Error, Result, State, Tx, retention};
+use crate::{Error, Result, State, Tx, network, retention};
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -45,7 +45,7 @@ pub fn run(
     tx: &mut Tx<'_>,
     cluster: &str,
     definition: &Selector,
-    launch: Launch,
+    mut launch: Launch,
     count: u8,
     idempotency: Option<Idempotency>,
 ) -> Result<Launched> {
@@ -60,6 +60,7 @@ pub fn run(
     }
 
     let strategy = choose_strategy(tx, &cluster, launch.launch_type, launch.strategy.clone())?;
+    launch.launch_type = Some(strategy.launch_type(launch.launch_type.unwrap_or(LaunchType::Ec2)));
     let template = template(tx, &cluster, definition, launch)?
         .guarded_by(idempotency.as_ref().map(|each| each.token.clone()));
     let mut launched = Launched::default();
@@ -119,12 +120,17 @@ pub fn explain_draft(
     tx: &mut Tx<'_>,
     cluster: &str,
     definition: &Definition,
-    launch: Launch,
+    mut launch: Launch,
 ) -> Result<Explanation> {
     let cluster = tx.open_cluster(cluster)?.clone();
     let strategy = choose_strategy(tx, &cluster, launch.launch_type, launch.strategy.clone())?;
     super::check_launchable(&definition.document)?;
-    let mut template = Template::new(&cluster, definition, launch, None)?;
+    launch.launch_type = Some(strategy.launch_type(launch.launch_type.unwrap_or(LaunchType::Ec2)));
+    // One who asks only about hosts need name no subnet.
+    if !launch.networking.is_empty() {
+        network::check_launch(tx, &definition.document, &launch)?;
+    }
+    let mut template = Template::new(tx, &cluster, definition, launch, None)?;
     let provider = strategy.split(running_on(tx, &template)).add();
     template.confine_to(tx, provider.as_ref());
     Ok(placement::explain(tx, cluster.id, &template.demand, None))
@@ -147,7 +153,8 @@ fn template(
 ) -> Result<Template> {
     let definition = state.active_definition(selector)?;
     super::check_launchable(&definition.document)?;
-    Template::new(cluster, definition, launch, None)
+    network::check_launch(state, &definition.document, &launch)?;
+    Template::new(state, cluster, definition, launch, None)
 }
 
 /// A token lasts a day, or until an hour after its last task has stopped if that is sooner.

@@ -12,7 +12,6 @@ use crate::{Error, Result};
 pub fn check_launchable(task: &TaskDefinition) -> Result<()> {
     let volume = |is_kind: fn(&Volume) -> bool| task.volumes.iter().any(is_kind);
     let mut refused = used([
-        ("networkMode 'awsvpc'", task.network_mode() == NetworkMode::Awsvpc),
         ("App Mesh (proxyConfiguration)", task.proxy_configuration.is_some()),
         ("EBS volumes (configuredAtLaunch)", volume(|v| v.configured_at_launch == Some(true))),
         ("FSx volumes", volume(|v| v.fsx_windows_file_server_volume_configuration.is_some())),
@@ -60,7 +59,11 @@ pub fn unsupported_settings(task: &TaskDefinition) -> Option<String> {
         trusted_execution_configuration,
     } = task;
     let of_task = used([
-        ("ephemeralStorage", ephemeral_storage.is_some()),
+        // On Fargate it is a least size, and here a task has its host's whole disk.
+        (
+            "ephemeralStorage",
+            ephemeral_storage.is_some() && task.network_mode() != NetworkMode::Awsvpc,
+        ),
         ("enableFaultInjection", *enable_fault_injection == Some(true)),
         ("inferenceAccelerators", is_set(inference_accelerators)),
         ("trustedExecutionConfiguration", trusted_execution_configuration.is_some()),

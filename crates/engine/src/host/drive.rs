@@ -95,7 +95,9 @@ impl Worker {
         {
             let goal = match resource {
                 _ if may_provide && graph.wants(task, position) => resource::Goal::Provided,
-                Resource::Cgroup(_) | Resource::Secrets(_) if all_are(Phase::Stopped) => {
+                Resource::Cgroup(_) | Resource::Secrets(_) | Resource::Interface(_)
+                    if all_are(Phase::Stopped) =>
+                {
                     resource::Goal::Released
                 }
                 Resource::Volume(_) if all_are(Phase::Removed) => resource::Goal::Released,
@@ -227,6 +229,7 @@ impl Worker {
             if slot.prober.is_due(probe, container, now, &mut self.alarm) {
                 let own =
                     (self.task.spec.network == Network::Host).then_some(Ipv4Addr::LOCALHOST.into());
+                let own = own.or(self.task.spec.interface().map(crate::Interface::qualified));
                 let (task, address, probe) =
                     (self.task.id(), own.or(container.address), probe.clone());
                 shared.effects.push(Effect::Probe { task, container: position, address, probe });

@@ -95,7 +95,12 @@ impl Graph {
     /// Whether a container that may yet be started needs the resource.
     pub fn wants(&self, task: &Task, resource: usize) -> bool {
         let is_needed = |at| self.needs_of(at).any(|need| need == Need::Resource(resource));
-        !task.is_stopping()
+        let has_holder =
+            || task.each().any(|(spec, it)| spec.is_holder && it.phase == Phase::Running);
+        let is_possible =
+            !matches!(task.spec.resources[resource], Resource::Interface(_)) || has_holder();
+        is_possible
+            && !task.is_stopping()
             && task
                 .containers
                 .iter()
@@ -123,6 +128,7 @@ fn needs(task: &TaskSpec, container: &ContainerSpec) -> Result<Vec<Need>, String
     };
     let resources = task.resources.iter().enumerate().filter(|(_, resource)| match resource {
         Resource::Cgroup(_) | Resource::Secrets(_) => true,
+        Resource::Interface(_) => !container.is_holder,
         Resource::Volume(volume) => {
             container.mounts.iter().any(|m| m.source == volume.runtime_name)
         }

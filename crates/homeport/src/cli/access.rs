@@ -67,6 +67,9 @@ pub enum User {
         /// It can deploy and run tasks in one cluster
         #[arg(long, group = "access")]
         deploy_only: bool,
+        /// It is for `homeport gateway`, and can read the private keys of listeners
+        #[arg(long, group = "access", conflicts_with_all = ["pass_role", "host_access"])]
+        gateway: bool,
         /// A role that its tasks may have, besides ecsTaskExecutionRole
         #[arg(long, value_name = "ROLE", conflicts_with = "read_only")]
         pass_role: Vec<String>,

@@ -3,7 +3,7 @@
 pub mod access;
 pub mod user;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,12 +27,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a server and an agent for this machine, with a `default` cluster
+    /// Run a server, an agent and a gateway for this machine, with a `default` cluster
     Up {
         #[command(flatten)]
         server: ServerArgs,
         #[command(flatten)]
         host: HostArgs,
+        #[command(flatten)]
+        gateway: GatewayArgs,
         #[command(flatten)]
         daemon: DaemonArgs,
     },
@@ -55,6 +57,21 @@ pub enum Command {
         command: Option<AgentCommand>,
         #[command(flatten)]
         host: HostArgs,
+        #[command(flatten)]
+        daemon: DaemonArgs,
+    },
+    /// Serve the load balancers on this machine
+    Gateway {
+        /// The server's address [default: AWS_ENDPOINT_URL, else that of the data directory]
+        #[arg(long, env = "HOMEPORT_SERVER", value_name = "URL")]
+        server: Option<Endpoint>,
+        /// It was started by `up`, and ends once there are no listeners
+        #[arg(long, env = "HOMEPORT_OF_UP", hide = true)]
+        of_up: bool,
+        #[command(subcommand)]
+        command: Option<GatewayCommand>,
+        #[command(flatten)]
+        gateway: GatewayArgs,
         #[command(flatten)]
         daemon: DaemonArgs,
     },
@@ -94,6 +111,50 @@ pub enum AgentCommand {
     },
 }
 
+#[derive(Subcommand)]
+pub enum GatewayCommand {
+    /// Stop the gateway of the data directory, and undo what it did to this machine's network
+    Reset,
+}
+
+#[derive(Args)]
+pub struct GatewayArgs {
+    /// The address on which load balancers listen
+    #[arg(long, env = "HOMEPORT_GATEWAY_ADDRESS", value_name = "IP", default_value = "0.0.0.0")]
+    pub gateway_address: IpAddr,
+    /// Append a line of JSON to this file for each request
+    #[arg(long, env = "HOMEPORT_ACCESS_LOG", value_name = "FILE")]
+    pub access_log: Option<PathBuf>,
+    /// Serve the gateway's metrics on this address
+    #[arg(long, env = "HOMEPORT_GATEWAY_METRICS", value_name = "ADDR")]
+    pub gateway_metrics: Option<SocketAddr>,
+    /// Where hosts send the gateway VXLAN [default: the address from which it reaches the server]
+    #[arg(long, env = "HOMEPORT_OVERLAY_ADDRESS", value_name = "IP")]
+    pub overlay_address: Option<Ipv4Addr>,
+    /// And on which UDP port
+    #[arg(long, env = "HOMEPORT_GATEWAY_OVERLAY_PORT", value_name = "PORT", default_value = "4790", value_parser = clap::value_parser!(u16).range(1..))]
+    pub gateway_overlay_port: u16,
+    /// Whether this machine's network may be changed, for awsvpc
+    #[arg(long, env = "HOMEPORT_VPC_NETWORKING", value_name = "BOOL", default_value = "true")]
+    #[arg(action = clap::ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub vpc_networking: bool,
+}
+
+impl GatewayArgs {
+    /// For a process of its own.
+    pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        let all = [
+            ("GATEWAY_ADDRESS", Some(self.gateway_address.to_string())),
+            ("ACCESS_LOG", self.access_log.as_ref().map(|it| it.display().to_string())),
+            ("GATEWAY_METRICS", self.gateway_metrics.map(|it| it.to_string())),
+            ("OVERLAY_ADDRESS", self.overlay_address.map(|it| it.to_string())),
+            ("GATEWAY_OVERLAY_PORT", Some(self.gateway_overlay_port.to_string())),
+            ("VPC_NETWORKING", Some(self.vpc_networking.to_string())),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((format!("HOMEPORT_{name}"), value?)))
+    }
+}
+
 #[derive(Args)]
 pub struct ServerArgs {
     /// The address to serve on. Port 0 takes a free port
@@ -128,6 +189,9 @@ pub struct ServerArgs {
     /// The address at which other machines find the server [default: from --listen]
     #[arg(long, env = "HOMEPORT_ADVERTISE", value_name = "URL")]
     pub advertise: Option<Endpoint>,
+    /// What new load balancers' names end in. Point *.DOMAIN at your gateways
+    #[arg(long, env = "HOMEPORT_BALANCER_DOMAIN", value_name = "DOMAIN", default_value = "elb.localhost", value_parser = domain)]
+    pub balancer_domain: String,
 
     #[command(flatten)]
     pub capacity: CapacityArgs,
@@ -209,6 +273,12 @@ fn size(text: &str) -> Result<u64, &'static str> {
     model::parse_bytes(text)
         .filter(|bytes| *bytes >= 1 << 20)
         .ok_or("expected a size like 500m or 10g, of 1m or more")
+}
+
+fn domain(name: &str) -> Result<String, &'static str> {
+    model::network::is_dns_name(name)
+        .then(|| name.to_owned())
+        .ok_or("expected a domain like lb.example.com")
 }
 
 fn zone(name: &str) -> Result<String, model::Invalid> {
@@ -310,7 +380,7 @@ pub enum LogFormat {
 fn every_flag_of_a_daemon_has_a_variable() {
     let mut cli = <Cli as clap::CommandFactory>::command();
     cli.build();
-    for daemon in ["up", "server", "agent"] {
+    for daemon in ["up", "server", "agent", "gateway"] {
         let flags = cli.find_subcommand(daemon).unwrap().get_arguments();
         for flag in flags.filter(|flag| flag.get_id() != "help") {
             let variable = format!("HOMEPORT_{}", flag.get_id().as_str().to_uppercase());

@@ -132,6 +132,9 @@ pub struct Deploy {
     /// Only on this capacity provider's hosts
     #[arg(long, value_name = "NAME")]
     pub capacity_provider: Option<String>,
+    /// Serve a container's port through a load balancer, as in 80:8080, app.example.com:80:8080 or 5432:5432/tcp
+    #[arg(short, long, value_name = "[HOST:]PORT:CONTAINER_PORT", value_parser = published_port)]
+    pub publish: Vec<aws::homeport::PublishedPort>,
     /// From now on, leave a deployment that fails as it is
     #[arg(long)]
     pub no_rollback: bool,
@@ -372,4 +375,20 @@ pub struct AddCapacity {
     /// Place tasks that name no provider on it, as a cluster with no host does anyway
     #[arg(long)]
     pub default: bool,
+}
+
+fn published_port(text: &str) -> Result<aws::homeport::PublishedPort, &'static str> {
+    let read = || {
+        let mut parts = text.trim_end_matches("/tcp").rsplitn(3, ':');
+        let mut number =
+            || parts.next()?.parse::<std::num::NonZeroU16>().ok().map(|it| it.get().into());
+        let (container_port, port) = (number()?, number()?);
+        Some(aws::homeport::PublishedPort {
+            port,
+            container_port,
+            is_tcp: text.ends_with("/tcp"),
+            host: parts.next().map(str::to_owned),
+        })
+    };
+    read().ok_or("expected two ports, like 80:8080")
 }

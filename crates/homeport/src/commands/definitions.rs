@@ -118,3 +118,11 @@ pub async fn try_placement(
     };
     context.cluster().call::<homeport::ExplainPlacement>(request).await
 }
+
+pub async fn default_network(context: &Context) -> Result<ecs::NetworkConfiguration> {
+    let request = homeport::FindDefaultNetworkRequest { cluster: context.cluster().named() };
+    let subnets = context.cluster().call::<homeport::FindDefaultNetwork>(request).await?.subnets;
+    Ok(ecs::NetworkConfiguration {
+        awsvpc_configuration: Some(ecs::AwsVpcConfiguration { subnets, ..Default::default() }),
+    })
+}

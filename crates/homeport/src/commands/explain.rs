@@ -151,6 +151,21 @@ async fn service(context: &Context, service: &ecs::Service, story: &mut Story) -
     if let Some((at, message)) = latest {
         story.tell(format!("Its latest event, {} ago: {name} {message}", at.age()));
     }
+    if service.load_balancers.as_ref().is_some_and(|all| !all.is_empty()) {
+        let found = context.cluster().targets(name).await?;
+        found.urls.iter().for_each(|url| story.tell(format!("It is served at {url}")));
+        found.faults.iter().for_each(|fault| story.tell(fault));
+        for it in found.targets {
+            let why = it.reason.map(|why| format!(": {why}")).unwrap_or_default();
+            story.tell(format!(
+                "Task {} at {} is {} in {}{why}.",
+                short_id(&it.task),
+                it.address,
+                it.state,
+                it.target_group
+            ));
+        }
+    }
     if let Some(primary) =
         service.primary().filter(|_| service.condition() != "STEADY" || latest.is_some())
     {
@@ -225,7 +240,8 @@ async fn placement(context: &Context, service: &str, story: &mut Story) -> Resul
         "RESOURCE:PORTS" => "Leave hostPort out so that any free port will do, lower the count, or add a host.",
         "RESOURCE:CPU" | "RESOURCE:MEMORY" | "RESOURCE:GPU" => "Ask for less in the task definition, lower the count, or add a host.",
         "ATTRIBUTE" => "Take the setting that it names out of the task definition, or add a host that has it.",
-        "INACTIVE" => "End a host's draining with `homeport drain HOST --undo`, or add one.",
+        "LOCATION" => "Give the service a subnet in the zone of a host.",
+"INACTIVE" => "End a host's draining with `homeport drain HOST --undo`, or add one.",
         "AGENT" => "Mend the host. `homeport explain HOST` says what is wrong with it.",
         "" => "Join a host with `homeport agent`, or have some launched with `homeport capacity add`.",
         _ => "Loosen the constraint, or make a host match it with `homeport attributes HOST NAME=VALUE`.",

@@ -132,7 +132,13 @@ async fn start(
         key: Some("homeport:timeout".to_owned()),
         value: Some(format!("{}s", time.as_secs())),
     };
+    let is_awsvpc = app.document.network_mode() == model::task_definition::NetworkMode::Awsvpc;
     let request = ecs::RunTaskRequest {
+        network_configuration: if is_awsvpc {
+            Some(definitions::default_network(context).await?)
+        } else {
+            None
+        },
         cluster: context.cluster().named(),
         task_definition: definitions::register(context, app).await?,
         overrides: Some(ecs::TaskOverride {

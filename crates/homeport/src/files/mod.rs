@@ -68,6 +68,10 @@ pub struct App {
     pub settings: Settings,
     /// Its file says that it must not be restarted.
     pub is_job: bool,
+    /// Those that a load balancer serves.
+    pub ports: Vec<aws::homeport::PublishedPort>,
+    /// A namespace, and its name there.
+    pub discovery: Option<(String, String)>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -85,7 +89,14 @@ impl App {
         )?;
         let untagged = ecs::RegisterTaskDefinitionRequest { tags: None, ..request.clone() };
         let document: TaskDefinition = serde_json::from_value(serde_json::to_value(untagged)?)?;
-        Ok(Self { request, document: document.into_registered()?, settings, is_job: false })
+        Ok(Self {
+            request,
+            document: document.into_registered()?,
+            settings,
+            is_job: false,
+            ports: Vec::new(),
+            discovery: None,
+        })
     }
 
     pub fn name(&self) -> &str {

@@ -88,9 +88,9 @@ fn a_compose_service_becomes_a_definition() {
 #[test]
 fn what_compose_has_and_we_lack_is_named() {
     let faults = [
-        ("depends_on: [db]", "no service discovery"),
-        ("environment: {DB_HOST: db}", "web must reach db"),
-        ("command: app --to redis://db/0", "web must reach db"),
+        ("networks: [back]", "share one network"),
+        ("environment: {DB_HOST: db}\n    network_mode: host", "call each other"),
+        ("command: app --to redis://db/0\n    ports: ['53:53/udp']", "only single TCP ports"),
         ("platform: linux\n    stop_signal: SIGINT", "\"stop_signal\""),
         ("prots: [80]", "Did you mean ports?"),
         ("ports: ['127.0.0.1:80:80']", "127.0.0.1"),

@@ -9,4 +9,4 @@ pub use launch::{
     Ec2Tags, LaunchData, LaunchSource, MetadataOptions, MixedPolicy, Origin, Override,
     TemplateReference, check_ec2_tags,
 };
-pub use strategy::{ProviderStrategy, Share, Split};
+pub use strategy::{FARGATE_PROVIDERS, ProviderStrategy, Share, Split};

@@ -4,9 +4,11 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, require};
+use crate::{Invalid, LaunchType, Name, require};
 
 const MOST_PROVIDERS: usize = 20;
+/// They always exist, and both stand for the hosts of the pool.
+pub const FARGATE_PROVIDERS: [&str; 2] = ["FARGATE", "FARGATE_SPOT"];
 
 /// ECS's `capacityProviderStrategy`. An empty one means any host of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,7 +44,22 @@ impl ProviderStrategy {
             shares.len() < 2 || shares.iter().any(|share| share.weight > 0),
             "At least one capacity provider in the strategy must have a weight above zero."
         );
+        let fargate =
+            shares.iter().filter(|share| FARGATE_PROVIDERS.contains(&&*share.provider)).count();
+        require!(
+            fargate == 0 || fargate == shares.len(),
+            "A strategy cannot mix Fargate's capacity providers with others."
+        );
         Ok(Self(shares))
+    }
+
+    /// What tasks with this strategy have, in place of `otherwise`.
+    pub fn launch_type(&self, otherwise: LaunchType) -> LaunchType {
+        match self.providers().next() {
+            Some(name) if FARGATE_PROVIDERS.contains(&&**name) => LaunchType::Fargate,
+            Some(_) => LaunchType::Ec2,
+            None => otherwise,
+        }
     }
 
     pub fn shares(&self) -> &[Share] {

@@ -1,4 +1,4 @@
-//! What a definition must be to say FARGATE. We check it so that it still registers on AWS.
+//! What a definition must be to say FARGATE.
 
 use super::{ContainerDefinition, NamespaceMode, NetworkMode, TaskDefinition, is_set};
 use crate::{Invalid, require};

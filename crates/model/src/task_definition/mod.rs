@@ -62,6 +62,10 @@ impl TaskDefinition {
         size::memory_mib(self.memory.as_deref()?)
     }
 
+    pub fn check_fargate(&self) -> Result<(), crate::Invalid> {
+        fargate::check(self)
+    }
+
     pub fn is_windows(&self) -> bool {
         let family =
             self.runtime_platform.as_ref().and_then(|p| p.operating_system_family.as_ref());
@@ -120,7 +124,7 @@ impl TaskDefinition {
         total(self.container_definitions.iter().filter_map(|c| c.memory_reservation.or(c.memory)))
     }
 
-    fn port_mappings(&self) -> impl Iterator<Item = &PortMapping> {
+    pub fn port_mappings(&self) -> impl Iterator<Item = &PortMapping> {
         self.container_definitions.iter().flat_map(|container| &container.port_mappings)
     }
 

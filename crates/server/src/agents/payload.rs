@@ -5,6 +5,7 @@ use control::State;
 use control::clusters::Cluster;
 use control::tasks::Task;
 use model::docker_config::{Config, HostConfig, filled};
+use model::network::vpc::{Subnet, Vpc, nth_address};
 use model::task_definition::{ContainerDefinition, Scope, Volume};
 use model::{Account, TaskDefinition};
 
@@ -46,7 +47,7 @@ pub fn encode(
     let time_limit = task.tags.time_limit().map(|limit| limit.as_millis());
     Ok(acs::Task {
         arn: account.task_arn(&cluster.name, task.id),
-        desired_status: task.desired().to_string(),
+        desired_status: task.ordered().to_string(),
         family: task.definition.family.to_string(),
         version: task.definition.revision.to_string(),
         cpu: document.cpu_units().map(|units| f64::from(units) / 1024.0),
@@ -60,7 +61,21 @@ pub fn encode(
         associations: associations.collect(),
         containers: containers.collect::<Result<_>>()?,
         role_credentials: None,
+        homeport_interface: interface(state, task),
         homeport_time_limit_millis: time_limit.map(|millis| millis.try_into().unwrap_or(u64::MAX)),
+    })
+}
+
+fn interface(state: &State, task: &Task) -> Option<acs::Interface> {
+    let own = task.interface()?;
+    let (vpc, subnet) =
+        (state.find::<Vpc>(&own.vpc).ok()?, state.find::<Subnet>(&own.subnet).ok()?);
+    Some(acs::Interface {
+        vpc_number: vpc.number,
+        address: own.address,
+        prefix_length: subnet.range.prefix_len(),
+        router: nth_address(subnet.range, 1),
+        resolver: nth_address(vpc.range, 2),
     })
 }
 

@@ -83,8 +83,9 @@ impl Channel {
         for (id, message) in messages {
             frames.extend(self.frame(&state, id, message).await);
         }
-        let Seat { shared, cluster, connection, .. } = &self.seat;
+        let Seat { shared, connection, .. } = &self.seat;
         for task in self.renewals.due(&state, connection.instance) {
+            let Some(cluster) = state.cluster_with_id(task.cluster) else { continue };
             let task_arn = shared.account.task_arn(&cluster.name, task.id);
             match self.renewals.issue(shared, &state, task, &task_arn) {
                 Ok(issued) => {
@@ -125,15 +126,15 @@ impl Channel {
                 // It must never go back, even when the store does.
                 timeline: Timestamp::now().0,
                 tasks: (state.live_tasks_on(connection.instance))
-                    .map(|task| self.identify(task.id, task.desired()))
+                    .map(|task| self.identify(task.id, task.ordered()))
                     .collect(),
             },
         })
     }
 
     async fn payload(&mut self, state: &State, id: TaskId) -> Option<acs::Task> {
-        let Seat { shared, cluster, .. } = &self.seat;
-        let task = state.task(cluster.id, id)?;
+        let (shared, task) = (&self.seat.shared, state.task_anywhere(id)?);
+        let cluster = state.cluster_with_id(task.cluster)?;
         let complain = |e: &ApiError| tracing::error!(task = %id, "cannot send: {}", e.0);
         let mut encoded =
             payload::encode(&shared.account, state, cluster, task).inspect_err(complain).ok()?;
@@ -215,7 +216,13 @@ impl Channel {
         let mut verdict = self.session.verify_stops(&self.seat.shared.writer.snapshot(), ids);
         let instance = self.seat.connection.instance;
         for task in verdict.unknown {
-            match self.seat.shared.history.find(&self.seat.cluster.name, task).await {
+            // A task in the pool is of another cluster.
+            let arn = candidates
+                .iter()
+                .filter_map(|it| Arn::parse(&it.task_arn))
+                .find(|arn| arn.name.parse() == Ok(task));
+            let cluster = arn.and_then(|arn| arn.parent).unwrap_or(&self.seat.cluster.name);
+            match self.seat.shared.history.find(cluster, task).await {
                 Ok(Some(_)) => verdict.stop.push(task),
                 _ => {
                     tracing::warn!(%instance, %task, "a host runs a task that the store lacks; it runs on")

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 pub struct Wakers {
     sessions: Mutex<HashMap<InstanceId, watch::Sender<()>>>,
     driver: Notify,
+    network: watch::Sender<()>,
 }
 
 impl Wakers {
@@ -34,7 +35,14 @@ impl Wakers {
         self.driver.notified().await;
     }
 
+    pub fn for_network(&self) -> watch::Receiver<()> {
+        self.network.subscribe()
+    }
+
     pub fn wake_for(&self, changes: &[Change]) {
+        if changes.iter().any(control::network::changes_plans) {
+            self.network.send_replace(());
+        }
         if changes.iter().any(|change| matches!(change, Change::Machine(_))) {
             self.driver.notify_one();
         }
@@ -51,6 +59,7 @@ impl Wakers {
     }
 
     pub fn wake_all(&self) {
+        self.network.send_replace(());
         self.driver.notify_one();
         self.senders().values().for_each(|sender| sender.send_replace(()));
     }

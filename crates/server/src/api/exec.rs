@@ -134,7 +134,7 @@ fn target<'s>(
     if status != Status::Running {
         return Err(invalid(format!("The container {} is {status}, not RUNNING.", all[position])));
     }
-    let host = task.instance.and_then(|id| state.instance(cluster.id, id));
+    let host = state.host_of_task(task);
     let obstacle = match host.filter(|host| state.connection(host.id).is_some()) {
         Some(host) if host.has_our_agent() => return Ok((task, position)),
         Some(_) => "The task's host runs Amazon's agent. Commands need Homeport's.",

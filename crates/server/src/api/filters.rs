@@ -10,7 +10,7 @@ use super::errors::{Result, invalid, unsupported};
 const MOST_VALUES: usize = 200;
 const LONGEST_VALUE: usize = 256;
 
-/// What each filter's name asks of a `T`.
+/// What each filter's name asks of a `T`. Several values are on a line each.
 pub type Facts<T> = [(&'static str, fn(&T) -> Option<String>)];
 
 #[derive(Default, Deserialize)]
@@ -55,7 +55,8 @@ impl<'a, T> Filters<'a, T> {
                 |text: &String| values.iter().any(|pattern| Pattern::plain(pattern).matches(text));
             let fact = self.facts.iter().find(|(known, _)| known == name);
             match (fact, self.tags.map(|tags| tags(item)), name.strip_prefix("tag:")) {
-                (Some((_, fact)), ..) => fact(item).as_ref().is_some_and(is_wanted),
+                (Some((_, fact)), ..) => fact(item)
+                    .is_some_and(|all| all.split('\n').any(|it| is_wanted(&it.to_owned()))),
                 (_, Some(tags), Some(key)) => tags.get(key).is_some_and(is_wanted),
                 (_, Some(tags), None) if name == "tag-key" => tags.keys().any(is_wanted),
                 (_, tags, _) => tags.is_some_and(|tags| tags.values().any(is_wanted)),

@@ -15,7 +15,9 @@ const READS: [&str; 8] =
 /// Except for these, which give out secrets.
 const SECRET_READS: [&str; 2] = ["GetParameter", "GetSecretValue"];
 /// What tasks and agents write all day. A secret that a task is given is audited as its role's.
-const ROUTINE: [&str; 5] = [
+const ROUTINE: [&str; 7] = [
+    "Poll",
+    "SubmitTargetHealth",
     "CreateLogStream",
     "PutLogEvents",
     "ResolveTaskSecrets",

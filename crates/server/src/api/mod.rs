@@ -1,12 +1,14 @@
 //! A request's way to its handler: read, authenticate, route, check, authorize, run, encode.
 
 pub mod access;
+mod acm;
 mod autoscaling;
 mod body;
 pub mod call;
 pub mod console;
 mod ec2;
 pub mod ecs;
+mod elbv2;
 pub mod errors;
 mod exec;
 mod filters;
@@ -16,6 +18,7 @@ mod iam;
 mod logs;
 mod paging;
 mod secretsmanager;
+mod servicediscovery;
 mod ssm;
 mod sts;
 
@@ -29,6 +32,9 @@ use axum::extract::{Request, State};
 use http::Response;
 use http::request::Parts;
 use http_body_util::Full;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::{AccessSettings, Shared};
 use access::Credential;
@@ -76,17 +82,35 @@ impl Api {
 
 fn routes() -> Vec<Route> {
     let services = [
+        acm::routes,
         autoscaling::routes,
         ec2::routes,
         ecs::routes,
+        elbv2::routes,
         homeport::routes,
         iam::routes,
         logs::routes,
         secretsmanager::routes,
+        servicediscovery::routes,
         ssm::routes,
         sts::routes,
     ];
     services.iter().flat_map(|routes| routes()).collect()
+}
+
+/// An output from its JSON, for the services whose types have far more members than we fill.
+fn reply<T: DeserializeOwned + Serialize>(json: Value) -> errors::Result<T> {
+    let typed: T = ecs::parameters::convert(&json).map_err(|it| Error::server(it.0.message))?;
+    debug_assert!(is_within(&json, &serde_json::json!(typed)), "a member is misspelt in {json}");
+    Ok(typed)
+}
+
+fn is_within(part: &Value, whole: &Value) -> bool {
+    match part {
+        Value::Object(members) => members.iter().all(|(name, it)| is_within(it, &whole[name])),
+        Value::Array(items) => items.iter().enumerate().all(|(at, it)| is_within(it, &whole[at])),
+        _ => part.is_null() || !whole.is_null(),
+    }
 }
 
 pub async fn answer(

@@ -24,8 +24,67 @@ pub static ACCELERATOR_TYPE: Shape = Shape::Enum(&["gpu", "fpga", "inference", "
 pub static AMD_SEV_SNP_SPECIFICATION: Shape = Shape::Enum(&["enabled", "disabled"]);
 pub static ARCHITECTURE_TYPE: Shape = Shape::Enum(&["i386", "x86_64", "arm64", "x86_64_mac", "arm64_mac"]);
 pub static ARCHITECTURE_VALUES: Shape = Shape::Enum(&["i386", "x86_64", "arm64", "x86_64_mac", "arm64_mac"]);
+pub static ASSOCIATE_ROUTE_TABLE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("GatewayId", &Shape::String),
+    Member::optional("PublicIpv4Pool", &Shape::String),
+    Member::required("RouteTableId", &Shape::String).at("routeTableId"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+]);
+pub static ASSOCIATE_ROUTE_TABLE_RESULT: Shape = Shape::Structure(&[
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("AssociationState", &ROUTE_TABLE_ASSOCIATION_STATE).at("associationState"),
+]);
+pub static ATTACH_INTERNET_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("InternetGatewayId", &Shape::String).at("internetGatewayId"),
+    Member::required("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static ATTACHMENT_ENA_SRD_SPECIFICATION: Shape = Shape::Structure(&[
+    Member::optional("EnaSrdEnabled", &Shape::Boolean).at("enaSrdEnabled"),
+    Member::optional("EnaSrdUdpSpecification", &ATTACHMENT_ENA_SRD_UDP_SPECIFICATION).at("enaSrdUdpSpecification"),
+]);
+pub static ATTACHMENT_ENA_SRD_UDP_SPECIFICATION: Shape = Shape::Structure(&[
+    Member::optional("EnaSrdUdpEnabled", &Shape::Boolean).at("enaSrdUdpEnabled"),
+]);
 pub static ATTACHMENT_LIMIT_TYPE: Shape = Shape::Enum(&["shared", "dedicated"]);
 pub static ATTACHMENT_STATUS: Shape = Shape::Enum(&["attaching", "attached", "detaching", "detached"]);
+pub static ATTRIBUTE_BOOLEAN_VALUE: Shape = Shape::Structure(&[
+    Member::optional("Value", &Shape::Boolean).at("value"),
+]);
+pub static AUTHORIZE_SECURITY_GROUP_EGRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CidrIp", &Shape::String).at("cidrIp"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("FromPort", &Shape::Integer).at("fromPort"),
+    Member::required("GroupId", &Shape::String).at("groupId"),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }).at("ipPermissions"),
+    Member::optional("IpProtocol", &Shape::String).at("ipProtocol"),
+    Member::optional("SourceSecurityGroupName", &Shape::String).at("sourceSecurityGroupName"),
+    Member::optional("SourceSecurityGroupOwnerId", &Shape::String).at("sourceSecurityGroupOwnerId"),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::optional("ToPort", &Shape::Integer).at("toPort"),
+]);
+pub static AUTHORIZE_SECURITY_GROUP_EGRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+    Member::optional("SecurityGroupRules", &Shape::List { item: &SECURITY_GROUP_RULE, location: "item" }).at("securityGroupRuleSet"),
+]);
+pub static AUTHORIZE_SECURITY_GROUP_INGRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CidrIp", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("FromPort", &Shape::Integer),
+    Member::optional("GroupId", &Shape::String),
+    Member::optional("GroupName", &Shape::String),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }),
+    Member::optional("IpProtocol", &Shape::String),
+    Member::optional("SourceSecurityGroupName", &Shape::String),
+    Member::optional("SourceSecurityGroupOwnerId", &Shape::String),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::optional("ToPort", &Shape::Integer),
+]);
+pub static AUTHORIZE_SECURITY_GROUP_INGRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+    Member::optional("SecurityGroupRules", &Shape::List { item: &SECURITY_GROUP_RULE, location: "item" }).at("securityGroupRuleSet"),
+]);
 pub static AVAILABILITY_ZONE: Shape = Shape::Structure(&[
     Member::optional("Geography", &Shape::List { item: &AVAILABILITY_ZONE_GEOGRAPHY, location: "item" }).at("geographySet"),
     Member::optional("GroupLongName", &Shape::String).at("groupLongName"),
@@ -69,6 +128,10 @@ pub static BASELINE_PERFORMANCE_FACTORS: Shape = Shape::Structure(&[
 pub static BASELINE_PERFORMANCE_FACTORS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Cpu", &CPU_PERFORMANCE_FACTOR_REQUEST),
 ]);
+pub static BLOCK_PUBLIC_ACCESS_MODE: Shape = Shape::Enum(&["off", "block-bidirectional", "block-ingress"]);
+pub static BLOCK_PUBLIC_ACCESS_STATES: Shape = Shape::Structure(&[
+    Member::optional("InternetGatewayBlockMode", &BLOCK_PUBLIC_ACCESS_MODE).at("internetGatewayBlockMode"),
+]);
 pub static BOOT_MODE_TYPE: Shape = Shape::Enum(&["legacy-bios", "uefi"]);
 pub static BOOT_MODE_VALUES: Shape = Shape::Enum(&["legacy-bios", "uefi", "uefi-preferred"]);
 pub static BURSTABLE_PERFORMANCE: Shape = Shape::Enum(&["included", "required", "excluded"]);
@@ -84,6 +147,11 @@ pub static CAPACITY_RESERVATION_TARGET: Shape = Shape::Structure(&[
 pub static CAPACITY_RESERVATION_TARGET_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("CapacityReservationId", &Shape::String).at("capacityReservationId"),
     Member::optional("CapacityReservationResourceGroupArn", &Shape::String).at("capacityReservationResourceGroupArn"),
+]);
+pub static CONNECTION_TRACKING_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("TcpEstablishedTimeout", &Shape::Integer).at("tcpEstablishedTimeout"),
+    Member::optional("UdpStreamTimeout", &Shape::Integer).at("udpStreamTimeout"),
+    Member::optional("UdpTimeout", &Shape::Integer).at("udpTimeout"),
 ]);
 pub static CONNECTION_TRACKING_SPECIFICATION: Shape = Shape::Structure(&[
     Member::optional("TcpEstablishedTimeout", &Shape::Integer).at("tcpEstablishedTimeout"),
@@ -113,6 +181,13 @@ pub static CPU_PERFORMANCE_FACTOR: Shape = Shape::Structure(&[
 pub static CPU_PERFORMANCE_FACTOR_REQUEST: Shape = Shape::Structure(&[
     Member::optional("References", &Shape::List { item: &PERFORMANCE_FACTOR_REFERENCE_REQUEST, location: "item" }).at("Reference"),
 ]);
+pub static CREATE_INTERNET_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+]);
+pub static CREATE_INTERNET_GATEWAY_RESULT: Shape = Shape::Structure(&[
+    Member::optional("InternetGateway", &INTERNET_GATEWAY).at("internetGateway"),
+]);
 pub static CREATE_LAUNCH_TEMPLATE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("ClientToken", &Shape::String),
     Member::optional("DryRun", &Shape::Boolean),
@@ -140,10 +215,92 @@ pub static CREATE_LAUNCH_TEMPLATE_VERSION_RESULT: Shape = Shape::Structure(&[
     Member::optional("LaunchTemplateVersion", &LAUNCH_TEMPLATE_VERSION).at("launchTemplateVersion"),
     Member::optional("Warning", &VALIDATION_WARNING).at("warning"),
 ]);
+pub static CREATE_ROUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CarrierGatewayId", &Shape::String),
+    Member::optional("CoreNetworkArn", &Shape::String),
+    Member::optional("DestinationCidrBlock", &Shape::String).at("destinationCidrBlock"),
+    Member::optional("DestinationIpv6CidrBlock", &Shape::String).at("destinationIpv6CidrBlock"),
+    Member::optional("DestinationPrefixListId", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("EgressOnlyInternetGatewayId", &Shape::String).at("egressOnlyInternetGatewayId"),
+    Member::optional("GatewayId", &Shape::String).at("gatewayId"),
+    Member::optional("InstanceId", &Shape::String).at("instanceId"),
+    Member::optional("LocalGatewayId", &Shape::String),
+    Member::optional("NatGatewayId", &Shape::String).at("natGatewayId"),
+    Member::optional("NetworkInterfaceId", &Shape::String).at("networkInterfaceId"),
+    Member::optional("OdbNetworkArn", &Shape::String),
+    Member::required("RouteTableId", &Shape::String).at("routeTableId"),
+    Member::optional("TransitGatewayId", &Shape::String),
+    Member::optional("VpcEndpointId", &Shape::String),
+    Member::optional("VpcPeeringConnectionId", &Shape::String).at("vpcPeeringConnectionId"),
+]);
+pub static CREATE_ROUTE_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+]);
+pub static CREATE_ROUTE_TABLE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("ClientToken", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::required("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static CREATE_ROUTE_TABLE_RESULT: Shape = Shape::Structure(&[
+    Member::optional("ClientToken", &Shape::String).at("clientToken"),
+    Member::optional("RouteTable", &ROUTE_TABLE).at("routeTable"),
+]);
+pub static CREATE_SECURITY_GROUP_REQUEST: Shape = Shape::Structure(&[
+    Member::required("Description", &Shape::String).at("GroupDescription"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("GroupName", &Shape::String),
+    Member::optional("MaxRules", &Shape::Integer),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::optional("VpcId", &Shape::String),
+]);
+pub static CREATE_SECURITY_GROUP_RESULT: Shape = Shape::Structure(&[
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("MaxRules", &Shape::Integer).at("maxRules"),
+    Member::optional("SecurityGroupArn", &Shape::String).at("securityGroupArn"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+]);
+pub static CREATE_SUBNET_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AvailabilityZone", &Shape::String),
+    Member::optional("AvailabilityZoneId", &Shape::String),
+    Member::optional("CidrBlock", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Ipv4IpamPoolId", &Shape::String),
+    Member::optional("Ipv4NetmaskLength", &Shape::Integer),
+    Member::optional("Ipv6CidrBlock", &Shape::String),
+    Member::optional("Ipv6IpamPoolId", &Shape::String),
+    Member::optional("Ipv6Native", &Shape::Boolean),
+    Member::optional("Ipv6NetmaskLength", &Shape::Integer),
+    Member::optional("OutpostArn", &Shape::String),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::required("VpcId", &Shape::String),
+]);
+pub static CREATE_SUBNET_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Subnet", &SUBNET).at("subnet"),
+]);
 pub static CREATE_TAGS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::required("Resources", &Shape::List { item: &Shape::String, location: "member" }).at("ResourceId"),
     Member::required("Tags", &Shape::List { item: &TAG, location: "item" }).at("Tag"),
+]);
+pub static CREATE_VPC_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AmazonProvidedIpv6CidrBlock", &Shape::Boolean).at("amazonProvidedIpv6CidrBlock"),
+    Member::optional("CidrBlock", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("InstanceTenancy", &TENANCY).at("instanceTenancy"),
+    Member::optional("Ipv4IpamPoolId", &Shape::String),
+    Member::optional("Ipv4NetmaskLength", &Shape::Integer),
+    Member::optional("Ipv6CidrBlock", &Shape::String),
+    Member::optional("Ipv6CidrBlockNetworkBorderGroup", &Shape::String),
+    Member::optional("Ipv6IpamPoolId", &Shape::String),
+    Member::optional("Ipv6NetmaskLength", &Shape::Integer),
+    Member::optional("Ipv6Pool", &Shape::String),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::optional("VpcEncryptionControl", &VPC_ENCRYPTION_CONTROL_CONFIGURATION),
+]);
+pub static CREATE_VPC_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Vpc", &VPC).at("vpc"),
 ]);
 pub static CREDIT_SPECIFICATION: Shape = Shape::Structure(&[
     Member::optional("CpuCredits", &Shape::String).at("cpuCredits"),
@@ -155,6 +312,10 @@ pub static DEFAULT_CONNECTION_TRACKING_CONFIGURATION: Shape = Shape::Structure(&
     Member::optional("DefaultTcpEstablishedTimeout", &Shape::Integer).at("defaultTcpEstablishedTimeout"),
     Member::optional("DefaultUdpStreamTimeout", &Shape::Integer).at("defaultUdpStreamTimeout"),
     Member::optional("DefaultUdpTimeout", &Shape::Integer).at("defaultUdpTimeout"),
+]);
+pub static DELETE_INTERNET_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("InternetGatewayId", &Shape::String).at("internetGatewayId"),
 ]);
 pub static DELETE_LAUNCH_TEMPLATE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean),
@@ -185,10 +346,38 @@ pub static DELETE_LAUNCH_TEMPLATE_VERSIONS_RESULT: Shape = Shape::Structure(&[
     Member::optional("SuccessfullyDeletedLaunchTemplateVersions", &Shape::List { item: &DELETE_LAUNCH_TEMPLATE_VERSIONS_RESPONSE_SUCCESS_ITEM, location: "item" }).at("successfullyDeletedLaunchTemplateVersionSet"),
     Member::optional("UnsuccessfullyDeletedLaunchTemplateVersions", &Shape::List { item: &DELETE_LAUNCH_TEMPLATE_VERSIONS_RESPONSE_ERROR_ITEM, location: "item" }).at("unsuccessfullyDeletedLaunchTemplateVersionSet"),
 ]);
+pub static DELETE_ROUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DestinationCidrBlock", &Shape::String).at("destinationCidrBlock"),
+    Member::optional("DestinationIpv6CidrBlock", &Shape::String).at("destinationIpv6CidrBlock"),
+    Member::optional("DestinationPrefixListId", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("RouteTableId", &Shape::String).at("routeTableId"),
+]);
+pub static DELETE_ROUTE_TABLE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("RouteTableId", &Shape::String).at("routeTableId"),
+]);
+pub static DELETE_SECURITY_GROUP_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("GroupId", &Shape::String),
+    Member::optional("GroupName", &Shape::String),
+]);
+pub static DELETE_SECURITY_GROUP_RESULT: Shape = Shape::Structure(&[
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("Return", &Shape::Boolean).at("return"),
+]);
+pub static DELETE_SUBNET_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("SubnetId", &Shape::String),
+]);
 pub static DELETE_TAGS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::required("Resources", &Shape::List { item: &Shape::String, location: "member" }).at("resourceId"),
     Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tag"),
+]);
+pub static DELETE_VPC_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("VpcId", &Shape::String),
 ]);
 pub static DESCRIBE_AVAILABILITY_ZONES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("AllAvailabilityZones", &Shape::Boolean),
@@ -224,6 +413,17 @@ pub static DESCRIBE_INSTANCES_RESULT: Shape = Shape::Structure(&[
     Member::optional("NextToken", &Shape::String).at("nextToken"),
     Member::optional("Reservations", &Shape::List { item: &RESERVATION, location: "item" }).at("reservationSet"),
 ]);
+pub static DESCRIBE_INTERNET_GATEWAYS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("InternetGatewayIds", &Shape::List { item: &Shape::String, location: "item" }).at("internetGatewayId"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+]);
+pub static DESCRIBE_INTERNET_GATEWAYS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("InternetGateways", &Shape::List { item: &INTERNET_GATEWAY, location: "item" }).at("internetGatewaySet"),
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+]);
 pub static DESCRIBE_LAUNCH_TEMPLATE_VERSIONS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean),
     Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
@@ -254,6 +454,74 @@ pub static DESCRIBE_LAUNCH_TEMPLATES_RESULT: Shape = Shape::Structure(&[
     Member::optional("LaunchTemplates", &Shape::List { item: &LAUNCH_TEMPLATE, location: "item" }).at("launchTemplates"),
     Member::optional("NextToken", &Shape::String).at("nextToken"),
 ]);
+pub static DESCRIBE_NETWORK_ACLS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NetworkAclIds", &Shape::List { item: &Shape::String, location: "item" }).at("NetworkAclId"),
+    Member::optional("NextToken", &Shape::String),
+]);
+pub static DESCRIBE_NETWORK_ACLS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NetworkAcls", &Shape::List { item: &NETWORK_ACL, location: "item" }).at("networkAclSet"),
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+]);
+pub static DESCRIBE_NETWORK_INTERFACES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("filter"),
+    Member::optional("IncludeManagedResources", &Shape::Boolean),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NetworkInterfaceIds", &Shape::List { item: &Shape::String, location: "item" }).at("NetworkInterfaceId"),
+    Member::optional("NextToken", &Shape::String),
+]);
+pub static DESCRIBE_NETWORK_INTERFACES_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NetworkInterfaces", &Shape::List { item: &NETWORK_INTERFACE, location: "item" }).at("networkInterfaceSet"),
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+]);
+pub static DESCRIBE_ROUTE_TABLES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("RouteTableIds", &Shape::List { item: &Shape::String, location: "item" }).at("RouteTableId"),
+]);
+pub static DESCRIBE_ROUTE_TABLES_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("RouteTables", &Shape::List { item: &ROUTE_TABLE, location: "item" }).at("routeTableSet"),
+]);
+pub static DESCRIBE_SECURITY_GROUP_RULES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("SecurityGroupRuleIds", &Shape::List { item: &Shape::String, location: "item" }).at("SecurityGroupRuleId"),
+]);
+pub static DESCRIBE_SECURITY_GROUP_RULES_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("SecurityGroupRules", &Shape::List { item: &SECURITY_GROUP_RULE, location: "item" }).at("securityGroupRuleSet"),
+]);
+pub static DESCRIBE_SECURITY_GROUPS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("GroupIds", &Shape::List { item: &Shape::String, location: "groupId" }).at("GroupId"),
+    Member::optional("GroupNames", &Shape::List { item: &Shape::String, location: "GroupName" }).at("GroupName"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+]);
+pub static DESCRIBE_SECURITY_GROUPS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("SecurityGroups", &Shape::List { item: &SECURITY_GROUP, location: "item" }).at("securityGroupInfo"),
+]);
+pub static DESCRIBE_SUBNETS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("SubnetIds", &Shape::List { item: &Shape::String, location: "SubnetId" }).at("SubnetId"),
+]);
+pub static DESCRIBE_SUBNETS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("Subnets", &Shape::List { item: &SUBNET, location: "item" }).at("subnetSet"),
+]);
 pub static DESCRIBE_TAGS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
@@ -264,7 +532,38 @@ pub static DESCRIBE_TAGS_RESULT: Shape = Shape::Structure(&[
     Member::optional("NextToken", &Shape::String).at("nextToken"),
     Member::optional("Tags", &Shape::List { item: &TAG_DESCRIPTION, location: "item" }).at("tagSet"),
 ]);
+pub static DESCRIBE_VPC_ATTRIBUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::required("Attribute", &VPC_ATTRIBUTE_NAME),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("VpcId", &Shape::String),
+]);
+pub static DESCRIBE_VPC_ATTRIBUTE_RESULT: Shape = Shape::Structure(&[
+    Member::optional("EnableDnsHostnames", &ATTRIBUTE_BOOLEAN_VALUE).at("enableDnsHostnames"),
+    Member::optional("EnableDnsSupport", &ATTRIBUTE_BOOLEAN_VALUE).at("enableDnsSupport"),
+    Member::optional("EnableNetworkAddressUsageMetrics", &ATTRIBUTE_BOOLEAN_VALUE).at("enableNetworkAddressUsageMetrics"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static DESCRIBE_VPCS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("VpcIds", &Shape::List { item: &Shape::String, location: "VpcId" }).at("VpcId"),
+]);
+pub static DESCRIBE_VPCS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("Vpcs", &Shape::List { item: &VPC, location: "item" }).at("vpcSet"),
+]);
+pub static DETACH_INTERNET_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("InternetGatewayId", &Shape::String).at("internetGatewayId"),
+    Member::required("VpcId", &Shape::String).at("vpcId"),
+]);
 pub static DEVICE_TYPE: Shape = Shape::Enum(&["ebs", "instance-store"]);
+pub static DISASSOCIATE_ROUTE_TABLE_REQUEST: Shape = Shape::Structure(&[
+    Member::required("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+]);
 pub static DISK_INFO: Shape = Shape::Structure(&[
     Member::optional("Count", &Shape::Integer).at("count"),
     Member::optional("SizeInGB", &Shape::Long).at("sizeInGB"),
@@ -350,6 +649,8 @@ pub static FILTER: Shape = Shape::Structure(&[
     Member::optional("Name", &Shape::String),
     Member::optional("Values", &Shape::List { item: &Shape::String, location: "item" }).at("Value"),
 ]);
+pub static FIREWALL_MODE: Shape = Shape::Enum(&["monitor", "enforce"]);
+pub static FIREWALL_ONBOARDING_STATUS: Shape = Shape::Enum(&["pending", "active", "disabling"]);
 pub static FLEXIBLE_ENA_QUEUES_SUPPORT: Shape = Shape::Enum(&["unsupported", "supported"]);
 pub static FPGA_DEVICE_INFO: Shape = Shape::Structure(&[
     Member::optional("Count", &Shape::Integer).at("count"),
@@ -393,6 +694,14 @@ pub static HYPERVISOR_TYPE: Shape = Shape::Enum(&["ovm", "xen"]);
 pub static IAM_INSTANCE_PROFILE: Shape = Shape::Structure(&[
     Member::optional("Arn", &Shape::String).at("arn"),
     Member::optional("Id", &Shape::String).at("id"),
+]);
+pub static ICMP_TYPE_CODE: Shape = Shape::Structure(&[
+    Member::optional("Code", &Shape::Integer).at("code"),
+    Member::optional("Type", &Shape::Integer).at("type"),
+]);
+pub static IGW_FIREWALL: Shape = Shape::Structure(&[
+    Member::optional("FirewallArn", &Shape::String).at("firewallArn"),
+    Member::optional("Status", &FIREWALL_ONBOARDING_STATUS).at("status"),
 ]);
 pub static INFERENCE_ACCELERATOR_INFO: Shape = Shape::Structure(&[
     Member::optional("Accelerators", &Shape::List { item: &INFERENCE_DEVICE_INFO, location: "member" }).at("accelerators"),
@@ -702,17 +1011,52 @@ pub static INSTANCE_TYPE_INFO: Shape = Shape::Structure(&[
     Member::optional("SupportedVirtualizationTypes", &Shape::List { item: &VIRTUALIZATION_TYPE, location: "item" }).at("supportedVirtualizationTypes"),
     Member::optional("VCpuInfo", &V_CPU_INFO).at("vCpuInfo"),
 ]);
+pub static INTERNET_GATEWAY: Shape = Shape::Structure(&[
+    Member::optional("Attachments", &Shape::List { item: &INTERNET_GATEWAY_ATTACHMENT, location: "item" }).at("attachmentSet"),
+    Member::optional("InternetGatewayId", &Shape::String).at("internetGatewayId"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+]);
+pub static INTERNET_GATEWAY_ATTACHMENT: Shape = Shape::Structure(&[
+    Member::optional("State", &ATTACHMENT_STATUS).at("state"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static IP_PERMISSION: Shape = Shape::Structure(&[
+    Member::optional("FromPort", &Shape::Integer).at("fromPort"),
+    Member::optional("IpProtocol", &Shape::String).at("ipProtocol"),
+    Member::optional("IpRanges", &Shape::List { item: &IP_RANGE, location: "item" }).at("ipRanges"),
+    Member::optional("Ipv6Ranges", &Shape::List { item: &IPV6_RANGE, location: "item" }).at("ipv6Ranges"),
+    Member::optional("PrefixListIds", &Shape::List { item: &PREFIX_LIST_ID, location: "item" }).at("prefixListIds"),
+    Member::optional("ToPort", &Shape::Integer).at("toPort"),
+    Member::optional("UserIdGroupPairs", &Shape::List { item: &USER_ID_GROUP_PAIR, location: "item" }).at("groups"),
+]);
+pub static IP_RANGE: Shape = Shape::Structure(&[
+    Member::optional("CidrIp", &Shape::String).at("cidrIp"),
+    Member::optional("Description", &Shape::String).at("description"),
+]);
+pub static IP_SOURCE: Shape = Shape::Enum(&["amazon", "byoip", "none"]);
+pub static IPV4_PREFIX_SPECIFICATION: Shape = Shape::Structure(&[
+    Member::optional("Ipv4Prefix", &Shape::String).at("ipv4Prefix"),
+]);
 pub static IPV4_PREFIX_SPECIFICATION_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Ipv4Prefix", &Shape::String),
 ]);
 pub static IPV4_PREFIX_SPECIFICATION_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("Ipv4Prefix", &Shape::String).at("ipv4Prefix"),
 ]);
+pub static IPV6_ADDRESS_ATTRIBUTE: Shape = Shape::Enum(&["public", "private"]);
+pub static IPV6_PREFIX_SPECIFICATION: Shape = Shape::Structure(&[
+    Member::optional("Ipv6Prefix", &Shape::String).at("ipv6Prefix"),
+]);
 pub static IPV6_PREFIX_SPECIFICATION_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Ipv6Prefix", &Shape::String),
 ]);
 pub static IPV6_PREFIX_SPECIFICATION_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("Ipv6Prefix", &Shape::String).at("ipv6Prefix"),
+]);
+pub static IPV6_RANGE: Shape = Shape::Structure(&[
+    Member::optional("CidrIpv6", &Shape::String).at("cidrIpv6"),
+    Member::optional("Description", &Shape::String).at("description"),
 ]);
 pub static LAUNCH_TEMPLATE: Shape = Shape::Structure(&[
     Member::optional("CreateTime", &Shape::Timestamp).at("createTime"),
@@ -1028,6 +1372,12 @@ pub static LICENSE_CONFIGURATION: Shape = Shape::Structure(&[
 pub static LOCAL_STORAGE: Shape = Shape::Enum(&["included", "required", "excluded"]);
 pub static LOCAL_STORAGE_TYPE: Shape = Shape::Enum(&["hdd", "ssd"]);
 pub static MARKET_TYPE: Shape = Shape::Enum(&["spot", "capacity-block", "interruptible-capacity-reservation", "on-demand"]);
+pub static MAX_RULES_UPDATE: Shape = Shape::Structure(&[
+    Member::optional("Message", &Shape::String).at("message"),
+    Member::optional("Status", &MAX_RULES_UPDATE_STATUS_CODE).at("status"),
+    Member::optional("Value", &Shape::Integer).at("value"),
+]);
+pub static MAX_RULES_UPDATE_STATUS_CODE: Shape = Shape::Enum(&["modify-in-progress", "modify-complete", "modify-failed"]);
 pub static MEDIA_ACCELERATOR_INFO: Shape = Shape::Structure(&[
     Member::optional("Accelerators", &Shape::List { item: &MEDIA_DEVICE_INFO, location: "item" }).at("accelerators"),
     Member::optional("TotalMediaMemoryInMiB", &Shape::Integer).at("totalMediaMemoryInMiB"),
@@ -1070,6 +1420,25 @@ pub static MODIFY_LAUNCH_TEMPLATE_REQUEST: Shape = Shape::Structure(&[
 pub static MODIFY_LAUNCH_TEMPLATE_RESULT: Shape = Shape::Structure(&[
     Member::optional("LaunchTemplate", &LAUNCH_TEMPLATE).at("launchTemplate"),
 ]);
+pub static MODIFY_SUBNET_ATTRIBUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AssignIpv6AddressOnCreation", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("CustomerOwnedIpv4Pool", &Shape::String),
+    Member::optional("DisableLniAtDeviceIndex", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("EnableDns64", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("EnableLniAtDeviceIndex", &Shape::Integer),
+    Member::optional("EnableResourceNameDnsAAAARecordOnLaunch", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("EnableResourceNameDnsARecordOnLaunch", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("MapCustomerOwnedIpOnLaunch", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("MapPublicIpOnLaunch", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("PrivateDnsHostnameTypeOnLaunch", &HOSTNAME_TYPE),
+    Member::required("SubnetId", &Shape::String).at("subnetId"),
+]);
+pub static MODIFY_VPC_ATTRIBUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("EnableDnsHostnames", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("EnableDnsSupport", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::optional("EnableNetworkAddressUsageMetrics", &ATTRIBUTE_BOOLEAN_VALUE),
+    Member::required("VpcId", &Shape::String).at("vpcId"),
+]);
 pub static MONITORING: Shape = Shape::Structure(&[
     Member::optional("MetricCategoryIds", &Shape::List { item: &Shape::String, location: "item" }).at("metricCategoryIdSet"),
     Member::optional("State", &MONITORING_STATE).at("state"),
@@ -1085,6 +1454,30 @@ pub static MULTI_AVAILABILITY_ZONE_VOLUME_CONFIGURATION_REQUEST: Shape = Shape::
 ]);
 pub static MULTI_AZ_CONFIGURATION_TYPE: Shape = Shape::Enum(&["multi-az-1"]);
 pub static NESTED_VIRTUALIZATION_SPECIFICATION: Shape = Shape::Enum(&["enabled", "disabled"]);
+pub static NETWORK_ACL: Shape = Shape::Structure(&[
+    Member::optional("Associations", &Shape::List { item: &NETWORK_ACL_ASSOCIATION, location: "item" }).at("associationSet"),
+    Member::optional("Entries", &Shape::List { item: &NETWORK_ACL_ENTRY, location: "item" }).at("entrySet"),
+    Member::optional("IsDefault", &Shape::Boolean).at("default"),
+    Member::optional("NetworkAclId", &Shape::String).at("networkAclId"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static NETWORK_ACL_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("NetworkAclAssociationId", &Shape::String).at("networkAclAssociationId"),
+    Member::optional("NetworkAclId", &Shape::String).at("networkAclId"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+]);
+pub static NETWORK_ACL_ENTRY: Shape = Shape::Structure(&[
+    Member::optional("CidrBlock", &Shape::String).at("cidrBlock"),
+    Member::optional("Egress", &Shape::Boolean).at("egress"),
+    Member::optional("IcmpTypeCode", &ICMP_TYPE_CODE).at("icmpTypeCode"),
+    Member::optional("Ipv6CidrBlock", &Shape::String).at("ipv6CidrBlock"),
+    Member::optional("PortRange", &PORT_RANGE).at("portRange"),
+    Member::optional("Protocol", &Shape::String).at("protocol"),
+    Member::optional("RuleAction", &RULE_ACTION).at("ruleAction"),
+    Member::optional("RuleNumber", &Shape::Integer).at("ruleNumber"),
+]);
 pub static NETWORK_BANDWIDTH_GBPS: Shape = Shape::Structure(&[
     Member::optional("Max", &Shape::Double).at("max"),
     Member::optional("Min", &Shape::Double).at("min"),
@@ -1106,6 +1499,12 @@ pub static NETWORK_CARD_INFO: Shape = Shape::Structure(&[
     Member::optional("PeakBandwidthInGbps", &Shape::Double).at("peakBandwidthInGbps"),
 ]);
 pub static NETWORK_CARD_INTERFACE_TYPE: Shape = Shape::Enum(&["interface", "efa", "efa-only", "secondary"]);
+pub static NETWORK_FIREWALL_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("FirewallArn", &Shape::String).at("firewallArn"),
+    Member::optional("FirewallMode", &FIREWALL_MODE).at("firewallMode"),
+    Member::optional("FirewallOnboardingStatus", &FIREWALL_ONBOARDING_STATUS).at("firewallOnboardingStatus"),
+]);
+pub static NETWORK_FIREWALL_CONNECTIVITY_TYPE: Shape = Shape::Enum(&["flexible", "outbound-only", "bidirectional", "exclude", "az-unsupported"]);
 pub static NETWORK_INFO: Shape = Shape::Structure(&[
     Member::optional("BandwidthWeightings", &Shape::List { item: &BANDWIDTH_WEIGHTING_TYPE, location: "item" }).at("bandwidthWeightings"),
     Member::optional("ConnectionTrackingConfiguration", &DEFAULT_CONNECTION_TRACKING_CONFIGURATION).at("connectionTrackingConfiguration"),
@@ -1127,6 +1526,61 @@ pub static NETWORK_INFO: Shape = Shape::Structure(&[
     Member::optional("NetworkPerformance", &Shape::String).at("networkPerformance"),
     Member::optional("SecondaryNetworkSupported", &Shape::Boolean).at("secondaryNetworkSupported"),
 ]);
+pub static NETWORK_INTERFACE: Shape = Shape::Structure(&[
+    Member::optional("AssociatedSubnets", &Shape::List { item: &Shape::String, location: "item" }).at("associatedSubnetSet"),
+    Member::optional("Association", &NETWORK_INTERFACE_ASSOCIATION).at("association"),
+    Member::optional("Attachment", &NETWORK_INTERFACE_ATTACHMENT).at("attachment"),
+    Member::optional("AvailabilityZone", &Shape::String).at("availabilityZone"),
+    Member::optional("AvailabilityZoneId", &Shape::String).at("availabilityZoneId"),
+    Member::optional("ConnectionTrackingConfiguration", &CONNECTION_TRACKING_CONFIGURATION).at("connectionTrackingConfiguration"),
+    Member::optional("DenyAllIgwTraffic", &Shape::Boolean).at("denyAllIgwTraffic"),
+    Member::optional("Description", &Shape::String).at("description"),
+    Member::optional("Groups", &Shape::List { item: &GROUP_IDENTIFIER, location: "item" }).at("groupSet"),
+    Member::optional("InterfaceType", &NETWORK_INTERFACE_TYPE).at("interfaceType"),
+    Member::optional("Ipv4Prefixes", &Shape::List { item: &IPV4_PREFIX_SPECIFICATION, location: "item" }).at("ipv4PrefixSet"),
+    Member::optional("Ipv6Address", &Shape::String).at("ipv6Address"),
+    Member::optional("Ipv6Addresses", &Shape::List { item: &NETWORK_INTERFACE_IPV6_ADDRESS, location: "item" }).at("ipv6AddressesSet"),
+    Member::optional("Ipv6Native", &Shape::Boolean).at("ipv6Native"),
+    Member::optional("Ipv6Prefixes", &Shape::List { item: &IPV6_PREFIX_SPECIFICATION, location: "item" }).at("ipv6PrefixSet"),
+    Member::optional("MacAddress", &Shape::String).at("macAddress"),
+    Member::optional("NetworkInterfaceId", &Shape::String).at("networkInterfaceId"),
+    Member::optional("Operator", &OPERATOR_RESPONSE).at("operator"),
+    Member::optional("OutpostArn", &Shape::String).at("outpostArn"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("PrivateDnsName", &Shape::String).at("privateDnsName"),
+    Member::optional("PrivateIpAddress", &Shape::String).at("privateIpAddress"),
+    Member::optional("PrivateIpAddresses", &Shape::List { item: &NETWORK_INTERFACE_PRIVATE_IP_ADDRESS, location: "item" }).at("privateIpAddressesSet"),
+    Member::optional("PublicDnsName", &Shape::String).at("publicDnsName"),
+    Member::optional("PublicIpDnsNameOptions", &PUBLIC_IP_DNS_NAME_OPTIONS).at("publicIpDnsNameOptions"),
+    Member::optional("RequesterId", &Shape::String).at("requesterId"),
+    Member::optional("RequesterManaged", &Shape::Boolean).at("requesterManaged"),
+    Member::optional("SourceDestCheck", &Shape::Boolean).at("sourceDestCheck"),
+    Member::optional("Status", &NETWORK_INTERFACE_STATUS).at("status"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+    Member::optional("TagSet", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static NETWORK_INTERFACE_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String).at("allocationId"),
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("CarrierIp", &Shape::String).at("carrierIp"),
+    Member::optional("CustomerOwnedIp", &Shape::String).at("customerOwnedIp"),
+    Member::optional("IpOwnerId", &Shape::String).at("ipOwnerId"),
+    Member::optional("PublicDnsName", &Shape::String).at("publicDnsName"),
+    Member::optional("PublicIp", &Shape::String).at("publicIp"),
+]);
+pub static NETWORK_INTERFACE_ATTACHMENT: Shape = Shape::Structure(&[
+    Member::optional("AttachTime", &Shape::Timestamp).at("attachTime"),
+    Member::optional("AttachmentId", &Shape::String).at("attachmentId"),
+    Member::optional("DeleteOnTermination", &Shape::Boolean).at("deleteOnTermination"),
+    Member::optional("DeviceIndex", &Shape::Integer).at("deviceIndex"),
+    Member::optional("EnaQueueCount", &Shape::Integer).at("enaQueueCount"),
+    Member::optional("EnaSrdSpecification", &ATTACHMENT_ENA_SRD_SPECIFICATION).at("enaSrdSpecification"),
+    Member::optional("InstanceId", &Shape::String).at("instanceId"),
+    Member::optional("InstanceOwnerId", &Shape::String).at("instanceOwnerId"),
+    Member::optional("NetworkCardIndex", &Shape::Integer).at("networkCardIndex"),
+    Member::optional("Status", &ATTACHMENT_STATUS).at("status"),
+]);
 pub static NETWORK_INTERFACE_COUNT: Shape = Shape::Structure(&[
     Member::optional("Max", &Shape::Integer).at("max"),
     Member::optional("Min", &Shape::Integer).at("min"),
@@ -1135,7 +1589,19 @@ pub static NETWORK_INTERFACE_COUNT_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Max", &Shape::Integer),
     Member::optional("Min", &Shape::Integer),
 ]);
+pub static NETWORK_INTERFACE_IPV6_ADDRESS: Shape = Shape::Structure(&[
+    Member::optional("Ipv6Address", &Shape::String).at("ipv6Address"),
+    Member::optional("IsPrimaryIpv6", &Shape::Boolean).at("isPrimaryIpv6"),
+    Member::optional("PublicIpv6DnsName", &Shape::String).at("publicIpv6DnsName"),
+]);
+pub static NETWORK_INTERFACE_PRIVATE_IP_ADDRESS: Shape = Shape::Structure(&[
+    Member::optional("Association", &NETWORK_INTERFACE_ASSOCIATION).at("association"),
+    Member::optional("Primary", &Shape::Boolean).at("primary"),
+    Member::optional("PrivateDnsName", &Shape::String).at("privateDnsName"),
+    Member::optional("PrivateIpAddress", &Shape::String).at("privateIpAddress"),
+]);
 pub static NETWORK_INTERFACE_STATUS: Shape = Shape::Enum(&["available", "associated", "attaching", "in-use", "detaching"]);
+pub static NETWORK_INTERFACE_TYPE: Shape = Shape::Enum(&["interface", "natGateway", "efa", "efa-only", "trunk", "load_balancer", "network_load_balancer", "vpc_endpoint", "branch", "transit_gateway", "lambda", "quicksight", "global_accelerator_managed", "api_gateway_managed", "gateway_load_balancer", "gateway_load_balancer_endpoint", "iot_rules_managed", "aws_codestar_connections_managed"]);
 pub static NEURON_DEVICE_CORE_INFO: Shape = Shape::Structure(&[
     Member::optional("Count", &Shape::Integer).at("count"),
     Member::optional("Version", &Shape::Integer).at("version"),
@@ -1190,6 +1656,19 @@ pub static PLACEMENT_GROUP_INFO: Shape = Shape::Structure(&[
 ]);
 pub static PLACEMENT_GROUP_STRATEGY: Shape = Shape::Enum(&["cluster", "partition", "spread"]);
 pub static PLATFORM_VALUES: Shape = Shape::Enum(&["Windows"]);
+pub static PORT_RANGE: Shape = Shape::Structure(&[
+    Member::optional("From", &Shape::Integer).at("from"),
+    Member::optional("To", &Shape::Integer).at("to"),
+]);
+pub static PREFIX_LIST_ID: Shape = Shape::Structure(&[
+    Member::optional("Description", &Shape::String).at("description"),
+    Member::optional("PrefixListId", &Shape::String).at("prefixListId"),
+]);
+pub static PRIVATE_DNS_NAME_OPTIONS_ON_LAUNCH: Shape = Shape::Structure(&[
+    Member::optional("EnableResourceNameDnsAAAARecord", &Shape::Boolean).at("enableResourceNameDnsAAAARecord"),
+    Member::optional("EnableResourceNameDnsARecord", &Shape::Boolean).at("enableResourceNameDnsARecord"),
+    Member::optional("HostnameType", &HOSTNAME_TYPE).at("hostnameType"),
+]);
 pub static PRIVATE_DNS_NAME_OPTIONS_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("EnableResourceNameDnsAAAARecord", &Shape::Boolean).at("enableResourceNameDnsAAAARecord"),
     Member::optional("EnableResourceNameDnsARecord", &Shape::Boolean).at("enableResourceNameDnsARecord"),
@@ -1210,7 +1689,23 @@ pub static PRODUCT_CODE: Shape = Shape::Structure(&[
     Member::optional("ProductCodeType", &PRODUCT_CODE_VALUES).at("type"),
 ]);
 pub static PRODUCT_CODE_VALUES: Shape = Shape::Enum(&["devpay", "marketplace"]);
+pub static PROPAGATING_VGW: Shape = Shape::Structure(&[
+    Member::optional("GatewayId", &Shape::String).at("gatewayId"),
+]);
+pub static PUBLIC_IP_DNS_NAME_OPTIONS: Shape = Shape::Structure(&[
+    Member::optional("DnsHostnameType", &Shape::String).at("dnsHostnameType"),
+    Member::optional("PublicDualStackDnsName", &Shape::String).at("publicDualStackDnsName"),
+    Member::optional("PublicIpv4DnsName", &Shape::String).at("publicIpv4DnsName"),
+    Member::optional("PublicIpv6DnsName", &Shape::String).at("publicIpv6DnsName"),
+]);
 pub static REBOOT_MIGRATION_SUPPORT: Shape = Shape::Enum(&["unsupported", "supported"]);
+pub static REFERENCED_SECURITY_GROUP: Shape = Shape::Structure(&[
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("PeeringStatus", &Shape::String).at("peeringStatus"),
+    Member::optional("UserId", &Shape::String).at("userId"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+    Member::optional("VpcPeeringConnectionId", &Shape::String).at("vpcPeeringConnectionId"),
+]);
 pub static REQUEST_LAUNCH_TEMPLATE_DATA: Shape = Shape::Structure(&[
     Member::optional("BlockDeviceMappings", &Shape::List { item: &LAUNCH_TEMPLATE_BLOCK_DEVICE_MAPPING_REQUEST, location: "BlockDeviceMapping" }).at("BlockDeviceMapping"),
     Member::optional("CapacityReservationSpecification", &LAUNCH_TEMPLATE_CAPACITY_RESERVATION_SPECIFICATION_REQUEST),
@@ -1294,7 +1789,102 @@ pub static RESPONSE_LAUNCH_TEMPLATE_DATA: Shape = Shape::Structure(&[
     Member::optional("TagSpecifications", &Shape::List { item: &LAUNCH_TEMPLATE_TAG_SPECIFICATION, location: "item" }).at("tagSpecificationSet"),
     Member::optional("UserData", &Shape::String).at("userData"),
 ]);
+pub static REVOKE_SECURITY_GROUP_EGRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CidrIp", &Shape::String).at("cidrIp"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("FromPort", &Shape::Integer).at("fromPort"),
+    Member::required("GroupId", &Shape::String).at("groupId"),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }).at("ipPermissions"),
+    Member::optional("IpProtocol", &Shape::String).at("ipProtocol"),
+    Member::optional("SecurityGroupRuleIds", &Shape::List { item: &Shape::String, location: "item" }).at("SecurityGroupRuleId"),
+    Member::optional("SourceSecurityGroupName", &Shape::String).at("sourceSecurityGroupName"),
+    Member::optional("SourceSecurityGroupOwnerId", &Shape::String).at("sourceSecurityGroupOwnerId"),
+    Member::optional("ToPort", &Shape::Integer).at("toPort"),
+]);
+pub static REVOKE_SECURITY_GROUP_EGRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+    Member::optional("RevokedSecurityGroupRules", &Shape::List { item: &REVOKED_SECURITY_GROUP_RULE, location: "item" }).at("revokedSecurityGroupRuleSet"),
+    Member::optional("UnknownIpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }).at("unknownIpPermissionSet"),
+]);
+pub static REVOKE_SECURITY_GROUP_INGRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CidrIp", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("FromPort", &Shape::Integer),
+    Member::optional("GroupId", &Shape::String),
+    Member::optional("GroupName", &Shape::String),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }),
+    Member::optional("IpProtocol", &Shape::String),
+    Member::optional("SecurityGroupRuleIds", &Shape::List { item: &Shape::String, location: "item" }).at("SecurityGroupRuleId"),
+    Member::optional("SourceSecurityGroupName", &Shape::String),
+    Member::optional("SourceSecurityGroupOwnerId", &Shape::String),
+    Member::optional("ToPort", &Shape::Integer),
+]);
+pub static REVOKE_SECURITY_GROUP_INGRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+    Member::optional("RevokedSecurityGroupRules", &Shape::List { item: &REVOKED_SECURITY_GROUP_RULE, location: "item" }).at("revokedSecurityGroupRuleSet"),
+    Member::optional("UnknownIpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }).at("unknownIpPermissionSet"),
+]);
+pub static REVOKED_SECURITY_GROUP_RULE: Shape = Shape::Structure(&[
+    Member::optional("CidrIpv4", &Shape::String).at("cidrIpv4"),
+    Member::optional("CidrIpv6", &Shape::String).at("cidrIpv6"),
+    Member::optional("Description", &Shape::String).at("description"),
+    Member::optional("FromPort", &Shape::Integer).at("fromPort"),
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("IpProtocol", &Shape::String).at("ipProtocol"),
+    Member::optional("IsEgress", &Shape::Boolean).at("isEgress"),
+    Member::optional("PrefixListId", &Shape::String).at("prefixListId"),
+    Member::optional("ReferencedGroupId", &Shape::String).at("referencedGroupId"),
+    Member::optional("SecurityGroupRuleId", &Shape::String).at("securityGroupRuleId"),
+    Member::optional("ToPort", &Shape::Integer).at("toPort"),
+]);
 pub static ROOT_DEVICE_TYPE: Shape = Shape::Enum(&["ebs", "instance-store"]);
+pub static ROUTE: Shape = Shape::Structure(&[
+    Member::optional("CarrierGatewayId", &Shape::String).at("carrierGatewayId"),
+    Member::optional("CoreNetworkArn", &Shape::String).at("coreNetworkArn"),
+    Member::optional("DestinationCidrBlock", &Shape::String).at("destinationCidrBlock"),
+    Member::optional("DestinationIpv6CidrBlock", &Shape::String).at("destinationIpv6CidrBlock"),
+    Member::optional("DestinationPrefixListId", &Shape::String).at("destinationPrefixListId"),
+    Member::optional("EgressOnlyInternetGatewayId", &Shape::String).at("egressOnlyInternetGatewayId"),
+    Member::optional("GatewayId", &Shape::String).at("gatewayId"),
+    Member::optional("IgwFirewall", &IGW_FIREWALL).at("igwFirewall"),
+    Member::optional("InstanceId", &Shape::String).at("instanceId"),
+    Member::optional("InstanceOwnerId", &Shape::String).at("instanceOwnerId"),
+    Member::optional("IpAddress", &Shape::String).at("ipAddress"),
+    Member::optional("LocalGatewayId", &Shape::String).at("localGatewayId"),
+    Member::optional("NatGatewayId", &Shape::String).at("natGatewayId"),
+    Member::optional("NetworkInterfaceId", &Shape::String).at("networkInterfaceId"),
+    Member::optional("OdbNetworkArn", &Shape::String).at("odbNetworkArn"),
+    Member::optional("Origin", &ROUTE_ORIGIN).at("origin"),
+    Member::optional("State", &ROUTE_STATE).at("state"),
+    Member::optional("TransitGatewayId", &Shape::String).at("transitGatewayId"),
+    Member::optional("VpcPeeringConnectionId", &Shape::String).at("vpcPeeringConnectionId"),
+]);
+pub static ROUTE_ORIGIN: Shape = Shape::Enum(&["CreateRouteTable", "CreateRoute", "EnableVgwRoutePropagation", "Advertisement"]);
+pub static ROUTE_STATE: Shape = Shape::Enum(&["active", "blackhole", "filtered"]);
+pub static ROUTE_TABLE: Shape = Shape::Structure(&[
+    Member::optional("Associations", &Shape::List { item: &ROUTE_TABLE_ASSOCIATION, location: "item" }).at("associationSet"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("PropagatingVgws", &Shape::List { item: &PROPAGATING_VGW, location: "item" }).at("propagatingVgwSet"),
+    Member::optional("RouteTableId", &Shape::String).at("routeTableId"),
+    Member::optional("Routes", &Shape::List { item: &ROUTE, location: "item" }).at("routeSet"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static ROUTE_TABLE_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("AssociationState", &ROUTE_TABLE_ASSOCIATION_STATE).at("associationState"),
+    Member::optional("GatewayId", &Shape::String).at("gatewayId"),
+    Member::optional("Main", &Shape::Boolean).at("main"),
+    Member::optional("PublicIpv4Pool", &Shape::String).at("publicIpv4Pool"),
+    Member::optional("RouteTableAssociationId", &Shape::String).at("routeTableAssociationId"),
+    Member::optional("RouteTableId", &Shape::String).at("routeTableId"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+]);
+pub static ROUTE_TABLE_ASSOCIATION_STATE: Shape = Shape::Structure(&[
+    Member::optional("State", &ROUTE_TABLE_ASSOCIATION_STATE_CODE).at("state"),
+    Member::optional("StatusMessage", &Shape::String).at("statusMessage"),
+]);
+pub static ROUTE_TABLE_ASSOCIATION_STATE_CODE: Shape = Shape::Enum(&["associating", "associated", "disassociating", "disassociated", "failed"]);
+pub static RULE_ACTION: Shape = Shape::Enum(&["allow", "deny"]);
 pub static SECONDARY_INTERFACE_PRIVATE_IP_ADDRESS_SPECIFICATION: Shape = Shape::Structure(&[
     Member::optional("PrivateIpAddress", &Shape::String).at("privateIpAddress"),
 ]);
@@ -1304,6 +1894,35 @@ pub static SECONDARY_INTERFACE_PRIVATE_IP_ADDRESS_SPECIFICATION_REQUEST: Shape =
 pub static SECONDARY_INTERFACE_STATUS: Shape = Shape::Enum(&["available", "in-use"]);
 pub static SECONDARY_INTERFACE_TYPE: Shape = Shape::Enum(&["secondary"]);
 pub static SECONDARY_INTERFACE_VLAN_MODE: Shape = Shape::Enum(&["access"]);
+pub static SECURITY_GROUP: Shape = Shape::Structure(&[
+    Member::optional("Description", &Shape::String).at("groupDescription"),
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("GroupName", &Shape::String).at("groupName"),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }).at("ipPermissions"),
+    Member::optional("IpPermissionsEgress", &Shape::List { item: &IP_PERMISSION, location: "item" }).at("ipPermissionsEgress"),
+    Member::optional("MaxRules", &Shape::Integer).at("maxRules"),
+    Member::optional("MaxRulesUpdate", &MAX_RULES_UPDATE).at("maxRulesUpdate"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("SecurityGroupArn", &Shape::String).at("securityGroupArn"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static SECURITY_GROUP_RULE: Shape = Shape::Structure(&[
+    Member::optional("CidrIpv4", &Shape::String).at("cidrIpv4"),
+    Member::optional("CidrIpv6", &Shape::String).at("cidrIpv6"),
+    Member::optional("Description", &Shape::String).at("description"),
+    Member::optional("FromPort", &Shape::Integer).at("fromPort"),
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("GroupOwnerId", &Shape::String).at("groupOwnerId"),
+    Member::optional("IpProtocol", &Shape::String).at("ipProtocol"),
+    Member::optional("IsEgress", &Shape::Boolean).at("isEgress"),
+    Member::optional("PrefixListId", &Shape::String).at("prefixListId"),
+    Member::optional("ReferencedGroupInfo", &REFERENCED_SECURITY_GROUP).at("referencedGroupInfo"),
+    Member::optional("SecurityGroupRuleArn", &Shape::String).at("securityGroupRuleArn"),
+    Member::optional("SecurityGroupRuleId", &Shape::String).at("securityGroupRuleId"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("ToPort", &Shape::Integer).at("toPort"),
+]);
 pub static SHUTDOWN_BEHAVIOR: Shape = Shape::Enum(&["stop", "terminate"]);
 pub static SPOT_INSTANCE_TYPE: Shape = Shape::Enum(&["one-time", "persistent"]);
 pub static STANDBY_VOLUME_AVAILABILITY_ZONE: Shape = Shape::Structure(&[
@@ -1318,6 +1937,45 @@ pub static STATE_REASON: Shape = Shape::Structure(&[
     Member::optional("Code", &Shape::String).at("code"),
     Member::optional("Message", &Shape::String).at("message"),
 ]);
+pub static SUBNET: Shape = Shape::Structure(&[
+    Member::optional("AssignIpv6AddressOnCreation", &Shape::Boolean).at("assignIpv6AddressOnCreation"),
+    Member::optional("AvailabilityZone", &Shape::String).at("availabilityZone"),
+    Member::optional("AvailabilityZoneId", &Shape::String).at("availabilityZoneId"),
+    Member::optional("AvailableIpAddressCount", &Shape::Integer).at("availableIpAddressCount"),
+    Member::optional("BlockPublicAccessStates", &BLOCK_PUBLIC_ACCESS_STATES).at("blockPublicAccessStates"),
+    Member::optional("CidrBlock", &Shape::String).at("cidrBlock"),
+    Member::optional("CustomerOwnedIpv4Pool", &Shape::String).at("customerOwnedIpv4Pool"),
+    Member::optional("DefaultForAz", &Shape::Boolean).at("defaultForAz"),
+    Member::optional("EnableDns64", &Shape::Boolean).at("enableDns64"),
+    Member::optional("EnableLniAtDeviceIndex", &Shape::Integer).at("enableLniAtDeviceIndex"),
+    Member::optional("Ipv6CidrBlockAssociationSet", &Shape::List { item: &SUBNET_IPV6_CIDR_BLOCK_ASSOCIATION, location: "item" }).at("ipv6CidrBlockAssociationSet"),
+    Member::optional("Ipv6Native", &Shape::Boolean).at("ipv6Native"),
+    Member::optional("MapCustomerOwnedIpOnLaunch", &Shape::Boolean).at("mapCustomerOwnedIpOnLaunch"),
+    Member::optional("MapPublicIpOnLaunch", &Shape::Boolean).at("mapPublicIpOnLaunch"),
+    Member::optional("NetworkFirewallConnectivityType", &NETWORK_FIREWALL_CONNECTIVITY_TYPE).at("networkFirewallConnectivityType"),
+    Member::optional("OutpostArn", &Shape::String).at("outpostArn"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("PrivateDnsNameOptionsOnLaunch", &PRIVATE_DNS_NAME_OPTIONS_ON_LAUNCH).at("privateDnsNameOptionsOnLaunch"),
+    Member::optional("State", &SUBNET_STATE).at("state"),
+    Member::optional("SubnetArn", &Shape::String).at("subnetArn"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("Type", &Shape::String).at("type"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static SUBNET_CIDR_BLOCK_STATE: Shape = Shape::Structure(&[
+    Member::optional("State", &SUBNET_CIDR_BLOCK_STATE_CODE).at("state"),
+    Member::optional("StatusMessage", &Shape::String).at("statusMessage"),
+]);
+pub static SUBNET_CIDR_BLOCK_STATE_CODE: Shape = Shape::Enum(&["associating", "associated", "disassociating", "disassociated", "failing", "failed"]);
+pub static SUBNET_IPV6_CIDR_BLOCK_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("IpSource", &IP_SOURCE).at("ipSource"),
+    Member::optional("Ipv6AddressAttribute", &IPV6_ADDRESS_ATTRIBUTE).at("ipv6AddressAttribute"),
+    Member::optional("Ipv6CidrBlock", &Shape::String).at("ipv6CidrBlock"),
+    Member::optional("Ipv6CidrBlockState", &SUBNET_CIDR_BLOCK_STATE).at("ipv6CidrBlockState"),
+]);
+pub static SUBNET_STATE: Shape = Shape::Enum(&["pending", "available", "unavailable", "failed", "failed-insufficient-capacity"]);
 pub static SUPPORTED_ADDITIONAL_PROCESSOR_FEATURE: Shape = Shape::Enum(&["amd-sev-snp", "nested-virtualization"]);
 pub static TAG: Shape = Shape::Structure(&[
     Member::optional("Key", &Shape::String).at("key"),
@@ -1353,6 +2011,15 @@ pub static TOTAL_LOCAL_STORAGE_GB_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static TRIM_STATE: Shape = Shape::Enum(&["enabled", "disabled"]);
 pub static USAGE_CLASS_TYPE: Shape = Shape::Enum(&["spot", "on-demand", "capacity-block"]);
+pub static USER_ID_GROUP_PAIR: Shape = Shape::Structure(&[
+    Member::optional("Description", &Shape::String).at("description"),
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("GroupName", &Shape::String).at("groupName"),
+    Member::optional("PeeringStatus", &Shape::String).at("peeringStatus"),
+    Member::optional("UserId", &Shape::String).at("userId"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+    Member::optional("VpcPeeringConnectionId", &Shape::String).at("vpcPeeringConnectionId"),
+]);
 pub static V_CPU_COUNT_RANGE: Shape = Shape::Structure(&[
     Member::optional("Max", &Shape::Integer).at("max"),
     Member::optional("Min", &Shape::Integer).at("min"),
@@ -1377,3 +2044,81 @@ pub static VALIDATION_WARNING: Shape = Shape::Structure(&[
 ]);
 pub static VIRTUALIZATION_TYPE: Shape = Shape::Enum(&["hvm", "paravirtual"]);
 pub static VOLUME_TYPE: Shape = Shape::Enum(&["standard", "io1", "io2", "gp2", "sc1", "st1", "gp3", "gp3a", "io2a"]);
+pub static VPC: Shape = Shape::Structure(&[
+    Member::optional("BlockPublicAccessStates", &BLOCK_PUBLIC_ACCESS_STATES).at("blockPublicAccessStates"),
+    Member::optional("CidrBlock", &Shape::String).at("cidrBlock"),
+    Member::optional("CidrBlockAssociationSet", &Shape::List { item: &VPC_CIDR_BLOCK_ASSOCIATION, location: "item" }).at("cidrBlockAssociationSet"),
+    Member::optional("DhcpOptionsId", &Shape::String).at("dhcpOptionsId"),
+    Member::optional("EncryptionControl", &VPC_ENCRYPTION_CONTROL).at("encryptionControl"),
+    Member::optional("InstanceTenancy", &TENANCY).at("instanceTenancy"),
+    Member::optional("Ipv6CidrBlockAssociationSet", &Shape::List { item: &VPC_IPV6_CIDR_BLOCK_ASSOCIATION, location: "item" }).at("ipv6CidrBlockAssociationSet"),
+    Member::optional("IsDefault", &Shape::Boolean).at("isDefault"),
+    Member::optional("NetworkFirewallAssociations", &Shape::List { item: &NETWORK_FIREWALL_ASSOCIATION, location: "item" }).at("networkFirewallAssociationSet"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("State", &VPC_STATE).at("state"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static VPC_ATTRIBUTE_NAME: Shape = Shape::Enum(&["enableDnsSupport", "enableDnsHostnames", "enableNetworkAddressUsageMetrics"]);
+pub static VPC_CIDR_BLOCK_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("CidrBlock", &Shape::String).at("cidrBlock"),
+    Member::optional("CidrBlockState", &VPC_CIDR_BLOCK_STATE).at("cidrBlockState"),
+]);
+pub static VPC_CIDR_BLOCK_STATE: Shape = Shape::Structure(&[
+    Member::optional("State", &VPC_CIDR_BLOCK_STATE_CODE).at("state"),
+    Member::optional("StatusMessage", &Shape::String).at("statusMessage"),
+]);
+pub static VPC_CIDR_BLOCK_STATE_CODE: Shape = Shape::Enum(&["associating", "associated", "disassociating", "disassociated", "failing", "failed"]);
+pub static VPC_ENCRYPTION_CONTROL: Shape = Shape::Structure(&[
+    Member::optional("Mode", &VPC_ENCRYPTION_CONTROL_MODE).at("mode"),
+    Member::optional("ResourceExclusions", &VPC_ENCRYPTION_CONTROL_EXCLUSIONS).at("resourceExclusions"),
+    Member::optional("State", &VPC_ENCRYPTION_CONTROL_STATE).at("state"),
+    Member::optional("StateMessage", &Shape::String).at("stateMessage"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcEncryptionControlId", &Shape::String).at("vpcEncryptionControlId"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static VPC_ENCRYPTION_CONTROL_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("ApiGatewayV2Exclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("EgressOnlyInternetGatewayExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("ElasticFileSystemExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("GlobalAcceleratorExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("InternetGatewayExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("LambdaExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::required("Mode", &VPC_ENCRYPTION_CONTROL_MODE),
+    Member::optional("NatGatewayExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("VirtualPrivateGatewayExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("VpcLatticeExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+    Member::optional("VpcPeeringExclusion", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT),
+]);
+pub static VPC_ENCRYPTION_CONTROL_EXCLUSION: Shape = Shape::Structure(&[
+    Member::optional("State", &VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE).at("state"),
+    Member::optional("StateMessage", &Shape::String).at("stateMessage"),
+]);
+pub static VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE: Shape = Shape::Enum(&["enabling", "enabled", "disabling", "disabled"]);
+pub static VPC_ENCRYPTION_CONTROL_EXCLUSION_STATE_INPUT: Shape = Shape::Enum(&["enable", "disable"]);
+pub static VPC_ENCRYPTION_CONTROL_EXCLUSIONS: Shape = Shape::Structure(&[
+    Member::optional("ApiGatewayV2", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("apiGatewayV2"),
+    Member::optional("EgressOnlyInternetGateway", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("egressOnlyInternetGateway"),
+    Member::optional("ElasticFileSystem", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("elasticFileSystem"),
+    Member::optional("GlobalAccelerator", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("globalAccelerator"),
+    Member::optional("InternetGateway", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("internetGateway"),
+    Member::optional("Lambda", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("lambda"),
+    Member::optional("NatGateway", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("natGateway"),
+    Member::optional("VirtualPrivateGateway", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("virtualPrivateGateway"),
+    Member::optional("VpcLattice", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("vpcLattice"),
+    Member::optional("VpcPeering", &VPC_ENCRYPTION_CONTROL_EXCLUSION).at("vpcPeering"),
+]);
+pub static VPC_ENCRYPTION_CONTROL_MODE: Shape = Shape::Enum(&["monitor", "enforce"]);
+pub static VPC_ENCRYPTION_CONTROL_STATE: Shape = Shape::Enum(&["enforce-in-progress", "monitor-in-progress", "enforce-failed", "monitor-failed", "deleting", "deleted", "available", "creating", "delete-failed"]);
+pub static VPC_IPV6_CIDR_BLOCK_ASSOCIATION: Shape = Shape::Structure(&[
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("IpSource", &IP_SOURCE).at("ipSource"),
+    Member::optional("Ipv6AddressAttribute", &IPV6_ADDRESS_ATTRIBUTE).at("ipv6AddressAttribute"),
+    Member::optional("Ipv6CidrBlock", &Shape::String).at("ipv6CidrBlock"),
+    Member::optional("Ipv6CidrBlockState", &VPC_CIDR_BLOCK_STATE).at("ipv6CidrBlockState"),
+    Member::optional("Ipv6Pool", &Shape::String).at("ipv6Pool"),
+    Member::optional("NetworkBorderGroup", &Shape::String).at("networkBorderGroup"),
+]);
+pub static VPC_STATE: Shape = Shape::Enum(&["pending", "available", "deleting"]);

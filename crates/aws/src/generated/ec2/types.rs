@@ -89,6 +89,44 @@ enumeration!(ArchitectureValues {
     Arm64Mac = "arm64_mac",
 });
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AssociateRouteTableRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "GatewayId")] pub gateway_id: Option<String>,
+    #[serde(rename = "PublicIpv4Pool")] pub public_ipv4_pool: Option<String>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: String,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AssociateRouteTableResult {
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "AssociationState")] pub association_state: Option<RouteTableAssociationState>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AttachInternetGatewayRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "InternetGatewayId")] pub internet_gateway_id: String,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AttachmentEnaSrdSpecification {
+    #[serde(rename = "EnaSrdEnabled")] pub ena_srd_enabled: Option<bool>,
+    #[serde(rename = "EnaSrdUdpSpecification")] pub ena_srd_udp_specification: Option<AttachmentEnaSrdUdpSpecification>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AttachmentEnaSrdUdpSpecification {
+    #[serde(rename = "EnaSrdUdpEnabled")] pub ena_srd_udp_enabled: Option<bool>,
+}
+
 enumeration!(AttachmentLimitType {
     Shared = "shared",
     Dedicated = "dedicated",
@@ -100,6 +138,57 @@ enumeration!(AttachmentStatus {
     Detaching = "detaching",
     Detached = "detached",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AttributeBooleanValue {
+    #[serde(rename = "Value")] pub value: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuthorizeSecurityGroupEgressRequest {
+    #[serde(rename = "CidrIp")] pub cidr_ip: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "GroupId")] pub group_id: String,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "SourceSecurityGroupName")] pub source_security_group_name: Option<String>,
+    #[serde(rename = "SourceSecurityGroupOwnerId")] pub source_security_group_owner_id: Option<String>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuthorizeSecurityGroupEgressResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+    #[serde(rename = "SecurityGroupRules")] pub security_group_rules: Option<Vec<SecurityGroupRule>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuthorizeSecurityGroupIngressRequest {
+    #[serde(rename = "CidrIp")] pub cidr_ip: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "SourceSecurityGroupName")] pub source_security_group_name: Option<String>,
+    #[serde(rename = "SourceSecurityGroupOwnerId")] pub source_security_group_owner_id: Option<String>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AuthorizeSecurityGroupIngressResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+    #[serde(rename = "SecurityGroupRules")] pub security_group_rules: Option<Vec<SecurityGroupRule>>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -190,6 +279,18 @@ pub struct BaselinePerformanceFactorsRequest {
     #[serde(rename = "Cpu")] pub cpu: Option<CpuPerformanceFactorRequest>,
 }
 
+enumeration!(BlockPublicAccessMode {
+    Off = "off",
+    BlockBidirectional = "block-bidirectional",
+    BlockIngress = "block-ingress",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BlockPublicAccessStates {
+    #[serde(rename = "InternetGatewayBlockMode")] pub internet_gateway_block_mode: Option<BlockPublicAccessMode>,
+}
+
 enumeration!(BootModeType {
     LegacyBios = "legacy-bios",
     Uefi = "uefi",
@@ -232,6 +333,14 @@ pub struct CapacityReservationTarget {
 pub struct CapacityReservationTargetResponse {
     #[serde(rename = "CapacityReservationId")] pub capacity_reservation_id: Option<String>,
     #[serde(rename = "CapacityReservationResourceGroupArn")] pub capacity_reservation_resource_group_arn: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ConnectionTrackingConfiguration {
+    #[serde(rename = "TcpEstablishedTimeout")] pub tcp_established_timeout: Option<i32>,
+    #[serde(rename = "UdpStreamTimeout")] pub udp_stream_timeout: Option<i32>,
+    #[serde(rename = "UdpTimeout")] pub udp_timeout: Option<i32>,
 }
 
 #[skip_serializing_none]
@@ -287,6 +396,19 @@ pub struct CpuPerformanceFactorRequest {
 }
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateInternetGatewayRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateInternetGatewayResult {
+    #[serde(rename = "InternetGateway")] pub internet_gateway: Option<InternetGateway>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CreateLaunchTemplateRequest {
     #[serde(rename = "ClientToken")] pub client_token: Option<String>,
@@ -327,10 +449,122 @@ pub struct CreateLaunchTemplateVersionResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateRouteRequest {
+    #[serde(rename = "CarrierGatewayId")] pub carrier_gateway_id: Option<String>,
+    #[serde(rename = "CoreNetworkArn")] pub core_network_arn: Option<String>,
+    #[serde(rename = "DestinationCidrBlock")] pub destination_cidr_block: Option<String>,
+    #[serde(rename = "DestinationIpv6CidrBlock")] pub destination_ipv6_cidr_block: Option<String>,
+    #[serde(rename = "DestinationPrefixListId")] pub destination_prefix_list_id: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "EgressOnlyInternetGatewayId")] pub egress_only_internet_gateway_id: Option<String>,
+    #[serde(rename = "GatewayId")] pub gateway_id: Option<String>,
+    #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
+    #[serde(rename = "LocalGatewayId")] pub local_gateway_id: Option<String>,
+    #[serde(rename = "NatGatewayId")] pub nat_gateway_id: Option<String>,
+    #[serde(rename = "NetworkInterfaceId")] pub network_interface_id: Option<String>,
+    #[serde(rename = "OdbNetworkArn")] pub odb_network_arn: Option<String>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: String,
+    #[serde(rename = "TransitGatewayId")] pub transit_gateway_id: Option<String>,
+    #[serde(rename = "VpcEndpointId")] pub vpc_endpoint_id: Option<String>,
+    #[serde(rename = "VpcPeeringConnectionId")] pub vpc_peering_connection_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateRouteResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateRouteTableRequest {
+    #[serde(rename = "ClientToken")] pub client_token: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateRouteTableResult {
+    #[serde(rename = "ClientToken")] pub client_token: Option<String>,
+    #[serde(rename = "RouteTable")] pub route_table: Option<RouteTable>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateSecurityGroupRequest {
+    #[serde(rename = "Description")] pub description: String,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "GroupName")] pub group_name: String,
+    #[serde(rename = "MaxRules")] pub max_rules: Option<i32>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateSecurityGroupResult {
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "MaxRules")] pub max_rules: Option<i32>,
+    #[serde(rename = "SecurityGroupArn")] pub security_group_arn: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateSubnetRequest {
+    #[serde(rename = "AvailabilityZone")] pub availability_zone: Option<String>,
+    #[serde(rename = "AvailabilityZoneId")] pub availability_zone_id: Option<String>,
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Ipv4IpamPoolId")] pub ipv4_ipam_pool_id: Option<String>,
+    #[serde(rename = "Ipv4NetmaskLength")] pub ipv4_netmask_length: Option<i32>,
+    #[serde(rename = "Ipv6CidrBlock")] pub ipv6_cidr_block: Option<String>,
+    #[serde(rename = "Ipv6IpamPoolId")] pub ipv6_ipam_pool_id: Option<String>,
+    #[serde(rename = "Ipv6Native")] pub ipv6_native: Option<bool>,
+    #[serde(rename = "Ipv6NetmaskLength")] pub ipv6_netmask_length: Option<i32>,
+    #[serde(rename = "OutpostArn")] pub outpost_arn: Option<String>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateSubnetResult {
+    #[serde(rename = "Subnet")] pub subnet: Option<Subnet>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreateTagsRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Resources")] pub resources: Vec<String>,
     #[serde(rename = "Tags")] pub tags: Vec<Tag>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateVpcRequest {
+    #[serde(rename = "AmazonProvidedIpv6CidrBlock")] pub amazon_provided_ipv6_cidr_block: Option<bool>,
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "InstanceTenancy")] pub instance_tenancy: Option<Tenancy>,
+    #[serde(rename = "Ipv4IpamPoolId")] pub ipv4_ipam_pool_id: Option<String>,
+    #[serde(rename = "Ipv4NetmaskLength")] pub ipv4_netmask_length: Option<i32>,
+    #[serde(rename = "Ipv6CidrBlock")] pub ipv6_cidr_block: Option<String>,
+    #[serde(rename = "Ipv6CidrBlockNetworkBorderGroup")] pub ipv6_cidr_block_network_border_group: Option<String>,
+    #[serde(rename = "Ipv6IpamPoolId")] pub ipv6_ipam_pool_id: Option<String>,
+    #[serde(rename = "Ipv6NetmaskLength")] pub ipv6_netmask_length: Option<i32>,
+    #[serde(rename = "Ipv6Pool")] pub ipv6_pool: Option<String>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "VpcEncryptionControl")] pub vpc_encryption_control: Option<VpcEncryptionControlConfiguration>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateVpcResult {
+    #[serde(rename = "Vpc")] pub vpc: Option<Vpc>,
 }
 
 #[skip_serializing_none]
@@ -351,6 +585,13 @@ pub struct DefaultConnectionTrackingConfiguration {
     #[serde(rename = "DefaultTcpEstablishedTimeout")] pub default_tcp_established_timeout: Option<i32>,
     #[serde(rename = "DefaultUdpStreamTimeout")] pub default_udp_stream_timeout: Option<i32>,
     #[serde(rename = "DefaultUdpTimeout")] pub default_udp_timeout: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteInternetGatewayRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "InternetGatewayId")] pub internet_gateway_id: String,
 }
 
 #[skip_serializing_none]
@@ -402,10 +643,56 @@ pub struct DeleteLaunchTemplateVersionsResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteRouteRequest {
+    #[serde(rename = "DestinationCidrBlock")] pub destination_cidr_block: Option<String>,
+    #[serde(rename = "DestinationIpv6CidrBlock")] pub destination_ipv6_cidr_block: Option<String>,
+    #[serde(rename = "DestinationPrefixListId")] pub destination_prefix_list_id: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteRouteTableRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteSecurityGroupRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteSecurityGroupResult {
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteSubnetRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "SubnetId")] pub subnet_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteTagsRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Resources")] pub resources: Vec<String>,
     #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteVpcRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
 }
 
 #[skip_serializing_none]
@@ -462,6 +749,23 @@ pub struct DescribeInstancesResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeInternetGatewaysRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "InternetGatewayIds")] pub internet_gateway_ids: Option<Vec<String>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeInternetGatewaysResult {
+    #[serde(rename = "InternetGateways")] pub internet_gateways: Option<Vec<InternetGateway>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeLaunchTemplateVersionsRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
@@ -504,6 +808,110 @@ pub struct DescribeLaunchTemplatesResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeNetworkAclsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NetworkAclIds")] pub network_acl_ids: Option<Vec<String>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeNetworkAclsResult {
+    #[serde(rename = "NetworkAcls")] pub network_acls: Option<Vec<NetworkAcl>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeNetworkInterfacesRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "IncludeManagedResources")] pub include_managed_resources: Option<bool>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NetworkInterfaceIds")] pub network_interface_ids: Option<Vec<String>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeNetworkInterfacesResult {
+    #[serde(rename = "NetworkInterfaces")] pub network_interfaces: Option<Vec<NetworkInterface>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeRouteTablesRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "RouteTableIds")] pub route_table_ids: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeRouteTablesResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "RouteTables")] pub route_tables: Option<Vec<RouteTable>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeSecurityGroupRulesRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "SecurityGroupRuleIds")] pub security_group_rule_ids: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeSecurityGroupRulesResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "SecurityGroupRules")] pub security_group_rules: Option<Vec<SecurityGroupRule>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeSecurityGroupsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "GroupIds")] pub group_ids: Option<Vec<String>>,
+    #[serde(rename = "GroupNames")] pub group_names: Option<Vec<String>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeSecurityGroupsResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "SecurityGroups")] pub security_groups: Option<Vec<SecurityGroup>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeSubnetsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "SubnetIds")] pub subnet_ids: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeSubnetsResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "Subnets")] pub subnets: Option<Vec<Subnet>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTagsRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
@@ -518,10 +926,59 @@ pub struct DescribeTagsResult {
     #[serde(rename = "Tags")] pub tags: Option<Vec<TagDescription>>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DescribeVpcAttributeRequest {
+    #[serde(rename = "Attribute")] pub attribute: VpcAttributeName,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeVpcAttributeResult {
+    #[serde(rename = "EnableDnsHostnames")] pub enable_dns_hostnames: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableDnsSupport")] pub enable_dns_support: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableNetworkAddressUsageMetrics")] pub enable_network_address_usage_metrics: Option<AttributeBooleanValue>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeVpcsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "VpcIds")] pub vpc_ids: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeVpcsResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "Vpcs")] pub vpcs: Option<Vec<Vpc>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DetachInternetGatewayRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "InternetGatewayId")] pub internet_gateway_id: String,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
 enumeration!(DeviceType {
     Ebs = "ebs",
     InstanceStore = "instance-store",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DisassociateRouteTableRequest {
+    #[serde(rename = "AssociationId")] pub association_id: String,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -678,6 +1135,17 @@ pub struct Filter {
     #[serde(rename = "Values")] pub values: Option<Vec<String>>,
 }
 
+enumeration!(FirewallMode {
+    Monitor = "monitor",
+    Enforce = "enforce",
+});
+
+enumeration!(FirewallOnboardingStatus {
+    Pending = "pending",
+    Active = "active",
+    Disabling = "disabling",
+});
+
 enumeration!(FlexibleEnaQueuesSupport {
     Unsupported = "unsupported",
     Supported = "supported",
@@ -763,6 +1231,20 @@ enumeration!(HypervisorType {
 pub struct IamInstanceProfile {
     #[serde(rename = "Arn")] pub arn: Option<String>,
     #[serde(rename = "Id")] pub id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IcmpTypeCode {
+    #[serde(rename = "Code")] pub code: Option<i32>,
+    #[serde(rename = "Type")] pub r#type: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IgwFirewall {
+    #[serde(rename = "FirewallArn")] pub firewall_arn: Option<String>,
+    #[serde(rename = "Status")] pub status: Option<FirewallOnboardingStatus>,
 }
 
 #[skip_serializing_none]
@@ -1223,6 +1705,53 @@ pub struct InstanceTypeInfo {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InternetGateway {
+    #[serde(rename = "Attachments")] pub attachments: Option<Vec<InternetGatewayAttachment>>,
+    #[serde(rename = "InternetGatewayId")] pub internet_gateway_id: Option<String>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InternetGatewayAttachment {
+    #[serde(rename = "State")] pub state: Option<AttachmentStatus>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IpPermission {
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "IpRanges")] pub ip_ranges: Option<Vec<IpRange>>,
+    #[serde(rename = "Ipv6Ranges")] pub ipv6_ranges: Option<Vec<Ipv6Range>>,
+    #[serde(rename = "PrefixListIds")] pub prefix_list_ids: Option<Vec<PrefixListId>>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+    #[serde(rename = "UserIdGroupPairs")] pub user_id_group_pairs: Option<Vec<UserIdGroupPair>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IpRange {
+    #[serde(rename = "CidrIp")] pub cidr_ip: Option<String>,
+    #[serde(rename = "Description")] pub description: Option<String>,
+}
+
+enumeration!(IpSource {
+    Amazon = "amazon",
+    Byoip = "byoip",
+    None = "none",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ipv4PrefixSpecification {
+    #[serde(rename = "Ipv4Prefix")] pub ipv4_prefix: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ipv4PrefixSpecificationRequest {
     #[serde(rename = "Ipv4Prefix")] pub ipv4_prefix: Option<String>,
 }
@@ -1231,6 +1760,17 @@ pub struct Ipv4PrefixSpecificationRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ipv4PrefixSpecificationResponse {
     #[serde(rename = "Ipv4Prefix")] pub ipv4_prefix: Option<String>,
+}
+
+enumeration!(Ipv6AddressAttribute {
+    Public = "public",
+    Private = "private",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ipv6PrefixSpecification {
+    #[serde(rename = "Ipv6Prefix")] pub ipv6_prefix: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -1243,6 +1783,13 @@ pub struct Ipv6PrefixSpecificationRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ipv6PrefixSpecificationResponse {
     #[serde(rename = "Ipv6Prefix")] pub ipv6_prefix: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ipv6Range {
+    #[serde(rename = "CidrIpv6")] pub cidr_ipv6: Option<String>,
+    #[serde(rename = "Description")] pub description: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -1749,6 +2296,20 @@ enumeration!(MarketType {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MaxRulesUpdate {
+    #[serde(rename = "Message")] pub message: Option<String>,
+    #[serde(rename = "Status")] pub status: Option<MaxRulesUpdateStatusCode>,
+    #[serde(rename = "Value")] pub value: Option<i32>,
+}
+
+enumeration!(MaxRulesUpdateStatusCode {
+    ModifyInProgress = "modify-in-progress",
+    ModifyComplete = "modify-complete",
+    ModifyFailed = "modify-failed",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MediaAcceleratorInfo {
     #[serde(rename = "Accelerators")] pub accelerators: Option<Vec<MediaDeviceInfo>>,
     #[serde(rename = "TotalMediaMemoryInMiB")] pub total_media_memory_in_mi_b: Option<i32>,
@@ -1821,6 +2382,31 @@ pub struct ModifyLaunchTemplateResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModifySubnetAttributeRequest {
+    #[serde(rename = "AssignIpv6AddressOnCreation")] pub assign_ipv6_address_on_creation: Option<AttributeBooleanValue>,
+    #[serde(rename = "CustomerOwnedIpv4Pool")] pub customer_owned_ipv4_pool: Option<String>,
+    #[serde(rename = "DisableLniAtDeviceIndex")] pub disable_lni_at_device_index: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableDns64")] pub enable_dns64: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableLniAtDeviceIndex")] pub enable_lni_at_device_index: Option<i32>,
+    #[serde(rename = "EnableResourceNameDnsAAAARecordOnLaunch")] pub enable_resource_name_dns_aaaa_record_on_launch: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableResourceNameDnsARecordOnLaunch")] pub enable_resource_name_dns_a_record_on_launch: Option<AttributeBooleanValue>,
+    #[serde(rename = "MapCustomerOwnedIpOnLaunch")] pub map_customer_owned_ip_on_launch: Option<AttributeBooleanValue>,
+    #[serde(rename = "MapPublicIpOnLaunch")] pub map_public_ip_on_launch: Option<AttributeBooleanValue>,
+    #[serde(rename = "PrivateDnsHostnameTypeOnLaunch")] pub private_dns_hostname_type_on_launch: Option<HostnameType>,
+    #[serde(rename = "SubnetId")] pub subnet_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModifyVpcAttributeRequest {
+    #[serde(rename = "EnableDnsHostnames")] pub enable_dns_hostnames: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableDnsSupport")] pub enable_dns_support: Option<AttributeBooleanValue>,
+    #[serde(rename = "EnableNetworkAddressUsageMetrics")] pub enable_network_address_usage_metrics: Option<AttributeBooleanValue>,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Monitoring {
     #[serde(rename = "MetricCategoryIds")] pub metric_category_ids: Option<Vec<String>>,
     #[serde(rename = "State")] pub state: Option<MonitoringState>,
@@ -1855,6 +2441,39 @@ enumeration!(NestedVirtualizationSpecification {
     Enabled = "enabled",
     Disabled = "disabled",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkAcl {
+    #[serde(rename = "Associations")] pub associations: Option<Vec<NetworkAclAssociation>>,
+    #[serde(rename = "Entries")] pub entries: Option<Vec<NetworkAclEntry>>,
+    #[serde(rename = "IsDefault")] pub is_default: Option<bool>,
+    #[serde(rename = "NetworkAclId")] pub network_acl_id: Option<String>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkAclAssociation {
+    #[serde(rename = "NetworkAclAssociationId")] pub network_acl_association_id: Option<String>,
+    #[serde(rename = "NetworkAclId")] pub network_acl_id: Option<String>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkAclEntry {
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "Egress")] pub egress: Option<bool>,
+    #[serde(rename = "IcmpTypeCode")] pub icmp_type_code: Option<IcmpTypeCode>,
+    #[serde(rename = "Ipv6CidrBlock")] pub ipv6_cidr_block: Option<String>,
+    #[serde(rename = "PortRange")] pub port_range: Option<PortRange>,
+    #[serde(rename = "Protocol")] pub protocol: Option<String>,
+    #[serde(rename = "RuleAction")] pub rule_action: Option<RuleAction>,
+    #[serde(rename = "RuleNumber")] pub rule_number: Option<i32>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -1894,6 +2513,22 @@ enumeration!(NetworkCardInterfaceType {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkFirewallAssociation {
+    #[serde(rename = "FirewallArn")] pub firewall_arn: Option<String>,
+    #[serde(rename = "FirewallMode")] pub firewall_mode: Option<FirewallMode>,
+    #[serde(rename = "FirewallOnboardingStatus")] pub firewall_onboarding_status: Option<FirewallOnboardingStatus>,
+}
+
+enumeration!(NetworkFirewallConnectivityType {
+    Flexible = "flexible",
+    OutboundOnly = "outbound-only",
+    Bidirectional = "bidirectional",
+    Exclude = "exclude",
+    AzUnsupported = "az-unsupported",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NetworkInfo {
     #[serde(rename = "BandwidthWeightings")] pub bandwidth_weightings: Option<Vec<BandwidthWeightingType>>,
     #[serde(rename = "ConnectionTrackingConfiguration")] pub connection_tracking_configuration: Option<DefaultConnectionTrackingConfiguration>,
@@ -1918,6 +2553,70 @@ pub struct NetworkInfo {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkInterface {
+    #[serde(rename = "AssociatedSubnets")] pub associated_subnets: Option<Vec<String>>,
+    #[serde(rename = "Association")] pub association: Option<NetworkInterfaceAssociation>,
+    #[serde(rename = "Attachment")] pub attachment: Option<NetworkInterfaceAttachment>,
+    #[serde(rename = "AvailabilityZone")] pub availability_zone: Option<String>,
+    #[serde(rename = "AvailabilityZoneId")] pub availability_zone_id: Option<String>,
+    #[serde(rename = "ConnectionTrackingConfiguration")] pub connection_tracking_configuration: Option<ConnectionTrackingConfiguration>,
+    #[serde(rename = "DenyAllIgwTraffic")] pub deny_all_igw_traffic: Option<bool>,
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "Groups")] pub groups: Option<Vec<GroupIdentifier>>,
+    #[serde(rename = "InterfaceType")] pub interface_type: Option<NetworkInterfaceType>,
+    #[serde(rename = "Ipv4Prefixes")] pub ipv4_prefixes: Option<Vec<Ipv4PrefixSpecification>>,
+    #[serde(rename = "Ipv6Address")] pub ipv6_address: Option<String>,
+    #[serde(rename = "Ipv6Addresses")] pub ipv6_addresses: Option<Vec<NetworkInterfaceIpv6Address>>,
+    #[serde(rename = "Ipv6Native")] pub ipv6_native: Option<bool>,
+    #[serde(rename = "Ipv6Prefixes")] pub ipv6_prefixes: Option<Vec<Ipv6PrefixSpecification>>,
+    #[serde(rename = "MacAddress")] pub mac_address: Option<String>,
+    #[serde(rename = "NetworkInterfaceId")] pub network_interface_id: Option<String>,
+    #[serde(rename = "Operator")] pub operator: Option<OperatorResponse>,
+    #[serde(rename = "OutpostArn")] pub outpost_arn: Option<String>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "PrivateDnsName")] pub private_dns_name: Option<String>,
+    #[serde(rename = "PrivateIpAddress")] pub private_ip_address: Option<String>,
+    #[serde(rename = "PrivateIpAddresses")] pub private_ip_addresses: Option<Vec<NetworkInterfacePrivateIpAddress>>,
+    #[serde(rename = "PublicDnsName")] pub public_dns_name: Option<String>,
+    #[serde(rename = "PublicIpDnsNameOptions")] pub public_ip_dns_name_options: Option<PublicIpDnsNameOptions>,
+    #[serde(rename = "RequesterId")] pub requester_id: Option<String>,
+    #[serde(rename = "RequesterManaged")] pub requester_managed: Option<bool>,
+    #[serde(rename = "SourceDestCheck")] pub source_dest_check: Option<bool>,
+    #[serde(rename = "Status")] pub status: Option<NetworkInterfaceStatus>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+    #[serde(rename = "TagSet")] pub tag_set: Option<Vec<Tag>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkInterfaceAssociation {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "CarrierIp")] pub carrier_ip: Option<String>,
+    #[serde(rename = "CustomerOwnedIp")] pub customer_owned_ip: Option<String>,
+    #[serde(rename = "IpOwnerId")] pub ip_owner_id: Option<String>,
+    #[serde(rename = "PublicDnsName")] pub public_dns_name: Option<String>,
+    #[serde(rename = "PublicIp")] pub public_ip: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkInterfaceAttachment {
+    #[serde(rename = "AttachTime")] pub attach_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "AttachmentId")] pub attachment_id: Option<String>,
+    #[serde(rename = "DeleteOnTermination")] pub delete_on_termination: Option<bool>,
+    #[serde(rename = "DeviceIndex")] pub device_index: Option<i32>,
+    #[serde(rename = "EnaQueueCount")] pub ena_queue_count: Option<i32>,
+    #[serde(rename = "EnaSrdSpecification")] pub ena_srd_specification: Option<AttachmentEnaSrdSpecification>,
+    #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
+    #[serde(rename = "InstanceOwnerId")] pub instance_owner_id: Option<String>,
+    #[serde(rename = "NetworkCardIndex")] pub network_card_index: Option<i32>,
+    #[serde(rename = "Status")] pub status: Option<AttachmentStatus>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NetworkInterfaceCount {
     #[serde(rename = "Max")] pub max: Option<i32>,
     #[serde(rename = "Min")] pub min: Option<i32>,
@@ -1930,12 +2629,50 @@ pub struct NetworkInterfaceCountRequest {
     #[serde(rename = "Min")] pub min: Option<i32>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkInterfaceIpv6Address {
+    #[serde(rename = "Ipv6Address")] pub ipv6_address: Option<String>,
+    #[serde(rename = "IsPrimaryIpv6")] pub is_primary_ipv6: Option<bool>,
+    #[serde(rename = "PublicIpv6DnsName")] pub public_ipv6_dns_name: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkInterfacePrivateIpAddress {
+    #[serde(rename = "Association")] pub association: Option<NetworkInterfaceAssociation>,
+    #[serde(rename = "Primary")] pub primary: Option<bool>,
+    #[serde(rename = "PrivateDnsName")] pub private_dns_name: Option<String>,
+    #[serde(rename = "PrivateIpAddress")] pub private_ip_address: Option<String>,
+}
+
 enumeration!(NetworkInterfaceStatus {
     Available = "available",
     Associated = "associated",
     Attaching = "attaching",
     InUse = "in-use",
     Detaching = "detaching",
+});
+
+enumeration!(NetworkInterfaceType {
+    Interface = "interface",
+    NatGateway = "natGateway",
+    Efa = "efa",
+    EfaOnly = "efa-only",
+    Trunk = "trunk",
+    LoadBalancer = "load_balancer",
+    NetworkLoadBalancer = "network_load_balancer",
+    VpcEndpoint = "vpc_endpoint",
+    Branch = "branch",
+    TransitGateway = "transit_gateway",
+    Lambda = "lambda",
+    Quicksight = "quicksight",
+    GlobalAcceleratorManaged = "global_accelerator_managed",
+    ApiGatewayManaged = "api_gateway_managed",
+    GatewayLoadBalancer = "gateway_load_balancer",
+    GatewayLoadBalancerEndpoint = "gateway_load_balancer_endpoint",
+    IotRulesManaged = "iot_rules_managed",
+    AwsCodestarConnectionsManaged = "aws_codestar_connections_managed",
 });
 
 #[skip_serializing_none]
@@ -2047,6 +2784,28 @@ enumeration!(PlatformValues {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PortRange {
+    #[serde(rename = "From")] pub from: Option<i32>,
+    #[serde(rename = "To")] pub to: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PrefixListId {
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "PrefixListId")] pub prefix_list_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PrivateDnsNameOptionsOnLaunch {
+    #[serde(rename = "EnableResourceNameDnsAAAARecord")] pub enable_resource_name_dns_aaaa_record: Option<bool>,
+    #[serde(rename = "EnableResourceNameDnsARecord")] pub enable_resource_name_dns_a_record: Option<bool>,
+    #[serde(rename = "HostnameType")] pub hostname_type: Option<HostnameType>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PrivateDnsNameOptionsResponse {
     #[serde(rename = "EnableResourceNameDnsAAAARecord")] pub enable_resource_name_dns_aaaa_record: Option<bool>,
     #[serde(rename = "EnableResourceNameDnsARecord")] pub enable_resource_name_dns_a_record: Option<bool>,
@@ -2081,10 +2840,35 @@ enumeration!(ProductCodeValues {
     Marketplace = "marketplace",
 });
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PropagatingVgw {
+    #[serde(rename = "GatewayId")] pub gateway_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PublicIpDnsNameOptions {
+    #[serde(rename = "DnsHostnameType")] pub dns_hostname_type: Option<String>,
+    #[serde(rename = "PublicDualStackDnsName")] pub public_dual_stack_dns_name: Option<String>,
+    #[serde(rename = "PublicIpv4DnsName")] pub public_ipv4_dns_name: Option<String>,
+    #[serde(rename = "PublicIpv6DnsName")] pub public_ipv6_dns_name: Option<String>,
+}
+
 enumeration!(RebootMigrationSupport {
     Unsupported = "unsupported",
     Supported = "supported",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReferencedSecurityGroup {
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "PeeringStatus")] pub peering_status: Option<String>,
+    #[serde(rename = "UserId")] pub user_id: Option<String>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+    #[serde(rename = "VpcPeeringConnectionId")] pub vpc_peering_connection_id: Option<String>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -2181,9 +2965,153 @@ pub struct ResponseLaunchTemplateData {
     #[serde(rename = "UserData")] pub user_data: Option<String>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RevokeSecurityGroupEgressRequest {
+    #[serde(rename = "CidrIp")] pub cidr_ip: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "GroupId")] pub group_id: String,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "SecurityGroupRuleIds")] pub security_group_rule_ids: Option<Vec<String>>,
+    #[serde(rename = "SourceSecurityGroupName")] pub source_security_group_name: Option<String>,
+    #[serde(rename = "SourceSecurityGroupOwnerId")] pub source_security_group_owner_id: Option<String>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RevokeSecurityGroupEgressResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+    #[serde(rename = "RevokedSecurityGroupRules")] pub revoked_security_group_rules: Option<Vec<RevokedSecurityGroupRule>>,
+    #[serde(rename = "UnknownIpPermissions")] pub unknown_ip_permissions: Option<Vec<IpPermission>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RevokeSecurityGroupIngressRequest {
+    #[serde(rename = "CidrIp")] pub cidr_ip: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "SecurityGroupRuleIds")] pub security_group_rule_ids: Option<Vec<String>>,
+    #[serde(rename = "SourceSecurityGroupName")] pub source_security_group_name: Option<String>,
+    #[serde(rename = "SourceSecurityGroupOwnerId")] pub source_security_group_owner_id: Option<String>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RevokeSecurityGroupIngressResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+    #[serde(rename = "RevokedSecurityGroupRules")] pub revoked_security_group_rules: Option<Vec<RevokedSecurityGroupRule>>,
+    #[serde(rename = "UnknownIpPermissions")] pub unknown_ip_permissions: Option<Vec<IpPermission>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RevokedSecurityGroupRule {
+    #[serde(rename = "CidrIpv4")] pub cidr_ipv4: Option<String>,
+    #[serde(rename = "CidrIpv6")] pub cidr_ipv6: Option<String>,
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "IsEgress")] pub is_egress: Option<bool>,
+    #[serde(rename = "PrefixListId")] pub prefix_list_id: Option<String>,
+    #[serde(rename = "ReferencedGroupId")] pub referenced_group_id: Option<String>,
+    #[serde(rename = "SecurityGroupRuleId")] pub security_group_rule_id: Option<String>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
+
 enumeration!(RootDeviceType {
     Ebs = "ebs",
     InstanceStore = "instance-store",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    #[serde(rename = "CarrierGatewayId")] pub carrier_gateway_id: Option<String>,
+    #[serde(rename = "CoreNetworkArn")] pub core_network_arn: Option<String>,
+    #[serde(rename = "DestinationCidrBlock")] pub destination_cidr_block: Option<String>,
+    #[serde(rename = "DestinationIpv6CidrBlock")] pub destination_ipv6_cidr_block: Option<String>,
+    #[serde(rename = "DestinationPrefixListId")] pub destination_prefix_list_id: Option<String>,
+    #[serde(rename = "EgressOnlyInternetGatewayId")] pub egress_only_internet_gateway_id: Option<String>,
+    #[serde(rename = "GatewayId")] pub gateway_id: Option<String>,
+    #[serde(rename = "IgwFirewall")] pub igw_firewall: Option<IgwFirewall>,
+    #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
+    #[serde(rename = "InstanceOwnerId")] pub instance_owner_id: Option<String>,
+    #[serde(rename = "IpAddress")] pub ip_address: Option<String>,
+    #[serde(rename = "LocalGatewayId")] pub local_gateway_id: Option<String>,
+    #[serde(rename = "NatGatewayId")] pub nat_gateway_id: Option<String>,
+    #[serde(rename = "NetworkInterfaceId")] pub network_interface_id: Option<String>,
+    #[serde(rename = "OdbNetworkArn")] pub odb_network_arn: Option<String>,
+    #[serde(rename = "Origin")] pub origin: Option<RouteOrigin>,
+    #[serde(rename = "State")] pub state: Option<RouteState>,
+    #[serde(rename = "TransitGatewayId")] pub transit_gateway_id: Option<String>,
+    #[serde(rename = "VpcPeeringConnectionId")] pub vpc_peering_connection_id: Option<String>,
+}
+
+enumeration!(RouteOrigin {
+    CreateRouteTable = "CreateRouteTable",
+    CreateRoute = "CreateRoute",
+    EnableVgwRoutePropagation = "EnableVgwRoutePropagation",
+    Advertisement = "Advertisement",
+});
+
+enumeration!(RouteState {
+    Active = "active",
+    Blackhole = "blackhole",
+    Filtered = "filtered",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RouteTable {
+    #[serde(rename = "Associations")] pub associations: Option<Vec<RouteTableAssociation>>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "PropagatingVgws")] pub propagating_vgws: Option<Vec<PropagatingVgw>>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: Option<String>,
+    #[serde(rename = "Routes")] pub routes: Option<Vec<Route>>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RouteTableAssociation {
+    #[serde(rename = "AssociationState")] pub association_state: Option<RouteTableAssociationState>,
+    #[serde(rename = "GatewayId")] pub gateway_id: Option<String>,
+    #[serde(rename = "Main")] pub main: Option<bool>,
+    #[serde(rename = "PublicIpv4Pool")] pub public_ipv4_pool: Option<String>,
+    #[serde(rename = "RouteTableAssociationId")] pub route_table_association_id: Option<String>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: Option<String>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RouteTableAssociationState {
+    #[serde(rename = "State")] pub state: Option<RouteTableAssociationStateCode>,
+    #[serde(rename = "StatusMessage")] pub status_message: Option<String>,
+}
+
+enumeration!(RouteTableAssociationStateCode {
+    Associating = "associating",
+    Associated = "associated",
+    Disassociating = "disassociating",
+    Disassociated = "disassociated",
+    Failed = "failed",
+});
+
+enumeration!(RuleAction {
+    Allow = "allow",
+    Deny = "deny",
 });
 
 #[skip_serializing_none]
@@ -2210,6 +3138,41 @@ enumeration!(SecondaryInterfaceType {
 enumeration!(SecondaryInterfaceVlanMode {
     Access = "access",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecurityGroup {
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "IpPermissionsEgress")] pub ip_permissions_egress: Option<Vec<IpPermission>>,
+    #[serde(rename = "MaxRules")] pub max_rules: Option<i32>,
+    #[serde(rename = "MaxRulesUpdate")] pub max_rules_update: Option<MaxRulesUpdate>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "SecurityGroupArn")] pub security_group_arn: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecurityGroupRule {
+    #[serde(rename = "CidrIpv4")] pub cidr_ipv4: Option<String>,
+    #[serde(rename = "CidrIpv6")] pub cidr_ipv6: Option<String>,
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupOwnerId")] pub group_owner_id: Option<String>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "IsEgress")] pub is_egress: Option<bool>,
+    #[serde(rename = "PrefixListId")] pub prefix_list_id: Option<String>,
+    #[serde(rename = "ReferencedGroupInfo")] pub referenced_group_info: Option<ReferencedSecurityGroup>,
+    #[serde(rename = "SecurityGroupRuleArn")] pub security_group_rule_arn: Option<String>,
+    #[serde(rename = "SecurityGroupRuleId")] pub security_group_rule_id: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
 
 enumeration!(ShutdownBehavior {
     Stop = "stop",
@@ -2241,6 +3204,69 @@ pub struct StateReason {
     #[serde(rename = "Code")] pub code: Option<String>,
     #[serde(rename = "Message")] pub message: Option<String>,
 }
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Subnet {
+    #[serde(rename = "AssignIpv6AddressOnCreation")] pub assign_ipv6_address_on_creation: Option<bool>,
+    #[serde(rename = "AvailabilityZone")] pub availability_zone: Option<String>,
+    #[serde(rename = "AvailabilityZoneId")] pub availability_zone_id: Option<String>,
+    #[serde(rename = "AvailableIpAddressCount")] pub available_ip_address_count: Option<i32>,
+    #[serde(rename = "BlockPublicAccessStates")] pub block_public_access_states: Option<BlockPublicAccessStates>,
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "CustomerOwnedIpv4Pool")] pub customer_owned_ipv4_pool: Option<String>,
+    #[serde(rename = "DefaultForAz")] pub default_for_az: Option<bool>,
+    #[serde(rename = "EnableDns64")] pub enable_dns64: Option<bool>,
+    #[serde(rename = "EnableLniAtDeviceIndex")] pub enable_lni_at_device_index: Option<i32>,
+    #[serde(rename = "Ipv6CidrBlockAssociationSet")] pub ipv6_cidr_block_association_set: Option<Vec<SubnetIpv6CidrBlockAssociation>>,
+    #[serde(rename = "Ipv6Native")] pub ipv6_native: Option<bool>,
+    #[serde(rename = "MapCustomerOwnedIpOnLaunch")] pub map_customer_owned_ip_on_launch: Option<bool>,
+    #[serde(rename = "MapPublicIpOnLaunch")] pub map_public_ip_on_launch: Option<bool>,
+    #[serde(rename = "NetworkFirewallConnectivityType")] pub network_firewall_connectivity_type: Option<NetworkFirewallConnectivityType>,
+    #[serde(rename = "OutpostArn")] pub outpost_arn: Option<String>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "PrivateDnsNameOptionsOnLaunch")] pub private_dns_name_options_on_launch: Option<PrivateDnsNameOptionsOnLaunch>,
+    #[serde(rename = "State")] pub state: Option<SubnetState>,
+    #[serde(rename = "SubnetArn")] pub subnet_arn: Option<String>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "Type")] pub r#type: Option<String>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubnetCidrBlockState {
+    #[serde(rename = "State")] pub state: Option<SubnetCidrBlockStateCode>,
+    #[serde(rename = "StatusMessage")] pub status_message: Option<String>,
+}
+
+enumeration!(SubnetCidrBlockStateCode {
+    Associating = "associating",
+    Associated = "associated",
+    Disassociating = "disassociating",
+    Disassociated = "disassociated",
+    Failing = "failing",
+    Failed = "failed",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubnetIpv6CidrBlockAssociation {
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "IpSource")] pub ip_source: Option<IpSource>,
+    #[serde(rename = "Ipv6AddressAttribute")] pub ipv6_address_attribute: Option<Ipv6AddressAttribute>,
+    #[serde(rename = "Ipv6CidrBlock")] pub ipv6_cidr_block: Option<String>,
+    #[serde(rename = "Ipv6CidrBlockState")] pub ipv6_cidr_block_state: Option<SubnetCidrBlockState>,
+}
+
+enumeration!(SubnetState {
+    Pending = "pending",
+    Available = "available",
+    Unavailable = "unavailable",
+    Failed = "failed",
+    FailedInsufficientCapacity = "failed-insufficient-capacity",
+});
 
 enumeration!(SupportedAdditionalProcessorFeature {
     AmdSevSnp = "amd-sev-snp",
@@ -2318,6 +3344,18 @@ enumeration!(UsageClassType {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UserIdGroupPair {
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+    #[serde(rename = "PeeringStatus")] pub peering_status: Option<String>,
+    #[serde(rename = "UserId")] pub user_id: Option<String>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+    #[serde(rename = "VpcPeeringConnectionId")] pub vpc_peering_connection_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VCpuCountRange {
     #[serde(rename = "Max")] pub max: Option<i32>,
     #[serde(rename = "Min")] pub min: Option<i32>,
@@ -2368,4 +3406,149 @@ enumeration!(VolumeType {
     Gp3 = "gp3",
     Gp3a = "gp3a",
     Io2a = "io2a",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vpc {
+    #[serde(rename = "BlockPublicAccessStates")] pub block_public_access_states: Option<BlockPublicAccessStates>,
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "CidrBlockAssociationSet")] pub cidr_block_association_set: Option<Vec<VpcCidrBlockAssociation>>,
+    #[serde(rename = "DhcpOptionsId")] pub dhcp_options_id: Option<String>,
+    #[serde(rename = "EncryptionControl")] pub encryption_control: Option<VpcEncryptionControl>,
+    #[serde(rename = "InstanceTenancy")] pub instance_tenancy: Option<Tenancy>,
+    #[serde(rename = "Ipv6CidrBlockAssociationSet")] pub ipv6_cidr_block_association_set: Option<Vec<VpcIpv6CidrBlockAssociation>>,
+    #[serde(rename = "IsDefault")] pub is_default: Option<bool>,
+    #[serde(rename = "NetworkFirewallAssociations")] pub network_firewall_associations: Option<Vec<NetworkFirewallAssociation>>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "State")] pub state: Option<VpcState>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+enumeration!(VpcAttributeName {
+    EnableDnsSupport = "enableDnsSupport",
+    EnableDnsHostnames = "enableDnsHostnames",
+    EnableNetworkAddressUsageMetrics = "enableNetworkAddressUsageMetrics",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcCidrBlockAssociation {
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "CidrBlockState")] pub cidr_block_state: Option<VpcCidrBlockState>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcCidrBlockState {
+    #[serde(rename = "State")] pub state: Option<VpcCidrBlockStateCode>,
+    #[serde(rename = "StatusMessage")] pub status_message: Option<String>,
+}
+
+enumeration!(VpcCidrBlockStateCode {
+    Associating = "associating",
+    Associated = "associated",
+    Disassociating = "disassociating",
+    Disassociated = "disassociated",
+    Failing = "failing",
+    Failed = "failed",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcEncryptionControl {
+    #[serde(rename = "Mode")] pub mode: Option<VpcEncryptionControlMode>,
+    #[serde(rename = "ResourceExclusions")] pub resource_exclusions: Option<VpcEncryptionControlExclusions>,
+    #[serde(rename = "State")] pub state: Option<VpcEncryptionControlState>,
+    #[serde(rename = "StateMessage")] pub state_message: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcEncryptionControlId")] pub vpc_encryption_control_id: Option<String>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VpcEncryptionControlConfiguration {
+    #[serde(rename = "ApiGatewayV2Exclusion")] pub api_gateway_v2_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "EgressOnlyInternetGatewayExclusion")] pub egress_only_internet_gateway_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "ElasticFileSystemExclusion")] pub elastic_file_system_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "GlobalAcceleratorExclusion")] pub global_accelerator_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "InternetGatewayExclusion")] pub internet_gateway_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "LambdaExclusion")] pub lambda_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "Mode")] pub mode: VpcEncryptionControlMode,
+    #[serde(rename = "NatGatewayExclusion")] pub nat_gateway_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "VirtualPrivateGatewayExclusion")] pub virtual_private_gateway_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "VpcLatticeExclusion")] pub vpc_lattice_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+    #[serde(rename = "VpcPeeringExclusion")] pub vpc_peering_exclusion: Option<VpcEncryptionControlExclusionStateInput>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcEncryptionControlExclusion {
+    #[serde(rename = "State")] pub state: Option<VpcEncryptionControlExclusionState>,
+    #[serde(rename = "StateMessage")] pub state_message: Option<String>,
+}
+
+enumeration!(VpcEncryptionControlExclusionState {
+    Enabling = "enabling",
+    Enabled = "enabled",
+    Disabling = "disabling",
+    Disabled = "disabled",
+});
+
+enumeration!(VpcEncryptionControlExclusionStateInput {
+    Enable = "enable",
+    Disable = "disable",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcEncryptionControlExclusions {
+    #[serde(rename = "ApiGatewayV2")] pub api_gateway_v2: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "EgressOnlyInternetGateway")] pub egress_only_internet_gateway: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "ElasticFileSystem")] pub elastic_file_system: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "GlobalAccelerator")] pub global_accelerator: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "InternetGateway")] pub internet_gateway: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "Lambda")] pub lambda: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "NatGateway")] pub nat_gateway: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "VirtualPrivateGateway")] pub virtual_private_gateway: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "VpcLattice")] pub vpc_lattice: Option<VpcEncryptionControlExclusion>,
+    #[serde(rename = "VpcPeering")] pub vpc_peering: Option<VpcEncryptionControlExclusion>,
+}
+
+enumeration!(VpcEncryptionControlMode {
+    Monitor = "monitor",
+    Enforce = "enforce",
+});
+
+enumeration!(VpcEncryptionControlState {
+    EnforceInProgress = "enforce-in-progress",
+    MonitorInProgress = "monitor-in-progress",
+    EnforceFailed = "enforce-failed",
+    MonitorFailed = "monitor-failed",
+    Deleting = "deleting",
+    Deleted = "deleted",
+    Available = "available",
+    Creating = "creating",
+    DeleteFailed = "delete-failed",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcIpv6CidrBlockAssociation {
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "IpSource")] pub ip_source: Option<IpSource>,
+    #[serde(rename = "Ipv6AddressAttribute")] pub ipv6_address_attribute: Option<Ipv6AddressAttribute>,
+    #[serde(rename = "Ipv6CidrBlock")] pub ipv6_cidr_block: Option<String>,
+    #[serde(rename = "Ipv6CidrBlockState")] pub ipv6_cidr_block_state: Option<VpcCidrBlockState>,
+    #[serde(rename = "Ipv6Pool")] pub ipv6_pool: Option<String>,
+    #[serde(rename = "NetworkBorderGroup")] pub network_border_group: Option<String>,
+}
+
+enumeration!(VpcState {
+    Pending = "pending",
+    Available = "available",
+    Deleting = "deleting",
 });

@@ -45,6 +45,7 @@ operation!(ListClusters, ListClustersRequest, shapes::LIST_CLUSTERS_REQUEST, Lis
 operation!(ListContainerInstances, ListContainerInstancesRequest, shapes::LIST_CONTAINER_INSTANCES_REQUEST, ListContainerInstancesResponse, shapes::LIST_CONTAINER_INSTANCES_RESPONSE);
 operation!(ListServiceDeployments, ListServiceDeploymentsRequest, shapes::LIST_SERVICE_DEPLOYMENTS_REQUEST, ListServiceDeploymentsResponse, shapes::LIST_SERVICE_DEPLOYMENTS_RESPONSE);
 operation!(ListServices, ListServicesRequest, shapes::LIST_SERVICES_REQUEST, ListServicesResponse, shapes::LIST_SERVICES_RESPONSE);
+operation!(ListServicesByNamespace, ListServicesByNamespaceRequest, shapes::LIST_SERVICES_BY_NAMESPACE_REQUEST, ListServicesByNamespaceResponse, shapes::LIST_SERVICES_BY_NAMESPACE_RESPONSE);
 operation!(ListTagsForResource, ListTagsForResourceRequest, shapes::LIST_TAGS_FOR_RESOURCE_REQUEST, ListTagsForResourceResponse, shapes::LIST_TAGS_FOR_RESOURCE_RESPONSE);
 operation!(ListTaskDefinitionFamilies, ListTaskDefinitionFamiliesRequest, shapes::LIST_TASK_DEFINITION_FAMILIES_REQUEST, ListTaskDefinitionFamiliesResponse, shapes::LIST_TASK_DEFINITION_FAMILIES_RESPONSE);
 operation!(ListTaskDefinitions, ListTaskDefinitionsRequest, shapes::LIST_TASK_DEFINITIONS_REQUEST, ListTaskDefinitionsResponse, shapes::LIST_TASK_DEFINITIONS_RESPONSE);

@@ -914,6 +914,15 @@ pub static LIST_SERVICE_DEPLOYMENTS_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("nextToken", &Shape::String),
     Member::optional("serviceDeployments", &Shape::List { item: &SERVICE_DEPLOYMENT_BRIEF, location: "member" }),
 ]);
+pub static LIST_SERVICES_BY_NAMESPACE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("maxResults", &Shape::Integer),
+    Member::required("namespace", &Shape::String),
+    Member::optional("nextToken", &Shape::String),
+]);
+pub static LIST_SERVICES_BY_NAMESPACE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("nextToken", &Shape::String),
+    Member::optional("serviceArns", &Shape::List { item: &Shape::String, location: "member" }),
+]);
 pub static LIST_SERVICES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("launchType", &LAUNCH_TYPE),

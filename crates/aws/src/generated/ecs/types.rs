@@ -1615,6 +1615,21 @@ pub struct ListServiceDeploymentsResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListServicesByNamespaceRequest {
+    #[serde(rename = "maxResults")] pub max_results: Option<i32>,
+    pub namespace: String,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListServicesByNamespaceResponse {
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    #[serde(rename = "serviceArns")] pub service_arns: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListServicesRequest {
     pub cluster: Option<String>,
     #[serde(rename = "launchType")] pub launch_type: Option<LaunchType>,

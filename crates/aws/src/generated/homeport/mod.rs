@@ -20,15 +20,20 @@ operation!(CreateJoinToken, CreateJoinTokenRequest, shapes::CREATE_JOIN_TOKEN_RE
 operation!(CreateSignInLink, CreateSignInLinkRequest, shapes::CREATE_SIGN_IN_LINK_REQUEST, CreateSignInLinkResponse, shapes::CREATE_SIGN_IN_LINK_RESPONSE);
 operation!(DeleteJoinToken, DeleteJoinTokenRequest, shapes::DELETE_JOIN_TOKEN_REQUEST, DeleteJoinTokenResponse, shapes::DELETE_JOIN_TOKEN_RESPONSE);
 operation!(DescribeCapacity, DescribeCapacityRequest, shapes::DESCRIBE_CAPACITY_REQUEST, DescribeCapacityResponse, shapes::DESCRIBE_CAPACITY_RESPONSE);
+operation!(DescribeServiceTargets, DescribeServiceTargetsRequest, shapes::DESCRIBE_SERVICE_TARGETS_REQUEST, DescribeServiceTargetsResponse, shapes::DESCRIBE_SERVICE_TARGETS_RESPONSE);
 operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
 operation!(DestroyCluster, DestroyClusterRequest, shapes::DESTROY_CLUSTER_REQUEST, DestroyClusterResponse, shapes::DESTROY_CLUSTER_RESPONSE);
 operation!(ExplainPlacement, ExplainPlacementRequest, shapes::EXPLAIN_PLACEMENT_REQUEST, ExplainPlacementResponse, shapes::EXPLAIN_PLACEMENT_RESPONSE);
+operation!(FindDefaultNetwork, FindDefaultNetworkRequest, shapes::FIND_DEFAULT_NETWORK_REQUEST, FindDefaultNetworkResponse, shapes::FIND_DEFAULT_NETWORK_RESPONSE);
 operation!(FindResources, FindResourcesRequest, shapes::FIND_RESOURCES_REQUEST, FindResourcesResponse, shapes::FIND_RESOURCES_RESPONSE);
 operation!(GetUsage, GetUsageRequest, shapes::GET_USAGE_REQUEST, GetUsageResponse, shapes::GET_USAGE_RESPONSE);
 operation!(GrantSecret, GrantSecretRequest, shapes::GRANT_SECRET_REQUEST, GrantSecretResponse, shapes::GRANT_SECRET_RESPONSE);
 operation!(InterruptInstances, InterruptInstancesRequest, shapes::INTERRUPT_INSTANCES_REQUEST, InterruptInstancesResponse, shapes::INTERRUPT_INSTANCES_RESPONSE);
 operation!(JoinCluster, JoinClusterRequest, shapes::JOIN_CLUSTER_REQUEST, JoinClusterResponse, shapes::JOIN_CLUSTER_RESPONSE);
 operation!(ListJoinTokens, ListJoinTokensRequest, shapes::LIST_JOIN_TOKENS_REQUEST, ListJoinTokensResponse, shapes::LIST_JOIN_TOKENS_RESPONSE);
+operation!(PollGateway, PollGatewayRequest, shapes::POLL_GATEWAY_REQUEST, PollGatewayResponse, shapes::POLL_GATEWAY_RESPONSE);
+operation!(PollNetwork, PollNetworkRequest, shapes::POLL_NETWORK_REQUEST, PollNetworkResponse, shapes::POLL_NETWORK_RESPONSE);
+operation!(PublishService, PublishServiceRequest, shapes::PUBLISH_SERVICE_REQUEST, PublishServiceResponse, shapes::PUBLISH_SERVICE_RESPONSE);
 operation!(ReadAuditLog, ReadAuditLogRequest, shapes::READ_AUDIT_LOG_REQUEST, ReadAuditLogResponse, shapes::READ_AUDIT_LOG_RESPONSE);
 operation!(ReadTaskLogs, ReadTaskLogsRequest, shapes::READ_TASK_LOGS_REQUEST, ReadTaskLogsResponse, shapes::READ_TASK_LOGS_RESPONSE);
 operation!(RemoveCapacity, RemoveCapacityRequest, shapes::REMOVE_CAPACITY_REQUEST, RemoveCapacityResponse, shapes::REMOVE_CAPACITY_RESPONSE);
@@ -37,4 +42,5 @@ operation!(ResolveTaskSecrets, ResolveTaskSecretsRequest, shapes::RESOLVE_TASK_S
 operation!(RotateHostKey, RotateHostKeyRequest, shapes::ROTATE_HOST_KEY_REQUEST, RotateHostKeyResponse, shapes::ROTATE_HOST_KEY_RESPONSE);
 operation!(RotateSealingKey, RotateSealingKeyRequest, shapes::ROTATE_SEALING_KEY_REQUEST, RotateSealingKeyResponse, shapes::ROTATE_SEALING_KEY_RESPONSE);
 operation!(StartExecSession, StartExecSessionRequest, shapes::START_EXEC_SESSION_REQUEST, StartExecSessionResponse, shapes::START_EXEC_SESSION_RESPONSE);
+operation!(SubmitTargetHealth, SubmitTargetHealthRequest, shapes::SUBMIT_TARGET_HEALTH_REQUEST, SubmitTargetHealthResponse, shapes::SUBMIT_TARGET_HEALTH_RESPONSE);
 operation!(SubmitTaskLogs, SubmitTaskLogsRequest, shapes::SUBMIT_TASK_LOGS_REQUEST, SubmitTaskLogsResponse, shapes::SUBMIT_TASK_LOGS_RESPONSE);

@@ -92,6 +92,15 @@ pub static DESCRIBE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
 pub static DESCRIBE_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
     Member::required("providers", &Shape::List { item: &CAPACITY, location: "member" }),
 ]);
+pub static DESCRIBE_SERVICE_TARGETS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::required("service", &Shape::String),
+]);
+pub static DESCRIBE_SERVICE_TARGETS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("faults", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("targets", &Shape::List { item: &SERVICE_TARGET, location: "member" }),
+    Member::required("urls", &Shape::List { item: &Shape::String, location: "member" }),
+]);
 pub static DESCRIBE_TASK_TIMELINE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::required("task", &Shape::String),
@@ -134,6 +143,12 @@ pub static FILTER: Shape = Shape::Structure(&[
     Member::optional("needs", &Shape::String),
     Member::optional("reason", &Shape::String),
     Member::optional("removedCount", &Shape::Integer),
+]);
+pub static FIND_DEFAULT_NETWORK_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+]);
+pub static FIND_DEFAULT_NETWORK_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("subnets", &Shape::List { item: &Shape::String, location: "member" }),
 ]);
 pub static FIND_RESOURCES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
@@ -208,6 +223,43 @@ pub static PLACEMENT_STRATEGY: Shape = Shape::Structure(&[
     Member::optional("field", &Shape::String),
     Member::optional("type", &Shape::String),
 ]);
+pub static POLL_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("endpoint", &Shape::String),
+    Member::required("gateway", &Shape::String),
+    Member::optional("version", &Shape::String),
+]);
+pub static POLL_GATEWAY_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("plan", &Shape::String),
+    Member::required("version", &Shape::String),
+]);
+pub static POLL_NETWORK_REQUEST: Shape = Shape::Structure(&[
+    Member::required("cluster", &Shape::String),
+    Member::required("containerInstance", &Shape::String),
+    Member::optional("version", &Shape::String),
+]);
+pub static POLL_NETWORK_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("plan", &Shape::String),
+    Member::required("version", &Shape::String),
+]);
+pub static PUBLISH_SERVICE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::optional("discoveryName", &Shape::String),
+    Member::required("isAwsvpc", &Shape::Boolean),
+    Member::optional("namespace", &Shape::String),
+    Member::required("ports", &Shape::List { item: &PUBLISHED_PORT, location: "member" }),
+    Member::required("service", &Shape::String),
+    Member::optional("subnets", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static PUBLISH_SERVICE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("registryArn", &Shape::String),
+    Member::required("targetGroupArns", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static PUBLISHED_PORT: Shape = Shape::Structure(&[
+    Member::required("containerPort", &Shape::Integer),
+    Member::optional("host", &Shape::String),
+    Member::required("isTcp", &Shape::Boolean),
+    Member::required("port", &Shape::Integer),
+]);
 pub static READ_AUDIT_LOG_REQUEST: Shape = Shape::Structure(&[
     Member::optional("action", &Shape::String),
     Member::optional("maxResults", &Shape::Integer),
@@ -276,6 +328,13 @@ pub static SAMPLE: Shape = Shape::Structure(&[
     Member::required("cpu", &Shape::Double),
     Member::required("memory", &Shape::Double),
 ]);
+pub static SERVICE_TARGET: Shape = Shape::Structure(&[
+    Member::required("address", &Shape::String),
+    Member::optional("reason", &Shape::String),
+    Member::required("state", &Shape::String),
+    Member::required("targetGroup", &Shape::String),
+    Member::required("task", &Shape::String),
+]);
 pub static START_EXEC_SESSION_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::required("command", &Shape::List { item: &Shape::String, location: "member" }),
@@ -287,6 +346,12 @@ pub static START_EXEC_SESSION_REQUEST: Shape = Shape::Structure(&[
 pub static START_EXEC_SESSION_RESPONSE: Shape = Shape::Structure(&[
     Member::required("streamUrl", &Shape::String),
     Member::required("tokenValue", &Shape::String),
+]);
+pub static SUBMIT_TARGET_HEALTH_REQUEST: Shape = Shape::Structure(&[
+    Member::required("gateway", &Shape::String),
+    Member::required("report", &Shape::String),
+]);
+pub static SUBMIT_TARGET_HEALTH_RESPONSE: Shape = Shape::Structure(&[
 ]);
 pub static SUBMIT_TASK_LOGS_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),

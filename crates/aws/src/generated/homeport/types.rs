@@ -140,6 +140,21 @@ pub struct DescribeCapacityResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServiceTargetsRequest {
+    pub cluster: Option<String>,
+    pub service: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServiceTargetsResponse {
+    pub faults: Vec<String>,
+    pub targets: Vec<ServiceTarget>,
+    pub urls: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeTaskTimelineRequest {
     pub cluster: Option<String>,
     pub task: String,
@@ -203,6 +218,18 @@ pub struct Filter {
     pub needs: Option<String>,
     pub reason: Option<String>,
     #[serde(rename = "removedCount")] pub removed_count: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FindDefaultNetworkRequest {
+    pub cluster: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FindDefaultNetworkResponse {
+    pub subnets: Vec<String>,
 }
 
 #[skip_serializing_none]
@@ -331,6 +358,64 @@ pub struct PlacementStrategy {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PollGatewayRequest {
+    pub endpoint: Option<String>,
+    pub gateway: String,
+    pub version: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PollGatewayResponse {
+    pub plan: Option<String>,
+    pub version: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PollNetworkRequest {
+    pub cluster: String,
+    #[serde(rename = "containerInstance")] pub container_instance: String,
+    pub version: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PollNetworkResponse {
+    pub plan: Option<String>,
+    pub version: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PublishServiceRequest {
+    pub cluster: Option<String>,
+    #[serde(rename = "discoveryName")] pub discovery_name: Option<String>,
+    #[serde(rename = "isAwsvpc")] pub is_awsvpc: bool,
+    pub namespace: Option<String>,
+    pub ports: Vec<PublishedPort>,
+    pub service: String,
+    pub subnets: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PublishServiceResponse {
+    #[serde(rename = "registryArn")] pub registry_arn: Option<String>,
+    #[serde(rename = "targetGroupArns")] pub target_group_arns: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PublishedPort {
+    #[serde(rename = "containerPort")] pub container_port: i32,
+    pub host: Option<String>,
+    #[serde(rename = "isTcp")] pub is_tcp: bool,
+    pub port: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReadAuditLogRequest {
     pub action: Option<String>,
     #[serde(rename = "maxResults")] pub max_results: Option<i32>,
@@ -447,6 +532,16 @@ pub struct Sample {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceTarget {
+    pub address: String,
+    pub reason: Option<String>,
+    pub state: String,
+    #[serde(rename = "targetGroup")] pub target_group: String,
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StartExecSessionRequest {
     pub cluster: Option<String>,
     pub command: Vec<String>,
@@ -461,6 +556,18 @@ pub struct StartExecSessionRequest {
 pub struct StartExecSessionResponse {
     #[serde(rename = "streamUrl")] pub stream_url: String,
     #[serde(rename = "tokenValue")] pub token_value: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitTargetHealthRequest {
+    pub gateway: String,
+    pub report: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitTargetHealthResponse {
 }
 
 #[skip_serializing_none]

@@ -79,11 +79,11 @@ impl<'a> Census<'a> {
                 false if fallback.is_some_and(|fallback| belongs(task, fallback)) => Role::Kept,
                 false => Role::Outgoing,
             };
-            let Some(host) = task.instance.and_then(|id| state.instance(task.cluster, id)) else {
+            let Some(host) = state.host_of_task(task) else {
                 census.queue.push((task, role));
                 continue;
             };
-            let (presence, health) = (state.presence(host), task.health());
+            let (presence, health) = (state.presence(host), task.overall_health());
             let proven_at = task.started_at.and_then(|at| match health {
                 None => Some(at + settle),
                 Some(health) => (health == HealthStatus::Healthy).then_some(at),

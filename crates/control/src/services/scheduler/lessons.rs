@@ -1,7 +1,7 @@
 //! What a deployment learns from its tasks: its images' digests, and whether it is failing.
 
 use super::census::{Fitness, Role};
-use super::pass::Pass;
+use super::pass::{Pass, checker};
 use crate::services::deployment::PROBATION;
 use crate::services::{Rollout, backoff};
 use crate::tasks;
@@ -12,8 +12,10 @@ impl Pass<'_, '_> {
         let ailing = self.census.members.iter().filter(|each| each.fitness == Fitness::Ailing);
         for task in ailing.map(|each| each.task).filter(|task| !task.has_failed) {
             tasks::edit(self.tx, task.id, |task, _| task.has_failed = true);
-            self.service
-                .announce(self.tx, &format!("(task {}) failed container health checks.", task.id));
+            self.service.announce(
+                self.tx,
+                &format!("(task {}) failed {} health checks.", task.id, checker(task)),
+            );
             if task.healthy_at.is_none() {
                 backoff::note_failure(self.tx, self.service, task);
             }
@@ -55,7 +57,7 @@ impl Pass<'_, '_> {
             return;
         }
         let healthy = self.census.each(Role::Current).filter(|m| m.fitness == Fitness::Healthy);
-        let proofs = healthy.filter_map(|each| match each.task.health() {
+        let proofs = healthy.filter_map(|each| match each.task.overall_health() {
             Some(_) => each.task.healthy_at,
             None => Some(each.task.started_at? + PROBATION),
         });

@@ -12,7 +12,8 @@ mod rebalancing;
 mod replica;
 
 use census::{Census, Fitness, Role};
-use model::{StopCode, TaskId};
+use model::network::balancing::Gateway;
+use model::{HealthStatus, StopCode, TaskId};
 use pass::Pass;
 
 use super::deployment::{Cause, PROBATION};
@@ -24,8 +25,9 @@ use super::{
 use crate::agenda::Next;
 use crate::clusters::ClusterId;
 use crate::instances::Presence;
+use crate::network::publishing;
 use crate::placement::{self, Explanation};
-use crate::tasks::{self, Launch, Owner, Template};
+use crate::tasks::{self, Owner, Template};
 use crate::{Error, Result, State, Tx, retention};
 
 /// Starts or stops at most `most` tasks at each step.
@@ -86,6 +88,9 @@ fn wind_up(tx: &mut Tx<'_>, service: &mut Service, most: usize) {
     (service.status, service.inactive_at) = (ServiceStatus::Inactive, Some(tx.now));
     (service.deployments, service.fallback, service.ongoing, service.moving) = Default::default();
     service_deployment::forget_all(tx, service.id);
+    if let Some(cluster) = tx.clusters.get(&service.cluster).cloned() {
+        publishing::retract(tx, &cluster.name, &service.name);
+    }
 }
 
 impl Pass<'_, '_> {
@@ -100,6 +105,13 @@ impl Pass<'_, '_> {
         match self.service.kind {
             Kind::Daemon => self.schedule_daemons(),
             Kind::Replica | Kind::External => self.schedule_replicas(),
+        }
+        let is_unchecked = |m: &census::Member<'_>| {
+            m.fitness == Fitness::Unproven && m.task.target_health() == Some(HealthStatus::Unknown)
+        };
+        if self.census.members.iter().any(is_unchecked) && self.tx.all::<Gateway>().next().is_none()
+        {
+            self.note("is waiting for a `homeport gateway` to check its targets.");
         }
         let rollout = self.target().rollout;
         let is_whole = self.is_whole();
@@ -142,7 +154,8 @@ impl Pass<'_, '_> {
     fn has_proved_itself(&mut self) -> bool {
         let is_old = |each: &&census::Member<'_>| !each.task.is_of(self.target);
         let old_are_exiting = self.census.stopping.iter().filter(is_old).any(|m| m.is_reachable());
-        let unchecked = self.census.members.iter().filter(|each| each.task.health().is_none());
+        let unchecked =
+            self.census.members.iter().filter(|each| each.task.overall_health().is_none());
         let probation =
             unchecked.filter_map(|each| each.task.started_at).max().map(|at| at + PROBATION);
         let breaker = self.service.configuration.breaker;
@@ -200,19 +213,12 @@ pub fn daemon_templates(state: &State, cluster: ClusterId) -> Vec<Template> {
 }
 
 fn template(state: &State, service: &Service, deployment: &Deployment) -> Option<Template> {
-    let launch = Launch {
-        group: Some(format!("service:{}", service.name).into()),
-        started_by: Some(deployment.id.to_string().into()),
-        launch_type: Some(deployment.launch_type),
-        tagging: service.tagging,
-        allows_exec: service.allows_exec,
-        placement: service.placement.clone(),
-        ..Launch::default()
-    };
     let (cluster, definition) =
         (state.clusters.get(&service.cluster)?, state.definition(&deployment.definition)?);
     // All that could be invalid was checked when the service was created or updated.
-    let template = Template::new(cluster, definition, launch, Some(service)).ok()?;
+    let template =
+        Template::new(state, cluster, definition, deployment.launch(service), Some(service))
+            .ok()?;
     let owner = Owner { service: service.id, deployment: deployment.id };
     Some(template.owned_by(owner, &deployment.digests))
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use model::{InstanceId, Status, StopCode, TaskId};
+use model::{HealthStatus, InstanceId, LaunchType, Status, StopCode, TaskId};
 
 use super::Outcome;
 use super::census::{Census, Fitness, Member};
-use crate::agenda::Until;
+use crate::agenda::{ANY_CLUSTER, Until};
 use crate::services::{Deployment, DeploymentId, Rollout, Service, backoff, events};
-use crate::tasks::{self, Template};
+use crate::tasks::{self, Task, Template};
 use crate::{State, Tx};
 
 pub struct Pass<'a, 'tx> {
@@ -73,7 +73,10 @@ impl<'a, 'tx> Pass<'a, 'tx> {
     }
 
     pub fn park(&mut self, until: Until) {
-        self.outcome.next.park(self.service.cluster, until);
+        let is_fargate =
+            |it: &Deployment| it.strategy.launch_type(it.launch_type) == LaunchType::Fargate;
+        let is_anywhere = self.service.deployments.iter().any(is_fargate);
+        self.outcome.next.park(if is_anywhere { ANY_CLUSTER } else { self.service.cluster }, until);
     }
 
     pub fn is_backing_off(&mut self, deployment: DeploymentId, host: Option<InstanceId>) -> bool {
@@ -175,10 +178,17 @@ impl<'a, 'tx> Pass<'a, 'tx> {
     fn reason_to_stop(&self, member: &Member<'_>) -> String {
         let activity = match member.fitness {
             Fitness::Lost => return "Container instance lost: its agent went silent".to_owned(),
-            Fitness::Ailing => return "Task failed container health checks".to_owned(),
+            Fitness::Ailing => {
+                return format!("Task failed {} health checks", checker(member.task));
+            }
             _ if self.service.moving == Some(member.task.id) => "Availability-zone rebalancing",
             _ => "Scaling activity",
         };
         format!("{activity} initiated by (deployment {})", self.target)
     }
+}
+
+/// Whose checks an unhealthy task has failed.
+pub fn checker(task: &Task) -> &'static str {
+    if task.health() == Some(HealthStatus::Unhealthy) { "container" } else { "ELB" }
 }

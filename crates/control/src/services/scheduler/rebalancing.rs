@@ -17,7 +17,8 @@ impl<'a> Pass<'a, '_> {
     /// Returns whether a task is to move.
     pub fn rebalance(&mut self) -> bool {
         let was_moving = self.service.moving.take().is_some();
-        if !self.service.rebalances() || self.desired < 2 {
+        let is_guest = self.census.members.iter().any(|each| each.task.pool.is_some());
+        if !self.service.rebalances() || self.desired < 2 || is_guest {
             return false;
         }
         // The first count is cheap, and nearly always the last.

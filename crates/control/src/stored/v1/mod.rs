@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::capacity::ProviderStrategy;
+use model::network::{Networking, TaskNetwork};
 use model::{
     DefinitionId, HealthStatus, InstanceId, LaunchType, Name, NetworkBinding, Resources, Status,
     StopCode, Tags, TaskDefinition, TaskId, TaskOverride, Timestamp,
@@ -16,7 +17,9 @@ use serde_json::{Map, Value};
 use serde_with::{As, DeserializeAs, DisplayFromStr, Same, SerializeAs};
 
 use crate::services::task_sets;
-use crate::{clusters, definitions, instances, placement, services, settings, tasks, teardown};
+use crate::{
+    clusters, definitions, instances, network, placement, services, settings, tasks, teardown,
+};
 
 /// Declares each form for its domain type, which serde wants named again in a string. A field of
 /// a domain type says `as` which form it takes.
@@ -83,12 +86,21 @@ forms! {
         configuration: Option<Value>,
         providers: Vec<Name>,
         default_strategy: ProviderStrategy,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        default_namespace: Option<Name>,
         teardown: Option<teardown::Teardown> as "As::<Option<Teardown>>",
         deleted_at: Option<Timestamp>,
     }
     Teardown for teardown::Teardown as "teardown::Teardown" {
         groups: Vec<(Name, u128)> as "As::<Vec<(Same, DisplayFromStr)>>",
         deadline: Timestamp,
+    }
+
+    NetworkResource for network::NetworkResource as "network::NetworkResource" {
+        id: Name,
+        tags: model::capacity::Ec2Tags,
+        created_at: Timestamp,
+        body: model::network::Body,
     }
 
     Family for definitions::Family as "definitions::Family" {
@@ -150,6 +162,10 @@ forms! {
         tags: Tags,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         allows_exec: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        network: Option<Box<TaskNetwork>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pool: Option<clusters::ClusterId> as "As::<Option<ClusterId>>",
         resources: Resources,
         containers: Vec<tasks::Container> as "As::<Vec<Container>>",
         status: Status,
@@ -239,6 +255,8 @@ forms! {
         moving: Option<TaskId>,
         launch_type: LaunchType,
         strategy: ProviderStrategy,
+        #[serde(default, skip_serializing_if = "Networking::is_empty")]
+        networking: Arc<Networking>,
         tagging: tasks::Tagging as "Tagging",
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         allows_exec: bool,
@@ -272,6 +290,8 @@ forms! {
         definition: DefinitionId,
         launch_type: LaunchType,
         strategy: ProviderStrategy,
+        #[serde(default, skip_serializing_if = "Networking::is_empty")]
+        networking: Arc<Networking>,
         digests: BTreeMap<Name, String>,
         desired_count: u32,
         rollout: services::Rollout,
@@ -298,6 +318,8 @@ forms! {
         definition: DefinitionId,
         launch_type: LaunchType,
         strategy: ProviderStrategy,
+        #[serde(default, skip_serializing_if = "Networking::is_empty")]
+        networking: Arc<Networking>,
         digests: BTreeMap<Name, String>,
         sources: Vec<services::DeploymentId> as "As::<Vec<DeploymentId>>",
         configuration: services::Configuration as "Configuration",

@@ -11,10 +11,15 @@ use crate::env;
 pub async fn user(context: &Context, data: &DataDir, command: User) -> Result<()> {
     let (cluster, out) = (context.cluster(), context.out);
     match command {
-        User::Create { name, read_only, pass_role, host_access, .. } => {
+        User::Create { name, read_only, gateway, pass_role, host_access, .. } => {
             let request = homeport::AddUserRequest {
                 name,
-                access: if read_only { "read-only" } else { "deploy-only" }.to_owned(),
+                access: match (read_only, gateway) {
+                    (true, _) => "read-only",
+                    (_, true) => "gateway",
+                    _ => "deploy-only",
+                }
+                .to_owned(),
                 cluster: cluster.named().filter(|name| !read_only || name != "default"),
                 pass_roles: Some(pass_role),
                 allow_host_access: Some(host_access),
@@ -28,8 +33,10 @@ pub async fn user(context: &Context, data: &DataDir, command: User) -> Result<()
             }
             let mut variables =
                 env::variables(made.server_url, key, context.client.region(), bundle);
-            variables
-                .extend((!read_only).then(|| ("HOMEPORT_CLUSTER", context.cluster_name.clone())));
+            variables.extend(
+                (!read_only && !gateway)
+                    .then(|| ("HOMEPORT_CLUSTER", context.cluster_name.clone())),
+            );
             env::export(variables, out.is_json)?;
         }
         User::Rm { name } => {

@@ -1,5 +1,6 @@
 //! `homeport deploy`.
 
+mod network;
 mod plan;
 
 use std::process::ExitCode;
@@ -28,7 +29,12 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
     );
     let named = shared.remove("cluster").and_then(|name| Some(name.as_str()?.to_owned()));
     common.cluster = common.cluster.or(named);
+    ensure!(
+        apps.len() == 1 || args.publish.is_empty(),
+        "--publish is for one service, and this file has several"
+    );
     for app in &mut apps {
+        app.ports.extend(args.publish.iter().cloned());
         ensure!(
             !app.is_job,
             "{} has restart: no, and a service always restarts. Use `homeport run` for a job",
@@ -40,10 +46,13 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
     }
     warnings.iter().for_each(warn);
     if args.dry_run {
-        return Ok(rehearse(data, &apps, &args, &common).await);
+        return Ok(rehearse(data, &mut apps, &args, &common).await);
     }
 
     let context = Context::open(data, &common)?;
+    for app in &mut apps {
+        network::supply(&context, app, false).await?;
+    }
     let (has_cluster, plans) = plan(&context, &apps, args.force).await?;
     if let Some((service, obstacle)) =
         plans.iter().find_map(|plan| Some((plan.service, plan.obstacle.as_ref()?)))
@@ -59,7 +68,8 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
             .document
             .container_definitions
             .iter()
-            .any(|each| each.is_essential() && each.has_health_check());
+            .any(|each| each.is_essential() && each.has_health_check())
+            || !app.ports.is_empty();
         let min_uptime =
             if is_checked || !plan.replaces_tasks() { Duration::ZERO } else { args.min_uptime };
         services.push((plan.apply(&context).await?, min_uptime));
@@ -68,6 +78,9 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
         .into_iter()
         .map(|(each, min_uptime)| rollout::follow(&context, each, &args.waiting, min_uptime));
     let outcomes = join_all(outcomes).await.into_iter().collect::<Result<Vec<_>>>()?;
+    for app in &apps {
+        network::show_urls(&context, app).await;
+    }
     context.out.result(&outcomes, || {});
     Ok(exit_code(outcomes.iter().all(|outcome| outcome.failure.is_none())))
 }
@@ -143,10 +156,17 @@ async fn plan<'a>(
 }
 
 /// The files are valid by now, and nothing else fails a dry run.
-async fn rehearse(data: &DataDir, apps: &[App], args: &Deploy, common: &Common) -> ExitCode {
-    let planned = async {
-        plan(&Context::new(env::client(data, Duration::ZERO)?, common), apps, args.force).await
-    };
+async fn rehearse(data: &DataDir, apps: &mut [App], args: &Deploy, common: &Common) -> ExitCode {
+    let context = env::client(data, Duration::ZERO).map(|client| Context::new(client, common));
+    if let Ok(context) = &context {
+        for app in apps.iter_mut() {
+            network::supply(context, app, true)
+                .await
+                .unwrap_or_else(|error| warn(error.to_string()));
+        }
+    }
+    let apps = &*apps;
+    let planned = async { plan(&context?, apps, args.force).await };
     let plans = match planned.await {
         Ok((_, mut plans)) => {
             for plan in &mut plans {

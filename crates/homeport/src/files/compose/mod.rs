@@ -14,8 +14,7 @@ use super::Loaded;
 use super::tree::Node;
 use variables::Variables;
 
-const NO_DISCOVERY: &str = "Homeport has no service discovery yet. Make them containers of one task \
-    definition, with links, or give them each other's host and published port";
+const ONE_NETWORK: &str = "All services share one network, on which each has its own name";
 const MOST_FAULTS: usize = 20;
 const MOST_SERVICES: usize = 100;
 
@@ -55,9 +54,7 @@ pub fn load(root: &Node, path: &Path, name: Option<&str>) -> Result<Loaded> {
         warnings: Vec::new(),
     };
     if let Some(networks) = root.get("networks") {
-        return Err(networks.fault(format_args!(
-            "networks is for services that reach each other. {NO_DISCOVERY}"
-        )));
+        return Err(networks.fault(format_args!("networks is not supported. {ONE_NETWORK}")));
     }
     values::only(&root, "(top level)", &["name", "services", "version", "volumes"])?;
     let services = project.services()?;
@@ -66,7 +63,11 @@ pub fn load(root: &Node, path: &Path, name: Option<&str>) -> Result<Loaded> {
             root.fault(format_args!("a Compose file must have 1 to {MOST_SERVICES} services"))
         );
     }
-    let apps = all(services.iter().map(|(key, node)| service::convert(&mut project, key, node)))?;
+    let calls = |(key, node): &(String, Node)| service::calls_others(&mut project, key, node);
+    let is_networked = services.iter().any(calls);
+    let apps = all(services
+        .iter()
+        .map(|(key, node)| service::convert(&mut project, key, node, is_networked)))?;
     let overlays = ["yaml", "yml"].map(|kind| path.with_extension(format!("override.{kind}")));
     for overlay in overlays.iter().filter(|each| each.exists()) {
         project.warnings.push(format!("{} is not read. Merge it into the file", overlay.display()));
@@ -100,29 +101,23 @@ impl<'a> Project<'a> {
     }
 
     /// Compose needs no key for one service to call another, so this looks for their names as hosts.
-    fn refuse_calls(
+    fn names_another(
         &self,
         own: &str,
         node: &Node,
         environment: &BTreeMap<String, String>,
-    ) -> Result<()> {
+    ) -> bool {
         let commands =
             ["command", "entrypoint"].into_iter().filter_map(|key| Some((key, node.get(key)?)));
         let commands = commands.flat_map(|(key, line)| {
             values::texts(line, key).into_iter().flatten().map(move |word| (key, word))
         });
-        for (setting, value) in
-            environment.iter().map(|(name, value)| (&**name, &**value)).chain(commands)
-        {
-            let is_called =
-                |(other, _): &&(String, Node)| other != own && names_host(setting, value, other);
-            if let Some((other, _)) = self.services()?.iter().find(is_called) {
-                return Err(node.fault(format_args!(
-                    "{own} must reach {other}, by its {setting}. {NO_DISCOVERY}"
-                )));
-            }
-        }
-        Ok(())
+        let mut settings =
+            environment.iter().map(|(name, value)| (&**name, &**value)).chain(commands);
+        let others =
+            || self.services().unwrap_or_default().iter().filter(|(other, _)| other != own);
+        settings
+            .any(|(setting, value)| others().any(|(other, _)| names_host(setting, value, other)))
     }
 }
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use aws::homeport::PublishedPort;
 use serde_json::{Value, json};
 
 use super::storage::Storage;
 use super::values::{self, cpu_units, items, mib, only, pairs, seconds, texts, unsupported, words};
-use super::{NO_DISCOVERY, Project, all};
+use super::{ONE_NETWORK, Project, all};
 use crate::files::tree::{Kind, Node, nearest};
 use crate::files::{App, Settings};
 
@@ -27,7 +28,19 @@ struct Draft {
     is_job: bool,
 }
 
-pub fn convert(project: &mut Project<'_>, key: &str, node: &Node) -> Result<App> {
+pub fn calls_others(project: &mut Project<'_>, key: &str, node: &Node) -> bool {
+    let variables = environment(project, node).unwrap_or_default();
+    ["depends_on", "links"].iter().any(|it| node.get(it).is_some())
+        || project.names_another(key, node, &variables)
+}
+
+/// One that `is_networked` is in the default VPC, where the others find it by name.
+pub fn convert(
+    project: &mut Project<'_>,
+    key: &str,
+    node: &Node,
+    is_networked: bool,
+) -> Result<App> {
     let mut draft = Draft::default();
     let given = node
         .entries(key)?
@@ -41,7 +54,7 @@ pub fn convert(project: &mut Project<'_>, key: &str, node: &Node) -> Result<App>
         )));
     }
     let environment = environment(project, node)?;
-    project.refuse_calls(key, node, &environment)?;
+
     container["environment"] =
         environment.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
     container["name"] = key.replace('.', "-").into();
@@ -54,8 +67,57 @@ pub fn convert(project: &mut Project<'_>, key: &str, node: &Node) -> Result<App>
     }
     task["family"] = format!("{}{key}", project.prefix).replace('.', "-").into();
     task["volumes"] = storage.volumes.into();
+    let (mut ports, mut discovery) = (Vec::new(), None);
+    if is_networked && task["networkMode"] != "none" {
+        if !task["networkMode"].is_null() {
+            return Err(node.fault(format_args!(
+                "{key} cannot have a network_mode, since these services call each other"
+            )));
+        }
+        task["networkMode"] = "awsvpc".into();
+        // Services with no project's name are deployed as one project.
+        let zone = format!(
+            "{}.compose.internal",
+            project.prefix.strip_suffix('-').unwrap_or("default").to_lowercase()
+        );
+        let search = container["dnsSearchDomains"].as_array().into_iter().flatten().cloned();
+        container["dnsSearchDomains"] = [json!(zone)].into_iter().chain(search).collect();
+        ports = publish(&mut container).ok_or_else(|| {
+            node.fault(format_args!(
+                "{key} can publish only single TCP ports, since these services call each other"
+            ))
+        })?;
+        discovery = Some((zone, key.to_owned()));
+    }
     task["containerDefinitions"] = json!([container]);
-    Ok(App { is_job, ..App::new(task, settings).with_context(|| node.fault(key))? })
+    Ok(App {
+        is_job,
+        ports,
+        discovery,
+        ..App::new(task, settings).with_context(|| node.fault(key))?
+    })
+}
+
+/// In a VPC there are no host ports, so a gateway serves them.
+fn publish(container: &mut Value) -> Option<Vec<PublishedPort>> {
+    let mut ports = Vec::new();
+    for mapping in
+        container.get_mut("portMappings").and_then(Value::as_array_mut).into_iter().flatten()
+    {
+        let number = |name: &str| i32::try_from(mapping[name].as_i64()?).ok();
+        let (container_port, port) = (
+            number("containerPort").filter(|_| mapping["protocol"] != "udp")?,
+            number("hostPort").filter(|port| *port != 0),
+        );
+        ports.extend(port.map(|port| PublishedPort {
+            port,
+            container_port,
+            is_tcp: true,
+            host: None,
+        }));
+        mapping["hostPort"] = container_port.into();
+    }
+    Some(ports)
 }
 
 impl Draft {
@@ -149,10 +211,15 @@ impl Draft {
                 .warn(node, "container_name has no effect: each task's container has its own"),
             "expose" => project.warn(node, "expose has no effect: only ports publishes a port"),
             "environment" | "env_file" => {}
-            "depends_on" | "links" | "external_links" | "networks" => {
-                return Err(node.fault(format_args!(
-                    "{key} is for services that reach each other. {NO_DISCOVERY}"
-                )));
+            "depends_on" => project.warn(
+                node,
+                "depends_on sets no order: a service that starts too early is started again",
+            ),
+            "links" if texts(node, key)?.iter().all(|link| !link.contains(':')) => {}
+            "links" | "external_links" | "networks" => {
+                return Err(
+                    node.fault(format_args!("{key} is not supported in this form. {ONE_NETWORK}"))
+                );
             }
             _ => {
                 let hint = nearest(key, KEYS.split_whitespace())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use control::identity::entities::Kind;
 use control::identity::hosts::Berth;
+use control::tasks::Task;
 use model::Arn;
 
 use super::sessions::Session;
@@ -15,7 +16,7 @@ use crate::api::logs::group_arn;
 const JOIN: &str = "homeport:JoinCluster";
 const REGISTER: &str = "ecs:RegisterContainerInstance";
 
-pub const ACTIONS: [&str; 15] = [
+pub const ACTIONS: [&str; 16] = [
     JOIN,
     REGISTER,
     "ecs:DiscoverPollEndpoint",
@@ -27,6 +28,7 @@ pub const ACTIONS: [&str; 15] = [
     "ecs:UpdateContainerInstancesState",
     "ecs:UpdateTaskProtection",
     "homeport:AnswerExecSession",
+    "homeport:PollNetwork",
     "homeport:ResolveTaskSecrets",
     "homeport:RotateHostKey",
     "homeport:SubmitTaskLogs",
@@ -46,7 +48,12 @@ pub fn key_may(judge: &Judge<'_>, berth: &Berth, question: &Question<'_>) -> boo
             INSTANCE => is_in_cluster && arn.name.parse().ok() == berth.instance,
             TASK => {
                 let task = arn.name.parse().ok().and_then(|id| state.task_anywhere(id));
-                is_in_cluster && task.is_some_and(|task| task.instance == berth.instance)
+                // In the pool it is of another cluster.
+                let is_in = |task: &Task| {
+                    state.cluster_with_id(task.cluster).map(|it| &*it.name) == arn.parent
+                };
+                berth.instance.is_some()
+                    && task.is_some_and(|task| task.instance == berth.instance && is_in(task))
             }
             _ => false,
         }

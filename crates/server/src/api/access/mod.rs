@@ -3,7 +3,7 @@
 mod facts;
 mod hosts;
 mod judge;
-mod needs;
+pub mod needs;
 pub mod rate;
 pub mod roles;
 pub mod sessions;
@@ -134,8 +134,7 @@ impl Credential {
         body: &[u8],
     ) -> Result<Principal, Refusal> {
         let principal = self.principal(shared, state)?;
-        let unseal =
-            |label: String| String::from_utf8(state.unseal(&*shared.sealer, &label).ok()?).ok();
+        let unseal = |label: String| shared.sealer.secret_key(state, &label);
         let secrets: Vec<String> = match &principal {
             Principal::Root => vec![shared.api.root_key.secret.clone()],
             Principal::User(_) => {

@@ -151,7 +151,11 @@ impl Needs {
 }
 
 /// The values at a path, through any lists on the way.
-fn at<'a>(input: &'a Value, path: &str) -> Vec<&'a Value> {
+pub fn at<'a>(input: &'a Value, path: &str) -> Vec<&'a Value> {
+    // Most requests have none of most paths.
+    if path.split('/').next().is_some_and(|name| input.get(name).is_none()) {
+        return Vec::new();
+    }
     path.split('/').fold(vec![input], |found, name| {
         let members = found.into_iter().filter_map(|each| each.get(name));
         members
@@ -160,7 +164,7 @@ fn at<'a>(input: &'a Value, path: &str) -> Vec<&'a Value> {
     })
 }
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

@@ -32,6 +32,10 @@ pub fn in_state(state: &State, arn: &str) -> Option<Ec2Tags> {
             let by_id = TemplateReference { id: Some(last.into()), ..Default::default() };
             &state.launch_template(&by_id).ok()?.tags
         }
+        ("ec2" | "servicediscovery", _) => &state.network_resource(last)?.tags,
+        ("acm" | "elasticloadbalancing", _) => {
+            &state.network_resource(arn.splitn(6, ':').nth(5)?)?.tags
+        }
         ("iam", Some("instance-profile")) => &state.profile(last).ok()?.head.tags,
         ("iam", Some("policy")) => &state.policy_at(arn).ok()?.head.tags,
         ("iam", Some(kind)) => &state.entity(Kind::parse(kind)?, last).ok()?.head.tags,

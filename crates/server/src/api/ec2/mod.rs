@@ -1,10 +1,14 @@
-//! EC2, as far as Auto Scaling groups need it.
+//! EC2, as far as Auto Scaling groups and task networking need it.
 
 mod catalogue;
 mod instances;
 pub mod launch_data;
+mod listing;
+mod routing;
+mod security_groups;
 mod tags;
 mod templates;
+mod vpcs;
 
 use aws::{Error, ec2};
 use model::{Account, MachineId};
@@ -28,6 +32,37 @@ pub fn routes() -> Vec<Route> {
         Route::to::<ec2::DescribeTags>(),
         Route::to::<ec2::ModifyLaunchTemplate>(),
         Route::to::<ec2::TerminateInstances>(),
+        Route::to::<ec2::AssociateRouteTable>(),
+        Route::to::<ec2::AttachInternetGateway>(),
+        Route::to::<ec2::AuthorizeSecurityGroupEgress>(),
+        Route::to::<ec2::AuthorizeSecurityGroupIngress>(),
+        Route::to::<ec2::CreateInternetGateway>(),
+        Route::to::<ec2::CreateRoute>(),
+        Route::to::<ec2::CreateRouteTable>(),
+        Route::to::<ec2::CreateSecurityGroup>(),
+        Route::to::<ec2::CreateSubnet>(),
+        Route::to::<ec2::CreateVpc>(),
+        Route::to::<ec2::DeleteInternetGateway>(),
+        Route::to::<ec2::DeleteRoute>(),
+        Route::to::<ec2::DeleteRouteTable>(),
+        Route::to::<ec2::DeleteSecurityGroup>(),
+        Route::to::<ec2::DeleteSubnet>(),
+        Route::to::<ec2::DeleteVpc>(),
+        Route::to::<ec2::DescribeInternetGateways>(),
+        Route::to::<ec2::DescribeNetworkAcls>(),
+        Route::to::<ec2::DescribeNetworkInterfaces>(),
+        Route::to::<ec2::DescribeRouteTables>(),
+        Route::to::<ec2::DescribeSecurityGroupRules>(),
+        Route::to::<ec2::DescribeSecurityGroups>(),
+        Route::to::<ec2::DescribeSubnets>(),
+        Route::to::<ec2::DescribeVpcAttribute>(),
+        Route::to::<ec2::DescribeVpcs>(),
+        Route::to::<ec2::DetachInternetGateway>(),
+        Route::to::<ec2::DisassociateRouteTable>(),
+        Route::to::<ec2::ModifySubnetAttribute>(),
+        Route::to::<ec2::ModifyVpcAttribute>(),
+        Route::to::<ec2::RevokeSecurityGroupEgress>(),
+        Route::to::<ec2::RevokeSecurityGroupIngress>(),
     ]
 }
 

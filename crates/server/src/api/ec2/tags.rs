@@ -1,5 +1,6 @@
 use aws::ec2;
 use control::capacity::{machines, templates};
+use control::network;
 use model::Account;
 use model::capacity::Ec2Tags;
 
@@ -37,10 +38,16 @@ pub fn show(tags: &Ec2Tags) -> Option<Vec<ec2::Tag>> {
     (!tags.is_empty()).then(|| tags.iter().map(tag).collect())
 }
 
-fn kind(id: &str) -> Result<&'static str> {
+pub fn kind(id: &str) -> Result<&'static str> {
     match id.split_once('-') {
         Some(("i", _)) => Ok(INSTANCE),
         Some(("lt", _)) => Ok(TEMPLATE),
+        Some(("igw", _)) => Ok("internet-gateway"),
+        Some(("rtb", _)) => Ok("route-table"),
+        Some(("sg", _)) => Ok("security-group"),
+        Some(("sgr", _)) => Ok("security-group-rule"),
+        Some(("subnet", _)) => Ok("subnet"),
+        Some(("vpc", _)) => Ok("vpc"),
         _ => Err(unsupported(format_args!("tags on '{id}'"))),
     }
 }
@@ -57,12 +64,16 @@ async fn edit(
     ids: Vec<String>,
     edit: impl Fn(&mut Ec2Tags) + Send + 'static,
 ) -> Result<aws::Empty> {
-    let (of_machines, of_templates): (Vec<_>, Vec<_>) =
+    let (of_machines, others): (Vec<_>, Vec<_>) =
         ids.into_iter().partition(|id| id.starts_with("i-"));
     let of_machines = super::instance_ids(&of_machines)?;
     let edit_all = move |tx: &mut control::Tx<'_>| {
         of_machines.iter().try_for_each(|id| machines::edit_tags(tx, *id, &edit))?;
-        of_templates.iter().try_for_each(|id| templates::edit_tags(tx, id, &edit))
+        others.iter().try_for_each(|id| match id.split('-').next() {
+            Some("lt") => templates::edit_tags(tx, id, &edit),
+            Some("sgr") => network::vpcs::edit_rule_tags(tx, id, &edit),
+            _ => network::edit_tags(tx, id, &edit),
+        })
     };
     call.write(edit_all).await.and(Ok(aws::Empty {}))
 }
@@ -114,7 +125,12 @@ impl Handler for ec2::DescribeTags {
             .map(|each| (INSTANCE, each.id.to_string(), super::instances::tags(each)));
         let of_templates =
             state.launch_templates().map(|each| (TEMPLATE, each.id.to_string(), each.tags.clone()));
-        let all = of_machines.chain(of_templates).flat_map(|(kind, id, tags)| {
+        let of_network = state.network_resources().filter_map(|each| {
+            Some((kind(&each.id).ok()?, each.id.to_string(), each.tags.clone()))
+        });
+        let mut all: Vec<_> = of_machines.chain(of_templates).chain(of_network).collect();
+        all.sort_by(|a, b| a.1.cmp(&b.1));
+        let all = all.into_iter().flat_map(|(kind, id, tags)| {
             tags.into_iter().map(move |(key, value)| {
                 let position = format!("{id} {key}");
                 let (key, value) = (Some(key), Some(value));

@@ -30,6 +30,13 @@ impl Handler for ecs::RegisterContainerInstance {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
         let earlier = input.container_instance_arn.filter(|arn| !arn.is_empty());
         let versions = input.version_info.unwrap_or_default();
+        let mut attributes = attributes(input.attributes.unwrap_or_default())?;
+        // Amazon's agent does not say.
+        if let Some(from) = call.origin.address.filter(|it| it.is_ipv4() && !it.is_loopback()) {
+            attributes
+                .entry(model::attributes::ADDRESS.to_owned())
+                .or_insert(Some(from.to_string()));
+        }
         let registration = Registration {
             signer: call.principal.signer(),
             cluster: names.cluster.clone(),
@@ -39,7 +46,7 @@ impl Handler for ecs::RegisterContainerInstance {
                 gpus: gpus(input.platform_devices.unwrap_or_default())?,
                 ..resources(input.total_resources.unwrap_or_default())?
             },
-            attributes: attributes(input.attributes.unwrap_or_default())?,
+            attributes,
             agent: AgentVersions {
                 version: parameters::text("agentVersion", versions.agent_version, 255)?,
                 hash: parameters::text("agentHash", versions.agent_hash, 255)?,

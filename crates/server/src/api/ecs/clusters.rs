@@ -14,8 +14,8 @@ const ALL_FIELDS: &[ecs::ClusterField] =
     &[ecs::ClusterField::Configurations, ecs::ClusterField::Settings, ecs::ClusterField::Tags];
 
 impl Handler for ecs::CreateCluster {
-    const TAKES: &str =
-        "capacityProviders clusterName configuration defaultCapacityProviderStrategy settings tags";
+    const TAKES: &str = "capacityProviders clusterName configuration defaultCapacityProviderStrategy \
+        serviceConnectDefaults settings tags";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         cluster_resource(call.account(), input.cluster_name.as_deref())
@@ -28,6 +28,7 @@ impl Handler for ecs::CreateCluster {
             input.capacity_providers.map(|asked| parameters::providers(call.account(), &asked));
         let spec = ClusterSpec {
             tags,
+            default_namespace: input.service_connect_defaults.map(|it| it.namespace),
             providers: providers.transpose()?,
             default_strategy: parameters::strategy(
                 call.account(),
@@ -42,14 +43,21 @@ impl Handler for ecs::CreateCluster {
 }
 
 impl Handler for ecs::UpdateCluster {
-    const TAKES: &str = "cluster configuration settings";
+    const TAKES: &str = "cluster configuration serviceConnectDefaults settings";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         cluster_resource(call.account(), Some(&input.cluster))
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let cluster = update(&call, &input.cluster, input.settings, input.configuration).await?;
+        let cluster = update(
+            &call,
+            &input.cluster,
+            input.settings,
+            input.configuration,
+            input.service_connect_defaults.map(|it| it.namespace),
+        )
+        .await?;
         Ok(ecs::UpdateClusterResponse { cluster: Some(cluster) })
     }
 }
@@ -62,7 +70,7 @@ impl Handler for ecs::UpdateClusterSettings {
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let cluster = update(&call, &input.cluster, Some(input.settings), None).await?;
+        let cluster = update(&call, &input.cluster, Some(input.settings), None, None).await?;
         Ok(ecs::UpdateClusterSettingsResponse { cluster: Some(cluster) })
     }
 }
@@ -72,9 +80,11 @@ async fn update(
     cluster: &str,
     settings: Option<Vec<ecs::ClusterSetting>>,
     configuration: Option<ecs::ClusterConfiguration>,
+    default_namespace: Option<String>,
 ) -> Result<ecs::Cluster> {
     let spec = spec(&Names::new(call.account(), Some(cluster))?.cluster, settings, configuration)?;
-    let (cluster, state) = call.write(|tx| clusters::update(tx, spec)).await?;
+    let (cluster, state) =
+        call.write(|tx| clusters::update(tx, ClusterSpec { default_namespace, ..spec })).await?;
     views::cluster(call.account(), &state, &cluster, ALL_FIELDS)
 }
 

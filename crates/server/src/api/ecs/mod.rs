@@ -7,6 +7,7 @@ mod definitions;
 mod instances;
 mod launching;
 pub mod names;
+mod networking;
 pub mod parameters;
 pub mod placement;
 mod protection;
@@ -52,6 +53,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<CreateService>(),
         Route::to::<DescribeServices>(),
         Route::to::<ListServices>(),
+        Route::to::<ListServicesByNamespace>(),
         Route::to::<UpdateService>(),
         Route::to::<DeleteService>(),
         Route::to::<ListServiceDeployments>(),

@@ -115,7 +115,9 @@ impl Handler for ecs::DescribeCapacityProviders {
         let with_tags = includes(&input.include, ecs::CapacityProviderField::Tags);
         for name in names {
             let found = state.provider(&name).filter(|_| is_in_scope(&name));
-            let view = found.map(|provider| views::provider(account, provider, with_tags));
+            let view = found
+                .map(|provider| views::provider(account, provider, with_tags))
+                .or_else(|| views::fargate(account, &name).filter(|_| is_in_scope(&name)));
             batch.add(names::provider_arn(account, &name), view);
         }
         Ok(ecs::DescribeCapacityProvidersResponse {

@@ -1,5 +1,6 @@
 use crate::api::access::Needs;
 use aws::ecs;
+use control::network::NetworkingUpdate;
 use control::services::{self, Breaker, Kind, NewService, ServiceStatus, ServiceUpdate, Threshold};
 use control::tasks::Launch;
 use model::LaunchType;
@@ -8,14 +9,19 @@ use model::placement::Placement;
 use super::names::{Names, SERVICE, member_resources};
 use super::parameters::{self, check_batch, convert, count, includes};
 use super::views::{self, Batch};
-use super::{launching, placement};
+use super::{launching, networking, placement};
 use crate::api::errors::{Result, invalid, unsupported};
 use crate::api::handler::{Call, Handler, Route, any_resource};
 use crate::api::paging::PageSize;
 
 /// CreateService and UpdateService have these parameters in common, but not a type.
 macro_rules! settings {
-    ($call:ident, $input:ident) => {{
+    ($call:ident, $names:expr, $input:ident) => {{
+        let connect =
+            $input.service_connect_configuration.map(|it| networking::connect(&$call, $names, it));
+        let vpc = ($input.network_configuration, $input.platform_version);
+        let networking =
+            networking::of_service(&$call, vpc, $input.load_balancers, $input.service_registries)?;
         let definition = $input.task_definition.map(|text| launching::selector(&$call, &text));
         let rebalancing = $input.availability_zone_rebalancing;
         let grace = $input.health_check_grace_period_seconds;
@@ -32,6 +38,7 @@ macro_rules! settings {
             providers: parameters::strategy($call.account(), $input.capacity_provider_strategy)?,
             managed_tags: $input.enable_ecs_managed_tags,
             allows_exec: $input.enable_execute_command,
+            networking: NetworkingUpdate { connect: connect.transpose()?, ..networking },
             ..deployment_settings($input.deployment_configuration.unwrap_or_default())?
         }
     }};
@@ -100,11 +107,15 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
     })
 }
 
-fn new_service(call: &Call, mut input: ecs::CreateServiceRequest) -> Result<NewService> {
+fn new_service(
+    call: &Call,
+    names: &Names<'_>,
+    mut input: ecs::CreateServiceRequest,
+) -> Result<NewService> {
     let token = parameters::client_token(input.client_token.take(), 36)?;
     let idempotency = parameters::idempotency(token, &input);
     let is_daemon = input.scheduling_strategy == Some(ecs::SchedulingStrategy::Daemon);
-    let settings = settings!(call, input);
+    let settings = settings!(call, names, input);
     let kind = match (is_daemon, settings.is_external == Some(true)) {
         (false, false) => Kind::Replica,
         (true, false) => Kind::Daemon,
@@ -124,11 +135,12 @@ fn new_service(call: &Call, mut input: ecs::CreateServiceRequest) -> Result<NewS
 }
 
 /// Checks the JSON of a CreateService request, and gives what its tasks would be launched with.
-pub fn rehearse(call: &Call, json: &str) -> Result<Launch> {
+pub fn rehearse(call: &Call, names: &Names<'_>, json: &str) -> Result<Launch> {
     let mut input = serde_json::from_str(json)
         .map_err(|error| invalid(format!("serviceDocument: {error}.")))?;
     Route::to::<ecs::CreateService>().check(&mut input)?;
-    let NewService { kind, launch_type, settings, .. } = new_service(call, convert(&input)?)?;
+    let NewService { kind, launch_type, settings, .. } =
+        new_service(call, names, convert(&input)?)?;
     let strategy = settings.providers.unwrap_or_default();
     let for_every_host = (kind == Kind::Daemon && strategy.is_empty()).then_some(LaunchType::Ec2);
     let placement = Placement {
@@ -139,6 +151,7 @@ pub fn rehearse(call: &Call, json: &str) -> Result<Launch> {
         launch_type: launch_type.or(for_every_host),
         strategy,
         placement,
+        networking: settings.networking.over(&Default::default(), true),
         ..Launch::default()
     })
 }
@@ -147,7 +160,8 @@ impl Handler for ecs::CreateService {
     const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy clientToken cluster \
         deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
         enableExecuteCommand healthCheckGracePeriodSeconds launchType placementConstraints \
-        placementStrategy propagateTags schedulingStrategy serviceName tags taskDefinition";
+        loadBalancers networkConfiguration platformVersion serviceConnectConfiguration \
+        serviceRegistries role placementStrategy propagateTags schedulingStrategy serviceName tags taskDefinition";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         member_resources(call.account(), &input.cluster, SERVICE, [&input.service_name])
@@ -163,7 +177,7 @@ impl Handler for ecs::CreateService {
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
         let names = Names::new(call.account(), input.cluster.take().as_deref())?;
         let (cluster, name) = (names.cluster.clone(), input.service_name.clone());
-        let new = new_service(&call, input)?;
+        let new = new_service(&call, &names, input)?;
         let (service, state) =
             call.write(move |tx| services::create(tx, &cluster, &name, new)).await?;
         let service = Some(views::service(&names, &state, &service, true)?);
@@ -175,7 +189,8 @@ impl Handler for ecs::UpdateService {
     const TAKES: &str = "availabilityZoneRebalancing capacityProviderStrategy cluster \
         deploymentConfiguration deploymentController desiredCount enableECSManagedTags \
         enableExecuteCommand forceNewDeployment healthCheckGracePeriodSeconds placementConstraints \
-        placementStrategy propagateTags service taskDefinition";
+        loadBalancers networkConfiguration platformVersion serviceConnectConfiguration \
+        serviceRegistries placementStrategy propagateTags service taskDefinition";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         member_resources(call.account(), &input.cluster, SERVICE, [&input.service])
@@ -192,7 +207,7 @@ impl Handler for ecs::UpdateService {
         let names = Names::new(call.account(), input.cluster.as_deref())?;
         let update = ServiceUpdate {
             force_new_deployment: input.force_new_deployment.unwrap_or(false),
-            ..settings!(call, input)
+            ..settings!(call, &names, input)
         };
         let (cluster, name) =
             (names.cluster.clone(), names.member(SERVICE, &input.service)?.to_owned());
@@ -274,7 +289,9 @@ impl Handler for ecs::ListServices {
             .services_in(names.cluster(&state)?.id, page.after.as_deref().map(Into::into))
             .filter(|service| any_can_match && service.status == ServiceStatus::Active)
             .filter(|s| {
-                input.launch_type.is_none_or(|kind| kind.as_str() == s.launch_type.as_str())
+                input.launch_type.is_none_or(|kind| {
+                    kind.as_str() == s.strategy.launch_type(s.launch_type).as_str()
+                })
             })
             .filter(|s| input.scheduling_strategy.is_none_or(|kind| kind == views::strategy(s)))
             .map(|service| service.name.to_string());

@@ -78,7 +78,8 @@ fn percent(scale: ecs::Scale) -> Result<f64> {
 
 impl Handler for ecs::CreateTaskSet {
     const TAKES: &str = "capacityProviderStrategy clientToken cluster externalId launchType scale \
-        service tags taskDefinition";
+        loadBalancers networkConfiguration platformVersion service serviceRegistries tags \
+        taskDefinition";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         Target::new(call.account(), &input.cluster, &input.service)?.resources(["*"])
@@ -99,6 +100,12 @@ impl Handler for ecs::CreateTaskSet {
             launch_type: parameters::launch_type(input.launch_type)?,
             strategy: parameters::strategy(call.account(), input.capacity_provider_strategy)?
                 .unwrap_or_default(),
+            networking: super::networking::of_service(
+                &call,
+                (input.network_configuration, input.platform_version),
+                input.load_balancers,
+                input.service_registries,
+            )?,
             percent: input.scale.map_or(Ok(0.0), percent)?,
             external_id: parameters::text("externalId", input.external_id, 255)?,
             tags: parameters::tags(input.tags)?,

@@ -10,7 +10,7 @@ use model::{Name, TaskId};
 use super::names::{Names, TASK, member_resources};
 use super::parameters::{self, check_batch, convert, includes};
 use super::views::{self, Batch};
-use super::{launching, placement};
+use super::{launching, networking, placement};
 use crate::api::errors::{ApiError, Result, invalid};
 use crate::api::handler::{Call, Handler};
 
@@ -39,7 +39,7 @@ fn tagging(propagate: Option<ecs::PropagateTags>, managed: Option<bool>) -> Resu
 impl Handler for ecs::RunTask {
     const TAKES: &str = "capacityProviderStrategy clientToken cluster count enableECSManagedTags \
         enableExecuteCommand group launchType overrides placementConstraints placementStrategy \
-        propagateTags referenceId startedBy tags taskDefinition";
+        networkConfiguration platformVersion propagateTags referenceId startedBy tags taskDefinition";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         launching::resource(call, &input.task_definition)
@@ -62,7 +62,8 @@ impl Handler for ecs::RunTask {
         let placement = placement::read(input.placement_constraints, input.placement_strategy)?;
         let strategy = parameters::strategy(call.account(), input.capacity_provider_strategy)?
             .unwrap_or_default();
-        let launch = Launch { launch_type, strategy, placement, ..launch!(input) };
+        let networking = networking::of_task(input.network_configuration, input.platform_version)?;
+        let launch = Launch { launch_type, strategy, placement, networking, ..launch!(input) };
         launching::check_task_role(
             &call,
             &names,
@@ -96,7 +97,7 @@ fn conflict(names: &Names<'_>, first: Vec<TaskId>) -> ApiError {
 
 impl Handler for ecs::StartTask {
     const TAKES: &str = "cluster containerInstances enableECSManagedTags enableExecuteCommand \
-        group overrides propagateTags referenceId startedBy tags taskDefinition";
+        group networkConfiguration overrides propagateTags referenceId startedBy tags taskDefinition";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         launching::resource(call, &input.task_definition)
@@ -117,7 +118,8 @@ impl Handler for ecs::StartTask {
         let instances = input.container_instances.iter().map(|text| names.instance(text));
         let instances = instances.collect::<Result<Vec<_>>>()?;
         let definition = launching::selector(&call, &input.task_definition)?;
-        let (cluster, launch) = (names.cluster.clone(), launch!(input));
+        let networking = networking::of_task(input.network_configuration, None)?;
+        let (cluster, launch) = (names.cluster.clone(), Launch { networking, ..launch!(input) });
         launching::check_task_role(
             &call,
             &names,

@@ -5,6 +5,8 @@ mod capacity;
 mod joining;
 mod lookup;
 mod output;
+mod plans;
+mod publishing;
 mod secrets;
 mod task_secrets;
 mod users;
@@ -56,6 +58,12 @@ pub fn routes() -> Vec<Route> {
         Route::to::<homeport::AddUser>(),
         Route::to::<homeport::RemoveUser>(),
         Route::to::<homeport::ReadAuditLog>(),
+        Route::to::<homeport::DescribeServiceTargets>(),
+        Route::to::<homeport::FindDefaultNetwork>(),
+        Route::to::<homeport::PollGateway>(),
+        Route::to::<homeport::PollNetwork>(),
+        Route::to::<homeport::PublishService>(),
+        Route::to::<homeport::SubmitTargetHealth>(),
     ]
 }
 
@@ -103,7 +111,10 @@ impl Handler for homeport::ExplainPlacement {
         let launch = match &input.service_document {
             None => launch,
             Some(json) if launch.placement == Default::default() && input.service.is_none() => {
-                Launch { group: launch.group, ..super::ecs::services::rehearse(&call, json)? }
+                Launch {
+                    group: launch.group,
+                    ..super::ecs::services::rehearse(&call, &names, json)?
+                }
             }
             Some(_) => {
                 return Err(invalid(

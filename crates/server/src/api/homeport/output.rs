@@ -201,7 +201,7 @@ async fn has_ended(call: &Call, names: &Names<'_>, task: Option<TaskId>) -> Resu
     let (Some(id), state) = (task, call.read()) else { return Ok(false) };
     let Some(task) = tasks::find(call, names, &state, id).await? else { return Ok(true) };
     let Some(stopped_at) = task.stopped_at else { return Ok(false) };
-    let host = task.instance.and_then(|id| state.instance(task.cluster, id));
+    let host = state.host_of_task(&task);
     if !host.is_some_and(|host| host.is_registered() && host.has_our_agent()) {
         return Ok(true);
     }

@@ -47,6 +47,7 @@ fn access(call: &Call, input: &homeport::AddUserRequest) -> Result<Access> {
         "read-only" if input.cluster.is_none() && given.is_empty() && !may_reach_hosts => {
             Ok(Access::ReadOnly)
         }
+        "gateway" if given.is_empty() && !may_reach_hosts => Ok(Access::Gateway),
         "read-only" => Err(invalid("A read-only user sees every cluster, and passes no role.")),
         "deploy-only" => {
             let cluster = Names::new(call.account(), input.cluster.as_deref())?.cluster;
@@ -61,7 +62,7 @@ fn access(call: &Call, input: &homeport::AddUserRequest) -> Result<Access> {
             let roles = all.map(|role| roles::role_arn(call, role)).collect();
             Ok(Access::Deploy { cluster, roles, may_reach_hosts })
         }
-        _ => Err(invalid("access must be read-only or deploy-only.")),
+        _ => Err(invalid("access must be read-only, deploy-only or gateway.")),
     }
 }
 

@@ -38,6 +38,11 @@ pub fn cluster(
         running_tasks_count: number(counts.running),
         pending_tasks_count: number(counts.pending),
         active_services_count: number(services.count()),
+        service_connect_defaults: cluster.default_namespace.as_ref().map(|id| {
+            ecs::ClusterServiceConnectDefaults {
+                namespace: Some(crate::api::servicediscovery::arn(account, id)),
+            }
+        }),
         configuration: configuration.map(convert).transpose()?,
         settings: Some(wants(ClusterField::Settings).then_some(insights).into_iter().collect()),
         statistics: Some(match wants(ClusterField::Statistics) {

@@ -14,7 +14,7 @@ use model::{Tags, Timestamp};
 pub use cluster::cluster;
 pub use definition::{definition, definition_status};
 pub use instance::{instance, instance_health};
-pub use provider::provider;
+pub use provider::{fargate, provider};
 pub use service::{service, strategy, task_set};
 pub use service_deployment::{service_deployment, service_deployment_brief, service_revision};
 pub use task::task;

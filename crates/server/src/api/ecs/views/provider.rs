@@ -34,6 +34,18 @@ pub fn provider(account: &Account, provider: &Provider, with_tags: bool) -> ecs:
     }
 }
 
+/// `None` if it is not one of Fargate's.
+pub fn fargate(account: &Account, name: &str) -> Option<ecs::CapacityProvider> {
+    model::capacity::FARGATE_PROVIDERS.contains(&name).then(|| ecs::CapacityProvider {
+        capacity_provider_arn: Some(provider_arn(account, name)),
+        name: text(name),
+        status: Some(ecs::CapacityProviderStatus::Active),
+        r#type: ecs::CapacityProviderType::parse(name),
+        tags: Some(Vec::new()),
+        ..Default::default()
+    })
+}
+
 /// `None` if it is empty.
 pub(super) fn shares(
     strategy: &ProviderStrategy,

@@ -6,6 +6,9 @@ use super::provider::{launch_type, shares};
 use super::service_deployment::revision_summary;
 use super::{number, tags, text, time};
 use crate::api::ecs::names::{Names, SERVICE_DEPLOYMENT, TASK_SET};
+use crate::api::ecs::networking::{
+    show_balancers, show_connect, show_registries, show_version, show_vpc,
+};
 use crate::api::ecs::parameters::convert;
 use crate::api::ecs::placement::{show_constraint, show_strategy};
 use crate::api::errors::Result;
@@ -70,8 +73,13 @@ pub fn service(
         enable_ecs_managed_tags: Some(service.tagging.managed),
         propagate_tags: ecs::PropagateTags::parse(service.tagging.propagate.as_str()),
         enable_execute_command: Some(service.allows_exec),
-        load_balancers: Some(Vec::new()),
-        service_registries: Some(Vec::new()),
+        load_balancers: show_balancers(names.account, &service.networking),
+        service_registries: show_registries(names.account, &service.networking),
+        network_configuration: show_vpc(&service.networking),
+        platform_version: show_version(
+            service.strategy.launch_type(service.launch_type),
+            &service.networking,
+        ),
         placement_constraints: Some(
             service.placement.constraints.iter().map(show_constraint).collect(),
         ),
@@ -129,6 +137,8 @@ fn deployment(
         desired_count: number(deployment.desired_count),
         running_count: number(counts.running),
         pending_count: number(counts.pending),
+        network_configuration: show_vpc(&deployment.networking),
+        service_connect_configuration: show_connect(&deployment.networking),
         failed_tasks: number(deployment.failed_tasks),
         launch_type: launch_type(deployment.launch_type, &deployment.strategy),
         capacity_provider_strategy: shares(&deployment.strategy),
@@ -164,8 +174,13 @@ pub fn task_set(
         pending_count: number(counts.pending),
         launch_type: launch_type(deployment.launch_type, &deployment.strategy),
         capacity_provider_strategy: shares(&deployment.strategy),
-        load_balancers: Some(Vec::new()),
-        service_registries: Some(Vec::new()),
+        load_balancers: show_balancers(names.account, &deployment.networking),
+        service_registries: show_registries(names.account, &deployment.networking),
+        network_configuration: show_vpc(&deployment.networking),
+        platform_version: show_version(
+            deployment.strategy.launch_type(deployment.launch_type),
+            &deployment.networking,
+        ),
         stability_status: Some(match set.is_steady {
             true => ecs::StabilityStatus::SteadyState,
             false => ecs::StabilityStatus::Stabilizing,

@@ -7,6 +7,9 @@ use super::provider::{launch_type, shares};
 use super::service::configuration;
 use super::{number, text, time};
 use crate::api::ecs::names::{Names, SERVICE_DEPLOYMENT, SERVICE_REVISION};
+use crate::api::ecs::networking::{
+    show_balancers, show_connect, show_registries, show_version, show_vpc,
+};
 use crate::api::errors::Result;
 
 pub fn service_deployment_brief(
@@ -97,8 +100,14 @@ pub fn service_revision(
         launch_type: launch_type(record.launch_type, &record.strategy),
         capacity_provider_strategy: shares(&record.strategy),
         container_images: Some(images.collect()),
-        load_balancers: Some(Vec::new()),
-        service_registries: Some(Vec::new()),
+        load_balancers: show_balancers(names.account, &record.networking),
+        service_registries: show_registries(names.account, &record.networking),
+        network_configuration: show_vpc(&record.networking),
+        platform_version: show_version(
+            record.strategy.launch_type(record.launch_type),
+            &record.networking,
+        ),
+        service_connect_configuration: show_connect(&record.networking),
         guard_duty_enabled: Some(false),
         created_at: time(record.created_at),
         ..Default::default()

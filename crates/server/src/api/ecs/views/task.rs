@@ -1,10 +1,12 @@
 use aws::ecs;
 use control::State;
 use control::tasks::{Container, Task};
-use model::{HealthStatus, Status};
+use model::network::{interface_id, mac_address};
+use model::{HealthStatus, LaunchType, Status};
 
 use super::{tags, text, time};
 use crate::api::ecs::names::Names;
+use crate::api::ecs::networking::show_version;
 use crate::api::ecs::parameters::convert;
 use crate::api::errors::Result;
 
@@ -14,7 +16,7 @@ const UNREACHABLE: &str =
 const NO_AGENT: &str = "Waiting for the container instance's agent to connect.";
 
 pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> Result<ecs::Task> {
-    let host = task.instance.and_then(|id| state.instance(task.cluster, id));
+    let host = state.host_of_task(task);
     let architecture = host.and_then(|host| host.attributes.get(ARCHITECTURE)?.as_deref());
     let architecture = architecture.map(|value| ecs::Attribute::new(ARCHITECTURE, Some(value)));
     let is_cut_off = task.is_live() && task.instance.and_then(|id| state.connection(id)).is_none();
@@ -42,6 +44,13 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
                     reason: None,
                 }]
             }),
+            network_interfaces: Some(Vec::from_iter(task.interface().map(|own| {
+                ecs::NetworkInterface {
+                    attachment_id: Some(model::uuid(task.id.0)),
+                    private_ipv4_address: text(own.address),
+                    ipv6_address: None,
+                }
+            }))),
             ..container(each)
         }
     });
@@ -49,13 +58,16 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
     Ok(ecs::Task {
         task_arn: Some(names.task_arn(task.id)),
         cluster_arn: Some(names.cluster_arn()),
-        container_instance_arn: task.instance.map(|id| names.instance_arn(id)),
+        container_instance_arn: task
+            .instance
+            .filter(|_| task.launch_type != LaunchType::Fargate)
+            .map(|id| names.instance_arn(id)),
         capacity_provider_name: task.provider.as_ref().and_then(text),
         task_definition_arn: Some(names.account.definition_arn(&task.definition)),
-        last_status: text(if task.queued.is_some() {
-            "PROVISIONING"
-        } else {
-            task.status.as_str()
+        last_status: text(match task.status {
+            _ if task.queued.is_some() => "PROVISIONING",
+            _ if task.is_draining() => "DEACTIVATING",
+            status => status.as_str(),
         }),
         desired_status: text(task.desired()),
         health_status: health(task.health().filter(|_| !is_lost)),
@@ -74,7 +86,11 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
         enable_execute_command: Some(task.allows_exec),
         availability_zone: host
             .and_then(|host| host.attributes.get(model::attributes::ZONE).cloned()?),
-        attachments: Some(Vec::new()),
+        attachments: Some(Vec::from_iter(attachment(task))),
+        platform_version: task
+            .network
+            .as_ref()
+            .and_then(|it| show_version(task.launch_type, &it.settings)),
         attributes: Some(architecture.into_iter().collect()),
         stop_code: stop.and_then(|stop| ecs::TaskStopCode::parse(stop.code.as_str())),
         stopped_reason: stop.map(|stop| stop.reason.clone()),
@@ -88,6 +104,31 @@ pub fn task(names: &Names<'_>, state: &State, task: &Task, with_tags: bool) -> R
         tags: tags(&task.tags, with_tags),
         version: Some(task.version),
         ..Default::default()
+    })
+}
+
+fn attachment(task: &Task) -> Option<ecs::Attachment> {
+    let own = task.interface()?;
+    let details = [
+        ("subnetId", own.subnet.to_string()),
+        ("networkInterfaceId", interface_id(task.id)),
+        ("macAddress", mac_address(own.address)),
+        ("privateIPv4Address", own.address.to_string()),
+    ];
+    let status = match task.status {
+        Status::Pending => "PRECREATED",
+        Status::Running | Status::Stopping => "ATTACHED",
+        Status::Stopped => "DELETED",
+    };
+    Some(ecs::Attachment {
+        id: Some(model::uuid(task.id.0)),
+        r#type: text("ElasticNetworkInterface"),
+        status: text(status),
+        details: Some(
+            details
+                .map(|(name, value)| ecs::KeyValuePair { name: text(name), value: Some(value) })
+                .into(),
+        ),
     })
 }
 
@@ -109,7 +150,7 @@ fn container(container: &Container) -> ecs::Container {
         memory: container.memory.and_then(text),
         memory_reservation: container.memory_reservation.and_then(text),
         network_bindings: Some(bindings.collect()),
-        network_interfaces: Some(Vec::new()),
+
         ..Default::default()
     }
 }

@@ -1,0 +1,318 @@
+//! VPCs, and their subnets, route tables and security groups.
+
+use std::net::Ipv4Addr;
+
+use model::Name;
+use model::capacity::{Ec2Tags, check_ec2_tags};
+use model::network::balancing::LoadBalancer;
+use model::network::discovery::Namespace;
+use model::network::vpc::*;
+use model::network::{Interface, Kind};
+
+use super::{Found, add, check_unused, edit, new_id, remove, remove_all};
+use crate::{Error, Result, State, Tx};
+
+pub const DEFAULT_GROUP: &str = "default";
+const IN_USE: &str = "DependencyViolation";
+/// Each is a line of every concerned host's firewall.
+const MOST_RULES: usize = 1000;
+
+/// Makes the default VPC, with a subnet in each zone.
+pub fn furnish(tx: &mut Tx<'_>) -> Result<()> {
+    let block = |third, length| Ipv4Net::new_assert(Ipv4Addr::new(172, 31, third, 0), length);
+    let vpc = create_vpc(tx, block(0, 16), Ec2Tags::new())?;
+    edit(tx, &vpc, |own: &mut Vpc| {
+        (own.is_default, own.has_hostnames) = (true, true);
+        Ok(())
+    })?;
+    for (third, zone) in (0..=240).step_by(16).zip(tx.policy.zones(tx.account())) {
+        let (vpc, range) = (vpc.clone(), block(third, 20));
+        let subnet = Subnet { vpc, range, zone, is_default: true, maps_public_ip: true };
+        create_subnet(tx, subnet, Ec2Tags::new())?;
+    }
+    Ok(())
+}
+
+pub fn create_vpc(tx: &mut Tx<'_>, range: Ipv4Net, tags: Ec2Tags) -> Result<Name> {
+    let (first, range) = (range.network(), range.trunc());
+    let is_reserved = matches!(first.octets(), [0 | 127 | 224.., ..] | [169, 254, ..]);
+    if !(16..=28).contains(&range.prefix_len()) || is_reserved {
+        let message =
+            format!("The CIDR '{range}' is invalid: it is from /16 to /28, and not reserved.");
+        return Err(Error::Coded("InvalidVpc.Range", message));
+    }
+    // Not the lowest that is free, since a host that is cut off may still have an old one.
+    let mut number = tx.rng.u32(1..1 << 24);
+    while tx.all::<Vpc>().any(|other| other.number == number) {
+        number = tx.rng.u32(1..1 << 24);
+    }
+    let own = Vpc { range, number, is_default: false, has_dns: true, has_hostnames: false };
+    let vpc = add(tx, tags, own)?;
+    let (routes, subnets) = Default::default();
+    add(tx, Ec2Tags::new(), RouteTable { vpc: vpc.clone(), is_main: true, routes, subnets })?;
+    let group =
+        create_group(tx, &vpc, DEFAULT_GROUP, "default VPC security group", Ec2Tags::new())?;
+    let from_itself = Permission::everything(false, Peer::Group(group.clone()));
+    authorize(tx, &group, vec![(from_itself, None)], &Ec2Tags::new()).and(Ok(vpc))
+}
+
+pub fn delete_vpc(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    let own = Some(id);
+    let users = [
+        ids::<Subnet>(tx, |it| *it.vpc == *id),
+        ids::<InternetGateway>(tx, |it| it.vpc.as_deref() == own),
+        ids::<Namespace>(tx, |it| it.vpc.as_deref() == own),
+        ids::<RouteTable>(tx, |it| *it.vpc == *id && !it.is_main),
+        ids::<SecurityGroup>(tx, |it| *it.vpc == *id && it.name != DEFAULT_GROUP),
+    ];
+    check_unused(IN_USE, id, users.concat().iter())?;
+    remove_all::<RouteTable>(tx, |it| *it.vpc == *id);
+    remove_all::<SecurityGroup>(tx, |it| *it.vpc == *id);
+    remove::<Vpc>(tx, id)
+}
+
+pub fn create_subnet(tx: &mut Tx<'_>, mut subnet: Subnet, tags: Ec2Tags) -> Result<Name> {
+    subnet.range = subnet.range.trunc();
+    let (whole, range) = (tx.find::<Vpc>(&subnet.vpc)?.range, subnet.range);
+    if !whole.contains(&range) || range.prefix_len() > 28 {
+        let message =
+            format!("The CIDR '{range}' is invalid: it is within {whole}, and /28 or larger.");
+        return Err(Error::Coded("InvalidSubnet.Range", message));
+    }
+    let overlaps = |other: &Found<'_, Subnet>| {
+        other.vpc == subnet.vpc && (other.range.contains(&range) || range.contains(&other.range))
+    };
+    if let Some(other) = tx.all::<Subnet>().find(overlaps) {
+        let message = format!("The CIDR '{range}' conflicts with {}.", other.id);
+        return Err(Error::Coded("InvalidSubnet.Conflict", message));
+    }
+    model::attributes::check(model::attributes::ZONE, Some(&subnet.zone))?;
+    add(tx, tags, subnet)
+}
+
+pub fn delete_subnet(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    let balancers = ids::<LoadBalancer>(tx, |it| it.subnets.iter().any(|own| **own == *id));
+    check_unused(IN_USE, id, tasks(tx, |it| *it.subnet == *id).chain(balancers))?;
+    disassociate(tx, id)?;
+    remove::<Subnet>(tx, id)
+}
+
+pub fn create_internet_gateway(tx: &mut Tx<'_>, tags: Ec2Tags) -> Result<Name> {
+    add(tx, tags, InternetGateway { vpc: None })
+}
+
+pub fn delete_internet_gateway(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    check_unused(IN_USE, id, tx.find::<InternetGateway>(id)?.vpc.iter())?;
+    remove::<InternetGateway>(tx, id)
+}
+
+pub fn create_route_table(tx: &mut Tx<'_>, vpc: &str, tags: Ec2Tags) -> Result<Name> {
+    let (vpc, (routes, subnets)) = (tx.find::<Vpc>(vpc)?.id.clone(), Default::default());
+    add(tx, tags, RouteTable { vpc, is_main: false, routes, subnets })
+}
+
+pub fn delete_route_table(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    let table = tx.find::<RouteTable>(id)?;
+    check_unused(IN_USE, id, table.subnets.iter().chain(table.is_main.then_some(&table.vpc)))?;
+    remove::<RouteTable>(tx, id)
+}
+
+pub fn associate(tx: &mut Tx<'_>, table: &str, subnet: &str) -> Result<()> {
+    let found = tx.find::<Subnet>(subnet)?;
+    let (subnet, vpc) = (found.id.clone(), found.vpc.clone());
+    let earlier = ids::<RouteTable>(tx, |it| it.subnets.contains(&subnet));
+    check_unused("Resource.AlreadyAssociated", &subnet, earlier.iter())?;
+    edit(tx, table, |own: &mut RouteTable| {
+        own.subnets.push(subnet.clone());
+        same_vpc(&vpc, &own.vpc, table)
+    })
+}
+
+/// Returns whether the subnet had a table.
+pub fn disassociate(tx: &mut Tx<'_>, subnet: &str) -> Result<bool> {
+    let tables = ids::<RouteTable>(tx, |it| it.subnets.iter().any(|own| **own == *subnet));
+    for table in &tables {
+        edit(tx, table, |own: &mut RouteTable| {
+            own.subnets.retain(|each| **each != *subnet);
+            Ok(())
+        })?;
+    }
+    Ok(!tables.is_empty())
+}
+
+/// As in EC2, it lets everything out and nothing in.
+pub fn create_group(
+    tx: &mut Tx<'_>,
+    vpc: &str,
+    name: &str,
+    description: &str,
+    tags: Ec2Tags,
+) -> Result<Name> {
+    let vpc = tx.find::<Vpc>(vpc)?.id.clone();
+    if !(1..=255).contains(&name.len()) || description.len() > 255 || name.starts_with("sg-") {
+        return Err(Error::invalid(
+            "A group's name and description have up to 255 characters, and its name cannot begin with sg-.",
+        ));
+    }
+    if tx.group_named(&vpc, name).is_some() {
+        let message = format!("The security group '{name}' already exists for VPC '{vpc}'.");
+        return Err(Error::Coded("InvalidGroup.Duplicate", message));
+    }
+    let (name, description) = (name.to_owned(), description.to_owned());
+    let group = add(tx, tags, SecurityGroup { vpc, name, description, rules: Vec::new() })?;
+    let to_anywhere = Permission::everything(true, Peer::Range(Ipv4Net::default().into()));
+    authorize(tx, &group, vec![(to_anywhere, None)], &Ec2Tags::new()).and(Ok(group))
+}
+
+pub fn delete_group(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    let found = tx.find::<SecurityGroup>(id)?;
+    if found.name == DEFAULT_GROUP {
+        return Err(Error::Coded("CannotDelete", format!("{id} is its VPC's default group.")));
+    }
+    let (own, peer) = (found.id, Peer::Group(found.id.clone()));
+    let groups =
+        ids::<SecurityGroup>(tx, |it| it.rules.iter().any(|rule| rule.permission.peer == peer));
+    let users = tasks(tx, |it| it.security_groups.contains(own))
+        .chain(ids::<LoadBalancer>(tx, |it| it.security_groups.contains(own)))
+        .chain(groups.into_iter().filter(|other| other != own));
+    check_unused(IN_USE, id, users)?;
+    remove::<SecurityGroup>(tx, id)
+}
+
+/// Each permission has a description. Returns the new rules.
+pub fn authorize(
+    tx: &mut Tx<'_>,
+    group: &str,
+    asked: Vec<(Permission, Option<String>)>,
+    tags: &Ec2Tags,
+) -> Result<Vec<SecurityRule>> {
+    let (mut own, mut added) = (tx.find::<SecurityGroup>(group)?.body.clone(), Vec::new());
+    check_ec2_tags(tags)?;
+    if own.rules.len() + asked.len() > MOST_RULES {
+        let message = format!("A security group can have {MOST_RULES} rules at most.");
+        return Err(Error::Coded("RulesPerSecurityGroupLimitExceeded", message));
+    }
+    for (permission, description) in asked {
+        if let Peer::Group(other) = &permission.peer {
+            same_vpc(&own.vpc, &tx.find::<SecurityGroup>(other)?.vpc, other)?;
+        }
+        if let Some(same) = own.rules.iter().find(|rule| rule.permission == permission) {
+            let message = format!("The specified rule already exists, as {}.", same.id);
+            return Err(Error::Coded("InvalidPermission.Duplicate", message));
+        }
+        let rule =
+            SecurityRule { id: new_id(tx, "sgr-"), permission, description, tags: tags.clone() };
+        own.rules.push(rule.clone());
+        added.push(rule);
+    }
+    let replace = |stored: &mut SecurityGroup| {
+        *stored = own;
+        Ok(())
+    };
+    edit(tx, group, replace).and(Ok(added))
+}
+
+/// Rules go by their ids, or by what they permit.
+pub fn revoke(
+    tx: &mut Tx<'_>,
+    group: &str,
+    is_egress: bool,
+    ids: &[String],
+    asked: &[Permission],
+) -> Result<()> {
+    edit(tx, group, |own: &mut SecurityGroup| {
+        let has = |id: &String| {
+            own.rules.iter().any(|it| *it.id == **id && it.permission.is_egress == is_egress)
+        };
+        if let Some(id) = ids.iter().find(|id| !has(id)) {
+            let message = format!("The security group rule '{id:.200}' does not exist.");
+            return Err(Error::Coded("InvalidSecurityGroupRuleId.NotFound", message));
+        }
+        if !asked.iter().all(|each| own.rules.iter().any(|rule| rule.permission == *each)) {
+            let message = "The specified rule does not exist in this security group.".to_owned();
+            return Err(Error::Coded("InvalidPermission.NotFound", message));
+        }
+        own.rules.retain(|rule| {
+            !asked.contains(&rule.permission) && !ids.contains(&rule.id.to_string())
+        });
+        Ok(())
+    })
+}
+
+pub fn edit_rule_tags(tx: &mut Tx<'_>, id: &str, change: impl FnOnce(&mut Ec2Tags)) -> Result<()> {
+    let absent = || {
+        Error::Coded(
+            "InvalidSecurityGroupRuleId.NotFound",
+            format!("The rule '{id:.200}' does not exist."),
+        )
+    };
+    let group = ids::<SecurityGroup>(tx, |it| it.rules.iter().any(|rule| *rule.id == *id)).pop();
+    edit(tx, &group.ok_or_else(absent)?, |own: &mut SecurityGroup| {
+        let rule = own.rules.iter_mut().find(|rule| *rule.id == *id).ok_or_else(absent)?;
+        change(&mut rule.tags);
+        Ok(check_ec2_tags(&rule.tags)?)
+    })
+}
+
+/// The one VPC that they are all in.
+pub(super) fn vpc_of(state: &State, subnets: &[Name], groups: &[Name]) -> Result<Name> {
+    let first = subnets.first().ok_or_else(|| Error::invalid("subnets can not be empty."))?;
+    if subnets.len().max(groups.len()) > 16 {
+        return Err(Error::invalid("There can be 16 subnets and 16 security groups at most."));
+    }
+    let vpc = state.find::<Subnet>(first)?.vpc.clone();
+    subnets.iter().try_for_each(|id| same_vpc(&vpc, &state.find::<Subnet>(id)?.vpc, id))?;
+    groups.iter().try_for_each(|id| same_vpc(&vpc, &state.find::<SecurityGroup>(id)?.vpc, id))?;
+    Ok(vpc)
+}
+
+pub(super) fn same_vpc(wanted: &Name, found: &Name, id: &str) -> Result<()> {
+    match wanted == found {
+        true => Ok(()),
+        false => Err(Error::invalid(format!("{id} is in {found}, and not in {wanted}."))),
+    }
+}
+
+/// It starts anywhere, so that an address is seldom used again while neighbours remember it.
+pub(super) fn free_address(tx: &mut Tx<'_>, subnet: &str) -> Option<Ipv4Addr> {
+    let (start, subnet) = (tx.rng.u32(..1 << 16), tx.state.find::<Subnet>(subnet).ok()?);
+    let mut addresses = (0..subnet.size()).map(|n| subnet.address(start + n));
+    addresses.find(|address| !tx.indexes.addresses.contains(&(subnet.vpc.clone(), *address)))
+}
+
+fn ids<K: Kind>(state: &State, is_wanted: impl Fn(&K) -> bool) -> Vec<Name> {
+    state.all::<K>().filter(|it| is_wanted(it.body)).map(|it| it.id.clone()).collect()
+}
+
+fn tasks(state: &State, is_wanted: impl Fn(&Interface) -> bool) -> impl Iterator<Item = Name> {
+    let users = state
+        .networked_tasks()
+        .filter(move |(_, own)| own.interface.as_ref().is_some_and(&is_wanted));
+    users.map(|(task, _)| format!("task {}", task.id).into())
+}
+
+impl State {
+    pub fn default_vpc(&self) -> Result<Found<'_, Vpc>> {
+        let absent =
+            || Error::Coded("VPCIdNotSpecified", "The default VPC has been deleted.".to_owned());
+        self.all::<Vpc>().find(|vpc| vpc.is_default).ok_or_else(absent)
+    }
+
+    pub fn default_subnets(&self) -> Result<Vec<Name>> {
+        let vpc = self.default_vpc()?.id;
+        Ok(ids::<Subnet>(self, |it| it.vpc == *vpc).into_iter().take(16).collect())
+    }
+
+    pub fn group_named(&self, vpc: &str, name: &str) -> Option<Name> {
+        ids::<SecurityGroup>(self, |it| *it.vpc == *vpc && it.name == name).pop()
+    }
+
+    pub fn free_addresses(&self, subnet: &Subnet) -> usize {
+        let ends = |address| (subnet.vpc.clone(), address);
+        let held = self
+            .indexes
+            .addresses
+            .range(ends(subnet.range.network())..=ends(subnet.range.broadcast()));
+        (subnet.size() as usize).saturating_sub(held.count())
+    }
+}

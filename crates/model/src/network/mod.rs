@@ -1,0 +1,80 @@
+//! VPCs, load balancers and service discovery: their records, what a task asks of them, and the
+//! plan that hosts and gateways follow.
+
+pub mod balancing;
+pub mod discovery;
+pub mod plan;
+mod task;
+pub mod vpc;
+
+use balancing::{Certificate, Gateway, Listener, LoadBalancer, Rule, TargetGroup};
+use discovery::{Namespace, Registry};
+use serde::{Deserialize, Serialize};
+pub use task::*;
+use vpc::{InternetGateway, RouteTable, SecurityGroup, Subnet, Vpc};
+
+/// One kind of record. They share a table, in which each kind's ids begin alike.
+pub trait Kind: Clone + Into<Body> + 'static {
+    const PREFIX: &str;
+    const NOUN: &str;
+    /// AWS's error code for an id that does not exist.
+    const MISSING: &str;
+
+    fn of(body: &Body) -> Option<&Self>;
+}
+
+macro_rules! kinds {
+    ($($kind:ident: $prefix:literal, $noun:literal, $missing:literal;)+) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Body {
+            $($kind($kind),)+
+        }
+
+        $(impl Kind for $kind {
+            const PREFIX: &str = $prefix;
+            const NOUN: &str = $noun;
+            const MISSING: &str = $missing;
+
+            fn of(body: &Body) -> Option<&Self> {
+                if let Body::$kind(own) = body { Some(own) } else { None }
+            }
+        }
+
+        impl From<$kind> for Body {
+            fn from(own: $kind) -> Self {
+                Self::$kind(own)
+            }
+        })+
+    };
+}
+
+kinds! {
+    Certificate: "certificate/", "certificate", "ResourceNotFoundException";
+    Gateway: "gateway/", "gateway", "ResourceNotFoundException";
+    InternetGateway: "igw-", "internet gateway", "InvalidInternetGatewayID.NotFound";
+    Listener: "listener/", "listener", "ListenerNotFound";
+    LoadBalancer: "loadbalancer/", "load balancer", "LoadBalancerNotFound";
+    Namespace: "ns-", "namespace", "NamespaceNotFound";
+    Registry: "srv-", "Cloud Map service", "ServiceNotFound";
+    RouteTable: "rtb-", "route table", "InvalidRouteTableID.NotFound";
+    Rule: "listener-rule/", "rule", "RuleNotFound";
+    SecurityGroup: "sg-", "security group", "InvalidGroup.NotFound";
+    Subnet: "subnet-", "subnet", "InvalidSubnetID.NotFound";
+    TargetGroup: "targetgroup/", "target group", "TargetGroupNotFound";
+    Vpc: "vpc-", "VPC", "InvalidVpcID.NotFound";
+}
+
+/// A hash that never changes, for what several machines must each derive alike.
+pub fn digest(text: &str) -> u64 {
+    let mixed = text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    });
+    mixed ^ mixed >> 32
+}
+
+/// With underscores, which Compose and SRV records use.
+pub fn is_dns_name(name: &str) -> bool {
+    name.len() <= 253
+        && name.split('.').all(|label| label.len() <= 63 && crate::is_valid_name(label))
+}
