@@ -36,6 +36,8 @@ os.environ.update(
     HOMEPORT_CONFIG=os.devnull,
     # Only a test host, which is a network namespace, may have its firewall changed.
     HOMEPORT_LINK_LOCAL_METADATA="false",
+    HOMEPORT_VPC_NETWORKING="false",
+    HOMEPORT_GATEWAY_ADDRESS="127.0.0.1",
     no_proxy="127.0.0.1",
 )
 
@@ -96,7 +98,7 @@ def inspect(container: str) -> Any:
 
 
 class Daemon:
-    """`homeport up`, `server` or `agent`, which can be started again on the same directory."""
+    """`homeport up`, `server`, `agent` or `gateway`, which can be started again on the same directory."""
 
     def __init__(
         self,
@@ -135,7 +137,8 @@ class Daemon:
         def is_ready() -> bool:
             if process.poll() is not None:
                 raise RuntimeError(f"homeport {self.role} ended:\n{self.log.read_text()}")
-            return self.role == "agent" or http_get(f"{self.url}/readyz") == (200, "ready\n")
+            is_server = self.role in ("up", "server")
+            return not is_server or http_get(f"{self.url}/readyz") == (200, "ready\n")
 
         wait_for(is_ready)
         return self
@@ -149,6 +152,8 @@ class Daemon:
 
     def destroy(self) -> None:
         self.stop(signal.SIGKILL)
+        if (self.data / "gateway").exists():
+            self.command("gateway", "reset")
         self.command("agent", "reset", "--tasks")
         if containers := self.containers("--all"):
             docker("rm", "--force", "--volumes", *containers)

@@ -73,14 +73,18 @@ def test_every_operation_is_refused_unsigned_with_a_wrong_key_and_with_no_policy
     nobody = user(up, name)
     wrong = {"aws_secret_access_key": "wrong"}
     for service in sorted({service for service, _ in actions}):
-        unsigned = up.client(service)
+        client_name = {"elasticloadbalancing": "elbv2"}.get(service, service)
+        unsigned = up.client(client_name)
         unsigned.meta.events.register(
             "before-send", lambda request, **_: request.headers.__delitem__("Authorization")
         )
         callers = [
             (unsigned, {"MissingAuthenticationToken", "MissingAuthenticationTokenException"}),
-            (up.client(service, **wrong), {"InvalidSignatureException", "SignatureDoesNotMatch"}),
-            (up.client(service, **nobody), DENIALS),
+            (
+                up.client(client_name, **wrong),
+                {"InvalidSignatureException", "SignatureDoesNotMatch"},
+            ),
+            (up.client(client_name, **nobody), DENIALS),
         ]
         for operation in [operation for of, operation in actions if of == service]:
             action = f"{service}:{operation}"

@@ -62,6 +62,7 @@ impl FakeRuntime {
         let (name, must_exist) = match resource {
             Resource::Cgroup(cgroup) => (&cgroup.name, false),
             Resource::Secrets(secrets) => (&secrets.task_arn, false),
+            Resource::Interface(interface) => (&interface.holder, false),
             Resource::Volume(volume) => (&volume.runtime_name, volume.must_exist),
         };
         match call {

@@ -36,6 +36,7 @@ impl World {
             has_driver: true,
             instance_types: cloud::TYPES.parse().unwrap(),
             zones: ["z0", "z1", "z2"].map(str::to_owned).into(),
+            ..Policy::default()
         };
         clock.say(format_args!("{policy:?}, {:?}", clock.rates));
         let is_elastic = seed % 3 == 2;

@@ -1,0 +1,97 @@
+"""The load balancer of `up`, before bridge tasks."""
+
+import socket
+
+from balancers import Vpc, forward
+from harness import free_port, http_get, wait_for
+from steps import WEB, container, definition_file, refused, register
+
+
+def exchange(balancer, request):
+    with socket.create_connection(("127.0.0.1", balancer.port), timeout=10) as connection:
+        connection.sendall(request.format(host=f"Host: {balancer.name}").encode())
+        return int(connection.makefile().readline().split()[1])
+
+
+def bridged(up, ecs, name, protocol="HTTP"):
+    vpc = Vpc(up, name)
+    targets = vpc.target_group(name, 80, "instance", protocol)
+    balancer = vpc.balancer(targets, protocol=protocol)
+    own = container(WEB.format(8080), portMappings=[{"containerPort": 8080}])
+    ecs.create_service(
+        serviceName=name,
+        taskDefinition=register(ecs, name, own),
+        desiredCount=2,
+        loadBalancers=[{"targetGroupArn": targets, "containerName": "app", "containerPort": 8080}],
+    )
+    wait_for(
+        lambda: (
+            len({text for code, text, _ in [balancer.ask(), balancer.ask()] if code == 200}) == 2
+        )
+    )
+    return vpc, balancer
+
+
+def test_tcp_connections_take_turns_among_dynamic_ports(up, ecs, name):
+    _, balancer = bridged(up, ecs, name, "TCP")
+    assert len({balancer.ask()[1] for _ in range(6)}) == 2
+    ecs.delete_service(service=name, force=True)
+
+
+def test_rules_choose_and_doubtful_requests_are_refused(up, ecs, name):
+    vpc, balancer = bridged(up, ecs, name)
+    fixed = {"StatusCode": "418", "ContentType": "text/plain", "MessageBody": "tea"}
+    tea = [{"Type": "fixed-response", "FixedResponseConfig": fixed}]
+    moved = [{"Type": "redirect", "RedirectConfig": {"Path": "/new", "StatusCode": "HTTP_301"}}]
+    header = {"HttpHeaderConfig": {"HttpHeaderName": "Drink", "Values": ["t?a"]}}
+    query = {"QueryStringConfig": {"Values": [{"Key": "drink", "Value": "tea"}]}}
+    rules = [
+        ({"Field": "path-pattern", "Values": ["/old/*"]}, moved),
+        ({"Field": "http-header"} | header, tea),
+        ({"Field": "query-string"} | query, tea),
+        ({"Field": "http-request-method", "HttpRequestMethodConfig": {"Values": ["BREW"]}}, tea),
+        ({"Field": "path-pattern", "Values": ["/none"]}, forward(vpc.target_group(f"{name}0", 80))),
+    ]
+    for priority, (condition, actions) in enumerate(rules, 1):
+        settings = {"Priority": priority, "Conditions": [condition], "Actions": actions}
+        vpc.elb.create_rule(ListenerArn=balancer.listener, **settings)
+    with refused("PriorityInUse"):
+        vpc.elb.create_rule(ListenerArn=balancer.listener, **settings)
+    balancer.answers(503, "/none")
+    status, _, headers = balancer.ask("/old/a?b=c")
+    assert (status, headers["Location"]) == (301, f"http://{balancer.name}:{balancer.port}/new?b=c")
+    for reply in [
+        balancer.ask(Drink="TEA"),
+        balancer.ask("/?drink=tea"),
+        balancer.ask("/", "BREW"),
+    ]:
+        assert reply[:2] == (418, "tea")
+    assert balancer.ask("/?drink=water")[0] == 200
+
+    start = "POST / HTTP/1.1\r\n{host}\r\n"
+    for rest, status in [
+        ("Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400),
+        ("Transfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n", 400),
+        ("Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400),
+        ("A: b\r\n" * 500 + "\r\n", 431),
+    ]:
+        assert exchange(balancer, start + rest) == status, rest[:60]
+    ecs.delete_service(service=name, force=True)
+
+
+def test_a_subnet_of_another_installation_is_answered_with_the_local_ones(up, ecs, name):
+    local = up.client("ec2").describe_subnets()["Subnets"][0]["SubnetId"]
+    with refused("InvalidParameterException", "subnet-0abc1234", local):
+        ecs.run_task(
+            taskDefinition=register(ecs, name, networkMode="awsvpc"),
+            networkConfiguration={"awsvpcConfiguration": {"subnets": ["subnet-0abc1234"]}},
+        )
+
+
+def test_deploy_publishes_a_service_and_prints_its_address(up, ecs, name, tmp_path):
+    port, own = free_port(), container(WEB.format(8080), portMappings=[{"containerPort": 8080}])
+    printed = up.output("deploy", definition_file(tmp_path, name, own), f"--publish={port}:8080")
+    assert f":{port}" in printed
+    assert http_get(f"http://127.0.0.1:{port}/")[0] == 200
+    assert "healthy" in up.output("explain", name)
+    ecs.delete_service(service=name, force=True)

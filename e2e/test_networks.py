@@ -1,0 +1,204 @@
+"""awsvpc tasks on three hosts, behind a gateway."""
+
+import signal
+import subprocess
+from urllib.parse import urlsplit
+
+import pytest
+
+from balancers import Load, Vpc, rule
+from harness import wait_for
+from identities import ACCOUNT, join_flags
+from steps import awslogs, container, reaches, register, run, runtime_id, serving
+from testhost import Site
+
+SITE = (
+    "mkdir -p /www/cgi-bin; echo $WORD > /www/index.html; echo serving;"
+    "printf '#!/bin/sh\\ncat >/dev/null\\necho\\necho ok\\n' > /www/cgi-bin/ok;"
+    "chmod +x /www/cgi-bin/ok; trap 'exit 0' TERM; httpd -f -p 80 -h /www & wait"
+)
+FARGATE = {
+    "networkMode": "awsvpc",
+    "requiresCompatibilities": ["FARGATE"],
+    "cpu": "256",
+    "memory": "512",
+}
+
+
+@pytest.fixture
+def installation(site, daemon):
+    server = daemon("server")
+    server.env["HOMEPORT_LISTEN"] = f"0.0.0.0:{urlsplit(server.url).port}"
+    server.url = server.url.replace("http:", "https:")
+    flags, ecs = join_flags(server.start(), "--uses=3"), server.client()
+    server.agents = []
+    for number, host in enumerate(site.hosts):
+        env = {
+            "DOCKER_HOST": host.address,
+            "HOMEPORT_LINK_LOCAL_METADATA": "true",
+            "HOMEPORT_VPC_NETWORKING": "true",
+            "ECS_INSTANCE_ATTRIBUTES": f'{{"number": "{number}"}}',
+        }
+        server.agents.append(daemon("agent", *flags, env=env))
+        server.agents[-1].wrapper = host.wrapper
+        server.agents[-1].start()
+    wait_for(lambda: all("is connected" in agent.log.read_text() for agent in server.agents))
+    for arn in ecs.list_container_instances()["containerInstanceArns"]:
+        ecs.put_attributes(
+            attributes=[{"name": "homeport.fargate", "value": "true", "targetId": arn}]
+        )
+    env = server.variables() | {"HOMEPORT_VPC_NETWORKING": "true"}
+    server.gateway = daemon("gateway", f"--overlay-address={Site.ADDRESS}", env=env).start()
+    return server
+
+
+def web(word="", **settings):
+    own = {
+        "portMappings": [{"containerPort": 80}],
+        "environment": [{"name": "WORD", "value": word}],
+    }
+    return container(SITE, **own | settings)
+
+
+def on_host(number):
+    return [{"type": "memberOf", "expression": f"attribute:number == {number}"}]
+
+
+def address(task):
+    details = {each["name"]: each["value"] for each in task["attachments"][0]["details"]}
+    return details["privateIPv4Address"]
+
+
+def behind_balancer(ecs, vpc, definition, port=None, **settings):
+    targets = vpc.target_group(vpc.name, 80)
+    balancer = vpc.balancer(targets, port)
+    ecs.create_service(
+        serviceName=vpc.name,
+        taskDefinition=definition,
+        networkConfiguration=vpc.configuration(vpc.group("web", 80, balancer.group)),
+        loadBalancers=[{"targetGroupArn": targets, "containerName": "app", "containerPort": 80}],
+        **{"desiredCount": 1} | settings,
+    )
+    return balancer
+
+
+def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(installation):
+    server, ecs = installation, installation.client()
+    server.client("ssm").put_parameter(Name="word", Value="hush", Type="SecureString")
+    server.client("logs").create_log_group(logGroupName="web")
+    own = {"environment": [], "secrets": [{"name": "WORD", "valueFrom": "word"}]}
+    settings = FARGATE | {"executionRoleArn": f"arn:aws:iam::{ACCOUNT}:role/ecsTaskExecutionRole"}
+    server.client("iam").attach_role_policy(
+        RoleName="ecsTaskExecutionRole", PolicyArn="arn:aws:iam::aws:policy/AdministratorAccess"
+    )
+    first = register(ecs, "web", web(**own, logConfiguration=awslogs("web")), **settings)
+    balancer = behind_balancer(ecs, Vpc(server, "web"), first, desiredCount=2, launchType="FARGATE")
+    assert balancer.answers()[1] == "hush\n"
+    old = serving(ecs, "web", 2)
+    assert {task["launchType"] for task in old} == {"FARGATE"}
+    assert len({address(task) for task in old}) == 2
+    wait_for(lambda: server.client("logs").filter_log_events(logGroupName="web")["events"])
+
+    with Load(balancer) as load:
+        second = register(ecs, "web", web("two"), **settings)
+        ecs.update_service(service="web", taskDefinition=second)
+        for task in old:
+            reaches(ecs, task["taskArn"], "STOPPED")
+        load.has_lost_nothing()
+        assert balancer.ask()[1] == "two\n"
+
+        stopped, other = serving(ecs, "web", 2)
+        ecs.stop_task(task=stopped["taskArn"])
+        reaches(ecs, stopped["taskArn"], "STOPPED")
+        load.has_lost_nothing()
+
+        drained = [other["containerInstanceArn"]]
+        ecs.update_container_instances_state(containerInstances=drained, status="DRAINING")
+        reaches(ecs, other["taskArn"], "STOPPED")
+        load.has_lost_nothing()
+
+        for each in [server, *server.agents]:
+            each.stop(signal.SIGKILL)
+            load.has_lost_nothing()
+            each.start()
+            load.has_lost_nothing()
+
+    server.stop()
+    server.gateway.stop()
+    server.gateway.start()
+    assert balancer.answers()[1] == "two\n"
+
+
+def test_tasks_meet_by_name_where_a_rule_allows_and_vpcs_stay_apart(site, installation):
+    server, ecs = installation, installation.client()
+    one, two = Vpc(server, "one"), Vpc(server, "two")
+    callers = one.group("callers")
+    database = one.group("database", 80, callers)
+    names = server.client("servicediscovery")
+    operation = names.create_private_dns_namespace(Name="shop.internal", Vpc=one.id)["OperationId"]
+    namespace = names.get_operation(OperationId=operation)["Operation"]["Targets"]["NAMESPACE"]
+    records = {"DnsRecords": [{"Type": "A", "TTL": 1}]}
+    registry = names.create_service(Name="db", NamespaceId=namespace, DnsConfig=records)
+    ecs.create_service(
+        serviceName="db",
+        taskDefinition=register(ecs, "db", web("rows"), networkMode="awsvpc"),
+        desiredCount=1,
+        networkConfiguration=one.configuration(database),
+        serviceRegistries=[{"registryArn": registry["Service"]["Arn"]}],
+        placementConstraints=on_host(0),
+    )
+    (db,) = serving(ecs, "db", 1)
+    idle = register(ecs, "idle", networkMode="awsvpc")
+
+    def caller(vpc, group):
+        settings = {"networkConfiguration": vpc.configuration(group)}
+        task = reaches(ecs, run(ecs, idle, placementConstraints=on_host(1), **settings), "RUNNING")
+        docker = ["docker", "--host", site.hosts[1].address, "exec", runtime_id(task)]
+        return lambda host: (
+            subprocess.run(
+                [*docker, "timeout", "2", "wget", "-qO-", f"http://{host}/"],
+                check=False,
+                capture_output=True,
+                text=True,
+            ).stdout
+        )
+
+    allowed, stranger = caller(one, callers), caller(one, one.group("strangers"))
+    wait_for(lambda: allowed("db.shop.internal") == "rows\n")
+    assert stranger(address(db)) == ""
+    one.ec2.revoke_security_group_ingress(**rule(database, 80, callers))
+    wait_for(lambda: allowed(address(db)) == "")
+    one.ec2.authorize_security_group_ingress(**rule(database, 80))
+    wait_for(lambda: stranger(address(db)) == "rows\n")
+    foreign = caller(two, two.group("callers"))
+    assert (foreign(address(db)), foreign("db.shop.internal")) == ("", "")
+
+    balancers = {
+        vpc.name: behind_balancer(
+            ecs, vpc, register(ecs, vpc.name, web(vpc.name), networkMode="awsvpc"), 8080
+        )
+        for vpc in [one, two]
+    }
+    for name, balancer in balancers.items():
+        assert balancer.answers()[1] == f"{name}\n"
+
+
+def test_tasks_that_come_and_go_leave_nothing_though_the_agent_is_killed(site, installation):
+    ecs, vpc = installation.client(), Vpc(installation, "churn")
+    host, agent = site.hosts[0], installation.agents[0]
+
+    def traces():
+        commands = ["ip -brief link", "ip -brief address", "ip rule"]
+        return [subprocess.check_output([*host.wrapper, *each.split()]) for each in commands]
+
+    before = traces()
+    brief = register(ecs, "brief", container("true"), networkMode="awsvpc")
+    settings = {"networkConfiguration": vpc.configuration(vpc.group("any")), "count": 4}
+    for _ in range(3):
+        tasks = ecs.run_task(taskDefinition=brief, placementConstraints=on_host(0), **settings)
+        wait_for(lambda: host.docker("ps", "--quiet"))
+        agent.stop(signal.SIGKILL)
+        agent.start()
+        for task in tasks["tasks"]:
+            assert reaches(ecs, task["taskArn"], "STOPPED")["containers"][0]["exitCode"] == 0
+    wait_for(lambda: traces() == before)
