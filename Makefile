@@ -46,6 +46,8 @@ bench: test-image
 	PYTHONPATH=e2e python bench/scale_out.py
 	PYTHONPATH=e2e python bench/logs.py
 	PYTHONPATH=e2e python bench/authorization.py
+	@{ command -v nginx && command -v haproxy && command -v wrk; } >/dev/null || scripts/debian install nginx-light haproxy wrk
+	PYTHONPATH=e2e python bench/gateway.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler

@@ -8,9 +8,10 @@ from steps import WEB, container, definition_file, refused, register
 
 
 def exchange(balancer, request):
+    """The statuses that come before the gateway closes the connection."""
     with socket.create_connection(("127.0.0.1", balancer.port), timeout=10) as connection:
         connection.sendall(request.format(host=f"Host: {balancer.name}").encode())
-        return int(connection.makefile().readline().split()[1])
+        return [int(line.split()[1]) for line in connection.makefile() if line[:5] == "HTTP/"]
 
 
 def bridged(up, ecs, name, protocol="HTTP"):
@@ -70,12 +71,13 @@ def test_rules_choose_and_doubtful_requests_are_refused(up, ecs, name):
 
     start = "POST / HTTP/1.1\r\n{host}\r\n"
     for rest, status in [
-        ("Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 400),
-        ("Transfer-Encoding: chunked\r\nContent-Length: 5\r\n\r\n0\r\n\r\n", 400),
+        ("Connection: close\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", 400),
         ("Content-Length: 1\r\nContent-Length: 2\r\n\r\nab", 400),
         ("A: b\r\n" * 500 + "\r\n", 431),
     ]:
-        assert exchange(balancer, start + rest) == status, rest[:60]
+        assert exchange(balancer, start + rest) == [status], rest[:60]
+    both = "GET / HTTP/1.1\r\n{host}\r\nContent-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n"
+    assert exchange(balancer, both + "0\r\n\r\nGET / HTTP/1.1\r\n{host}\r\n\r\n") == [200]
     ecs.delete_service(service=name, force=True)
 
 

@@ -1,5 +1,6 @@
 """awsvpc tasks on three hosts, behind a gateway."""
 
+import json
 import signal
 import subprocess
 from urllib.parse import urlsplit
@@ -7,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from balancers import Load, Vpc, rule
-from harness import wait_for
+from harness import IMAGE, free_port, http_get, wait_for
 from identities import ACCOUNT, join_flags
 from steps import awslogs, container, reaches, register, run, runtime_id, serving
 from testhost import Site
@@ -82,7 +83,7 @@ def behind_balancer(ecs, vpc, definition, port=None, **settings):
     return balancer
 
 
-def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(installation):
+def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(site, installation):
     server, ecs = installation, installation.client()
     server.client("ssm").put_parameter(Name="word", Value="hush", Type="SecureString")
     server.client("logs").create_log_group(logGroupName="web")
@@ -112,7 +113,10 @@ def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(insta
         reaches(ecs, stopped["taskArn"], "STOPPED")
         load.has_lost_nothing()
 
-        drained = [other["containerInstanceArn"]]
+        # As on AWS, a Fargate task does not name its host.
+        runs = [runtime_id(other) in host.docker("ps", "--no-trunc") for host in site.hosts]
+        where = f"attribute:number == {runs.index(True)}"
+        drained = ecs.list_container_instances(filter=where)["containerInstanceArns"]
         ecs.update_container_instances_state(containerInstances=drained, status="DRAINING")
         reaches(ecs, other["taskArn"], "STOPPED")
         load.has_lost_nothing()
@@ -202,3 +206,35 @@ def test_tasks_that_come_and_go_leave_nothing_though_the_agent_is_killed(site, i
         for task in tasks["tasks"]:
             assert reaches(ecs, task["taskArn"], "STOPPED")["containers"][0]["exitCode"] == 0
     wait_for(lambda: traces() == before)
+
+
+def test_compose_services_and_service_connect_clients_call_by_name(site, installation, tmp_path):
+    server, ecs = installation, installation.client()
+
+    def fetches(task, url):
+        (host,) = [it for it in site.hosts if runtime_id(task) in it.docker("ps", "--no-trunc")]
+        return host.docker("exec", runtime_id(task), "sh", "-c", f"timeout 2 wget -qO- {url}; true")
+
+    port = free_port()
+    command = ["sh", "-c", SITE.replace("$", "$$")]
+    one = {"image": IMAGE, "command": command, "environment": {"WORD": "rows"}}
+    services = {"db": one, "front": one | {"depends_on": ["db"], "ports": [f"{port}:80"]}}
+    file = tmp_path / "compose.yaml"
+    file.write_text(json.dumps({"services": services}))
+    server.output("deploy", file)
+    wait_for(lambda: fetches(serving(ecs, "front", 1)[0], "http://db/") == "rows")
+    assert http_get(f"http://127.0.0.1:{port}/") == (200, "rows\n")
+
+    vpc = Vpc(server, "mesh")
+    server.client("servicediscovery").create_http_namespace(Name="mesh")
+    named = web("meshed", portMappings=[{"containerPort": 80, "name": "http"}])
+    offer = {"portName": "http", "clientAliases": [{"dnsName": "api", "port": 8000}]}
+    ecs.create_service(
+        serviceName="api",
+        taskDefinition=register(ecs, "api", named, networkMode="awsvpc"),
+        desiredCount=2,
+        networkConfiguration=vpc.configuration(vpc.group("api", 80)),
+        serviceConnectConfiguration={"enabled": True, "namespace": "mesh", "services": [offer]},
+    )
+    for task in serving(ecs, "api", 2):
+        wait_for(lambda task=task: fetches(task, "http://api:8000/") == "meshed")

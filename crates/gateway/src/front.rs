@@ -1,6 +1,6 @@
 //! The sockets that clients call, and their connections.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -58,16 +58,16 @@ impl Fronts {
         self.0.retain(|place, _| wanted.iter().any(|(_, each)| each == place));
         let mut faults = BTreeMap::new();
         for (balancer, place @ (vpc, address)) in wanted {
-            if !self.0.contains_key(&place) {
-                match bind(address, vpc.and_then(|vpc| table.namespaces.get(&vpc))) {
-                    Ok(listener) => drop(self.0.insert(
-                        place,
-                        AbortOnDropHandle::new(tokio::spawn(accept(listener, vpc, shared.clone()))),
-                    )),
-                    Err(error) => {
-                        drop(faults.insert(balancer.clone(), format!("A gateway {error}")))
-                    }
+            let Entry::Vacant(free) = self.0.entry(place) else { continue };
+            match bind(address, vpc.and_then(|vpc| table.namespaces.get(&vpc))) {
+                Ok(listener) => {
+                    free.insert(AbortOnDropHandle::new(tokio::spawn(accept(
+                        listener,
+                        vpc,
+                        shared.clone(),
+                    ))));
                 }
+                Err(error) => drop(faults.insert(balancer.clone(), format!("A gateway {error}"))),
             }
         }
         faults

@@ -81,7 +81,7 @@ pub fn of_router(node: &Node, vpc: &VpcPlan) -> String {
         Vec::from_iter(first.iter().map(|it| (*it).to_owned()).chain(rest))
     };
     let egress = [
-        "tcp flags syn / syn tcp option maxseg size set rt mtu",
+        "tcp flags & syn == syn tcp option maxseg size set rt mtu",
         KNOWN,
         "ct state invalid drop",
         "iifname \"up0\" drop",

@@ -101,12 +101,14 @@ fn call_on_service(server: &mut Server, clock: &mut Clock, state: &State) {
             task_sets::delete(tx, CLUSTER, name, set, flag).and(Ok(None))
         }),
         (..20, Kind::External, _) if service.deployments.len() < 3 => {
-            let (launch_type, strategy, networking, external_id, tags, idempotency) = Default::default();
+            let (launch_type, strategy, networking, external_id, tags, idempotency) =
+                Default::default();
             let definition = selector(family(clock));
             let new = NewTaskSet {
                 definition,
                 launch_type,
-                strategy, networking,
+                strategy,
+                networking,
                 percent,
                 external_id,
                 tags,

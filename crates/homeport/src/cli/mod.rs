@@ -26,6 +26,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one in a process")]
 pub enum Command {
     /// Run a server, an agent and a gateway for this machine, with a `default` cluster
     Up {
