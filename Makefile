@@ -46,7 +46,8 @@ bench: test-image
 	PYTHONPATH=e2e python bench/scale_out.py
 	PYTHONPATH=e2e python bench/logs.py
 	PYTHONPATH=e2e python bench/authorization.py
-	@{ command -v nginx && command -v haproxy && command -v wrk; } >/dev/null || scripts/debian install nginx-light haproxy wrk
+	@{ command -v nginx && command -v haproxy && command -v wrk; } >/dev/null || \
+		{ echo "The last benchmark needs root, nginx, haproxy and wrk" >&2; false; }
 	PYTHONPATH=e2e python bench/gateway.py
 	cargo bench --locked --package control --bench placement
 

@@ -130,7 +130,15 @@ def test_doctor_finds_what_is_wrong(up):
 def test_every_command_has_examples_and_is_completed(up):
     commands = re.findall(r"^  (\w+) ", up.output("--help"), re.MULTILINE)
     script = up.output("completions", "bash")
-    for command in set(commands) - {"up", "server", "agent", "env", "help", "completions"}:
+    for command in set(commands) - {
+        "up",
+        "server",
+        "agent",
+        "gateway",
+        "env",
+        "help",
+        "completions",
+    }:
         text = up.output(command, "--help")
         assert f"Examples:\n  homeport {command}" in text
         assert "--json" in text

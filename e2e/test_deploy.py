@@ -93,7 +93,7 @@ def test_what_can_never_run_is_a_warning_in_a_dry_run_and_changes_nothing(up, ec
     settings = tmp_path / "service.json"
     settings.write_text('{"loadBalancers": [{"containerPort": 80}], "platformVersion": "LATEST"}')
     for own, flags, cause in [
-        (container(), ["--service", settings], "loadBalancers, platformVersion"),
+        (container(), ["--service", settings], "needs a targetGroupArn"),
         (container(), ["--capacity-provider=absent"], "capacity provider"),
         (container(dockerLabels={"homeport.secret-file.A": "/a"}), [], "no secret named A"),
         (container(logConfiguration=awslogs(name, prefx="p")), [], "awslogs-prefx"),

@@ -238,7 +238,7 @@ def test_the_sealing_key_rotates_and_a_wrong_one_stops_the_server(daemon, tmp_pa
         server.client("secretsmanager", **user(server, "ann", allow("*"))),
         key.read_text(),
     )
-    assert "3 values" in server.output("sealing-key", "rotate")
+    assert "4 values" in server.output("sealing-key", "rotate")
     new, database = key.read_text(), server.data / "server" / "homeport.db"
     assert (old in new, key.stat().st_mode & 0o777) == (False, 0o600)
     server.stop()

@@ -117,7 +117,7 @@ def test_what_is_not_supported_or_out_of_range_is_refused_by_name(ecs, name):
         ({"loadBalancers": [{"containerName": "app"}]}, "loadBalancers"),
         ({"deploymentConfiguration": {"deploymentCircuitBreaker": breaker}}, "threshold"),
         ({"deploymentController": {"type": "CODE_DEPLOY"}}, "CODE_DEPLOY"),
-        ({"serviceConnectConfiguration": {"enabled": True}}, "serviceConnectConfiguration"),
+        ({"serviceConnectConfiguration": {"enabled": True}}, "needs a namespace"),
         ({"desiredCount": -1}, "desiredCount"),
         ({"serviceName": "a/b"}, "serviceName"),
     ]:

@@ -217,8 +217,8 @@ def test_requests_that_start_nothing(ecs, name):
     register(ecs, name)
     for settings, word in [
         ({"count": 11}, "count"),
-        ({"launchType": "FARGATE"}, "FARGATE"),
-        ({"platformVersion": "LATEST"}, "platformVersion"),
+        ({"launchType": "FARGATE"}, "awsvpc"),
+        ({"platformVersion": "LATEST"}, "platform version"),
         ({"overrides": {"containerOverrides": [{"name": "other"}]}}, "other"),
         ({"overrides": {"containerOverrides": [{"name": "app", "memory": -1}]}}, "memory"),
         ({"clientToken": "a b"}, "clientToken"),

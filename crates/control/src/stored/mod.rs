@@ -167,21 +167,30 @@ mod tests {
     use super::*;
 
     /// Each line is a kind, a key and a body, between tabs.
-    fn golden_v1() -> impl Iterator<Item = Write> {
-        let access = include_str!("../../tests/golden/access-v1.tsv").lines();
-        include_str!("../../tests/golden/records-v1.tsv").lines().chain(access).map(|line| {
+    fn records(text: &'static str) -> impl Iterator<Item = Write> {
+        text.lines().map(|line| {
             let [kind, key, body] = line.split('\t').collect::<Vec<_>>()[..] else { panic!() };
             Write { kind, key: key.to_owned(), body: Some(body.to_owned()) }
         })
     }
 
-    #[test]
-    fn format_1_loads_whole() {
+    fn golden_v1() -> impl Iterator<Item = Write> {
+        records(include_str!("../../tests/golden/records-v1.tsv"))
+            .chain(records(include_str!("../../tests/golden/access-v1.tsv")))
+    }
+
+    fn loads_whole<I: Iterator<Item = Write>>(sample: impl Fn() -> I) {
         let mut state = State::default();
-        golden_v1().for_each(|each| load(&mut state, each.kind, &each.body.unwrap()).unwrap());
+        sample().for_each(|each| load(&mut state, each.kind, &each.body.unwrap()).unwrap());
         let row = |write: Write| (write.kind, write.key, write.body);
         let written = state.replay().map(|change| row(encode(&change).unwrap().unwrap()));
-        assert_eq!(written.collect::<BTreeSet<_>>(), golden_v1().map(row).collect());
+        assert_eq!(written.collect::<BTreeSet<_>>(), sample().map(row).collect());
+    }
+
+    #[test]
+    fn format_1_loads_whole() {
+        loads_whole(golden_v1);
+        loads_whole(|| records(include_str!("../../tests/golden/network-v1.tsv")));
     }
 
     #[test]

@@ -86,8 +86,10 @@ pub async fn print(
     (request.cluster, request.wait_seconds) =
         (context.cluster().named(), follow.then_some(WAIT_SECONDS));
     let mut is_cut_off = false;
+    // Lines that arrive while the tail is read would lengthen it.
+    let mut left = request.tail.filter(|_| !follow).and_then(|lines| usize::try_from(lines).ok());
     loop {
-        let page = match context.cluster().call::<ReadTaskLogs>(request.clone()).await {
+        let mut page = match context.cluster().call::<ReadTaskLogs>(request.clone()).await {
             Err(CallError::Unreachable(cause)) if follow => {
                 if !std::mem::replace(&mut is_cut_off, true) {
                     warn(format!(
@@ -99,6 +101,10 @@ pub async fn print(
             }
             page => page?,
         };
+        if let Some(left) = &mut left {
+            page.events.truncate(*left);
+            *left -= page.events.len();
+        }
         let is_error = |event: &OutputEvent| {
             style.keeps_pipes && !context.out.is_json && event.is_stderr == Some(true)
         };
@@ -111,7 +117,7 @@ pub async fn print(
                 false => output::try_write(style.render(run, std::io::stdout().is_terminal()))?,
             }
         }
-        if page.is_ended || !(follow || page.has_more) {
+        if page.is_ended || left == Some(0) || !(follow || page.has_more) {
             return Ok(());
         }
         (request.next_token, is_cut_off) = (Some(page.next_token), false);

@@ -49,8 +49,11 @@ pub fn of_service(
             ("classic load balancers", it.load_balancer_name.is_some_and(|name| !name.is_empty())),
             ("advancedConfiguration", it.advanced_configuration.is_some()),
         ])?;
+        let group = it
+            .target_group_arn
+            .ok_or_else(|| invalid("Each of loadBalancers needs a targetGroupArn."))?;
         Ok(TargetPort {
-            group: elbv2::id_of(call, &it.target_group_arn.unwrap_or_default())?,
+            group: elbv2::id_of(call, &group)?,
             container: it.container_name.unwrap_or_default(),
             port: port(it.container_port)?,
         })
