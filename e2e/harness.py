@@ -31,6 +31,7 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    AWS_DISABLE_HOST_PREFIX_INJECTION="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     HOMEPORT_CONFIG=os.devnull,
