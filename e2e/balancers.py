@@ -1,5 +1,6 @@
 """What the tests of networks and load balancers do."""
 
+import copy
 import http.client
 import threading
 
@@ -23,9 +24,9 @@ class Vpc:
     def configuration(self, group):
         return {"awsvpcConfiguration": {"subnets": [self.subnet], "securityGroups": [group]}}
 
-    def target_group(self, name, port, kind="ip", protocol="HTTP"):
+    def target_group(self, name, port, kind="ip", protocol="HTTP", **more):
         settings = {"Port": port, "Protocol": protocol, "TargetType": kind, "VpcId": self.id}
-        made = self.elb.create_target_group(Name=name, **settings, **FAST)
+        made = self.elb.create_target_group(Name=name, **settings, **FAST, **more)
         return made["TargetGroups"][0]["TargetGroupArn"]
 
     def balancer(self, targets, port=None, **settings):
@@ -44,6 +45,8 @@ def forward(targets):
 
 
 class Balancer:
+    address = "127.0.0.1"
+
     def __init__(self, vpc, targets, port, protocol="HTTP"):
         self.port, self.group = port, vpc.group("balancer", port)
         (made,) = vpc.elb.create_load_balancer(
@@ -57,9 +60,15 @@ class Balancer:
             LoadBalancerArn=self.arn, Protocol=protocol, Port=port, DefaultActions=forward(targets)
         )["Listeners"][0]["ListenerArn"]
 
+    def at(self, address):
+        """As another gateway serves it."""
+        other = copy.copy(self)
+        other.address = address
+        return other
+
     def ask(self, path="/", method="GET", body=None, **headers):
         """The status, body and headers, or the error."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=10)
+        connection = http.client.HTTPConnection(self.address, self.port, timeout=10)
         try:
             connection.request(method, path, body, {"Host": self.name} | headers)
             response = connection.getresponse()

@@ -1,10 +1,12 @@
 """The load balancer of `up`, before bridge tasks."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 from balancers import Vpc, forward
 from harness import free_port, http_get, wait_for
-from steps import WEB, container, definition_file, refused, register
+from steps import WEB, container, definition_file, reaches, refused, register, serving
+from vpc_site import SITE
 
 
 def exchange(balancer, request):
@@ -34,8 +36,20 @@ def bridged(up, ecs, name, protocol="HTTP"):
 
 
 def test_tcp_connections_take_turns_among_dynamic_ports(up, ecs, name):
-    _, balancer = bridged(up, ecs, name, "TCP")
+    vpc, balancer = bridged(up, ecs, name, "TCP")
     assert len({balancer.ask()[1] for _ in range(6)}) == 2
+
+    tag = {"Key": "homeport:address", "Value": "127.0.0.2"}
+    (other,) = vpc.elb.create_load_balancer(
+        Name=f"{name}0", Subnets=[vpc.subnet], Type="network", Tags=[tag]
+    )["LoadBalancers"]
+    targets = vpc.target_group(f"{name}0", 80, protocol="TCP")
+    settings = {"Protocol": "TCP", "Port": balancer.port, "DefaultActions": forward(targets)}
+    vpc.elb.create_listener(LoadBalancerArn=other["LoadBalancerArn"], **settings)
+    with refused("InvalidConfigurationRequest", f"Port {balancer.port} is in use"):
+        vpc.elb.remove_tags(ResourceArns=[other["LoadBalancerArn"]], TagKeys=[tag["Key"]])
+    absent = {"TargetGroupArn": targets, "Targets": [{"Id": "10.0.1.9"}]}
+    vpc.elb.get_waiter("target_deregistered").wait(**absent, WaiterConfig={"MaxAttempts": 1})
     ecs.delete_service(service=name, force=True)
 
 
@@ -68,6 +82,7 @@ def test_rules_choose_and_doubtful_requests_are_refused(up, ecs, name):
     ]:
         assert reply[:2] == (418, "tea")
     assert balancer.ask("/?drink=water")[0] == 200
+    assert [balancer.ask(path)[0] for path in ["//%6fld/a", "/old/..%2fa"]] == [301, 400]
 
     start = "POST / HTTP/1.1\r\n{host}\r\n"
     for rest, status in [
@@ -77,7 +92,7 @@ def test_rules_choose_and_doubtful_requests_are_refused(up, ecs, name):
     ]:
         assert exchange(balancer, start + rest) == [status], rest[:60]
     both = "GET / HTTP/1.1\r\n{host}\r\nContent-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n"
-    assert exchange(balancer, both + "0\r\n\r\nGET / HTTP/1.1\r\n{host}\r\n\r\n") == [200]
+    assert exchange(balancer, both + "0\r\n\r\nGET / HTTP/1.1\r\n{host}\r\n\r\n") == [400]
     ecs.delete_service(service=name, force=True)
 
 
@@ -96,4 +111,14 @@ def test_deploy_publishes_a_service_and_prints_its_address(up, ecs, name, tmp_pa
     assert f":{port}" in printed
     assert http_get(f"http://127.0.0.1:{port}/")[0] == 200
     assert "healthy" in up.output("explain", name)
+
+    (old,) = serving(ecs, name, 1)
+    moved = container(SITE.replace("-p 80", "-p 9090"), portMappings=[{"containerPort": 9090}])
+    statuses, command = set(), ["deploy", definition_file(tmp_path, name, moved)]
+    with ThreadPoolExecutor() as pool:
+        deployed = pool.submit(up.output, *command, f"--publish={port}:9090")
+        wait_for(lambda: statuses.add(http_get(f"http://127.0.0.1:{port}/")[0]) or deployed.done())
+        deployed.result()
+    reaches(ecs, old["taskArn"], "STOPPED")
+    assert statuses == {200}
     ecs.delete_service(service=name, force=True)

@@ -1,86 +1,23 @@
 """awsvpc tasks on three hosts, behind a gateway."""
 
 import json
+import re
 import signal
 import subprocess
-from urllib.parse import urlsplit
+from pathlib import Path
 
 import pytest
 
 from balancers import Load, Vpc, rule
 from harness import IMAGE, free_port, http_get, wait_for
-from identities import ACCOUNT, join_flags
+from identities import ACCOUNT, allow, document
 from steps import awslogs, container, reaches, register, run, runtime_id, serving
-from testhost import Site
-
-SITE = (
-    "mkdir -p /www/cgi-bin; echo $WORD > /www/index.html; echo serving;"
-    "printf '#!/bin/sh\\ncat >/dev/null\\necho\\necho ok\\n' > /www/cgi-bin/ok;"
-    "chmod +x /www/cgi-bin/ok; trap 'exit 0' TERM; httpd -f -p 80 -h /www & wait"
-)
-FARGATE = {
-    "networkMode": "awsvpc",
-    "requiresCompatibilities": ["FARGATE"],
-    "cpu": "256",
-    "memory": "512",
-}
+from vpc_site import FARGATE, SITE, address, behind_balancer, fetch, install, on_host, shell, web
 
 
 @pytest.fixture
 def installation(site, daemon):
-    server = daemon("server")
-    server.env["HOMEPORT_LISTEN"] = f"0.0.0.0:{urlsplit(server.url).port}"
-    server.url = server.url.replace("http:", "https:")
-    flags, ecs = join_flags(server.start(), "--uses=3"), server.client()
-    server.agents = []
-    for number, host in enumerate(site.hosts):
-        env = {
-            "DOCKER_HOST": host.address,
-            "HOMEPORT_LINK_LOCAL_METADATA": "true",
-            "HOMEPORT_VPC_NETWORKING": "true",
-            "ECS_INSTANCE_ATTRIBUTES": f'{{"number": "{number}"}}',
-        }
-        server.agents.append(daemon("agent", *flags, env=env))
-        server.agents[-1].wrapper = host.wrapper
-        server.agents[-1].start()
-    wait_for(lambda: all("is connected" in agent.log.read_text() for agent in server.agents))
-    for arn in ecs.list_container_instances()["containerInstanceArns"]:
-        ecs.put_attributes(
-            attributes=[{"name": "homeport.fargate", "value": "true", "targetId": arn}]
-        )
-    env = server.variables() | {"HOMEPORT_VPC_NETWORKING": "true"}
-    server.gateway = daemon("gateway", f"--overlay-address={Site.ADDRESS}", env=env).start()
-    return server
-
-
-def web(word="", **settings):
-    own = {
-        "portMappings": [{"containerPort": 80}],
-        "environment": [{"name": "WORD", "value": word}],
-    }
-    return container(SITE, **own | settings)
-
-
-def on_host(number):
-    return [{"type": "memberOf", "expression": f"attribute:number == {number}"}]
-
-
-def address(task):
-    details = {each["name"]: each["value"] for each in task["attachments"][0]["details"]}
-    return details["privateIPv4Address"]
-
-
-def behind_balancer(ecs, vpc, definition, port=None, **settings):
-    targets = vpc.target_group(vpc.name, 80)
-    balancer = vpc.balancer(targets, port)
-    ecs.create_service(
-        serviceName=vpc.name,
-        taskDefinition=definition,
-        networkConfiguration=vpc.configuration(vpc.group("web", 80, balancer.group)),
-        loadBalancers=[{"targetGroupArn": targets, "containerName": "app", "containerPort": 80}],
-        **{"desiredCount": 1} | settings,
-    )
-    return balancer
+    return install(site, daemon)
 
 
 def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(site, installation):
@@ -89,8 +26,9 @@ def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(site,
     server.client("logs").create_log_group(logGroupName="web")
     own = {"environment": [], "secrets": [{"name": "WORD", "valueFrom": "word"}]}
     settings = FARGATE | {"executionRoleArn": f"arn:aws:iam::{ACCOUNT}:role/ecsTaskExecutionRole"}
-    server.client("iam").attach_role_policy(
-        RoleName="ecsTaskExecutionRole", PolicyArn="arn:aws:iam::aws:policy/AdministratorAccess"
+    reading = document(allow("ssm:GetParameters"))
+    server.client("iam").put_role_policy(
+        RoleName="ecsTaskExecutionRole", PolicyName="secrets", PolicyDocument=reading
     )
     first = register(ecs, "web", web(**own, logConfiguration=awslogs("web")), **settings)
     balancer = behind_balancer(ecs, Vpc(server, "web"), first, desiredCount=2, launchType="FARGATE")
@@ -157,15 +95,7 @@ def test_tasks_meet_by_name_where_a_rule_allows_and_vpcs_stay_apart(site, instal
     def caller(vpc, group):
         settings = {"networkConfiguration": vpc.configuration(group)}
         task = reaches(ecs, run(ecs, idle, placementConstraints=on_host(1), **settings), "RUNNING")
-        docker = ["docker", "--host", site.hosts[1].address, "exec", runtime_id(task)]
-        return lambda host: (
-            subprocess.run(
-                [*docker, "timeout", "2", "wget", "-qO-", f"http://{host}/"],
-                check=False,
-                capture_output=True,
-                text=True,
-            ).stdout
-        )
+        return lambda host: shell(site, task)(fetch(host))
 
     allowed, stranger = caller(one, callers), caller(one, one.group("strangers"))
     wait_for(lambda: allowed("db.shop.internal") == "rows\n")
@@ -192,15 +122,23 @@ def test_tasks_that_come_and_go_leave_nothing_though_the_agent_is_killed(site, i
     host, agent = site.hosts[0], installation.agents[0]
 
     def traces():
-        commands = ["ip -brief link", "ip -brief address", "ip rule"]
-        return [subprocess.check_output([*host.wrapper, *each.split()]) for each in commands]
+        commands = ["ip -brief link", "ip -brief address", "ip rule", "nft list tables"]
+        shown = [subprocess.check_output([*host.wrapper, *each.split()]) for each in commands]
+        return shown, subprocess.check_output([*host.wrapper, "iptables", "-S"]), own_namespaces()
 
+    def own_namespaces():
+        """Their names are shared by the machine, so those of other tests must not count."""
+        links = subprocess.check_output([*host.wrapper, "ip", "-brief", "link"], text=True)
+        marks.update(re.findall(r"^hv(.{6})", links, re.MULTILINE))
+        return [path for mark in marks for path in Path("/run/netns").glob(f"homeport-{mark}-*")]
+
+    marks = set()
     before = traces()
     brief = register(ecs, "brief", container("true"), networkMode="awsvpc")
     settings = {"networkConfiguration": vpc.configuration(vpc.group("any")), "count": 4}
     for _ in range(3):
         tasks = ecs.run_task(taskDefinition=brief, placementConstraints=on_host(0), **settings)
-        wait_for(lambda: host.docker("ps", "--quiet"))
+        wait_for(own_namespaces)
         agent.stop(signal.SIGKILL)
         agent.start()
         for task in tasks["tasks"]:
@@ -212,8 +150,7 @@ def test_compose_services_and_service_connect_clients_call_by_name(site, install
     server, ecs = installation, installation.client()
 
     def fetches(task, url):
-        (host,) = [it for it in site.hosts if runtime_id(task) in it.docker("ps", "--no-trunc")]
-        return host.docker("exec", runtime_id(task), "sh", "-c", f"timeout 2 wget -qO- {url}; true")
+        return shell(site, task)(fetch(url)).strip()
 
     port = free_port()
     command = ["sh", "-c", SITE.replace("$", "$$")]
@@ -222,7 +159,7 @@ def test_compose_services_and_service_connect_clients_call_by_name(site, install
     file = tmp_path / "compose.yaml"
     file.write_text(json.dumps({"services": services}))
     server.output("deploy", file)
-    wait_for(lambda: fetches(serving(ecs, "front", 1)[0], "http://db/") == "rows")
+    wait_for(lambda: fetches(serving(ecs, "front", 1)[0], "db") == "rows")
     assert http_get(f"http://127.0.0.1:{port}/") == (200, "rows\n")
 
     vpc = Vpc(server, "mesh")
@@ -237,4 +174,4 @@ def test_compose_services_and_service_connect_clients_call_by_name(site, install
         serviceConnectConfiguration={"enabled": True, "namespace": "mesh", "services": [offer]},
     )
     for task in serving(ecs, "api", 2):
-        wait_for(lambda task=task: fetches(task, "http://api:8000/") == "meshed")
+        wait_for(lambda task=task: fetches(task, "api:8000") == "meshed")

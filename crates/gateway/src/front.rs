@@ -13,11 +13,13 @@ use model::Name;
 use model::network::balancing::Protocol;
 use overlay::Namespace;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
+use tokio_util::io::InspectReader;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::framing::{Follower, Turns};
 use crate::routing::Caller;
 use crate::streams::{Activity, Watched};
 use crate::table::Table;
@@ -96,18 +98,19 @@ async fn accept(listener: TcpListener, vpc: Option<u32>, shared: Arc<Shared>) {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (Ok(_place), Ok(to)) = (shared.places.clone().try_acquire_owned(), stream.local_addr())
-        else {
+        let (Some(_place), Ok(to)) = (shared.places.take(from.ip()), stream.local_addr()) else {
             continue;
         };
-        drop(stream.set_nodelay(true));
-        let activity = Activity::default();
+        let Ok(stream) = stream.set_nodelay(true).and_then(|()| stream.into_std()) else {
+            continue;
+        };
+        let (activity, own) = (Activity::default(), shared.clone());
         let caller = Caller::new(&shared.table.load(), vpc, from, to, activity.clone());
-        shared.connections.spawn(serve(
-            Watched { stream, activity, _place },
-            caller,
-            shared.clone(),
-        ));
+        let connection = async move {
+            let stream = TcpStream::from_std(stream).ok()?;
+            serve(Watched { stream, activity, _place }, caller, own).await
+        };
+        shared.connections.spawn_on(connection, shared.workers.next());
     }
 }
 
@@ -145,9 +148,14 @@ async fn serve_http(
 ) -> Option<()> {
     let (activity, shutdown, context) =
         (caller.activity.clone(), shared.shutdown.clone(), Arc::new((shared, caller)));
+    let turns = Arc::<Turns>::default();
+    let mut follower = Follower::new(turns.clone());
+    let stream = InspectReader::new(stream, move |bytes| follower.see(bytes));
     let service = hyper::service::service_fn(move |request| {
-        let context = context.clone();
-        async move { Ok::<_, Infallible>(proxy::answer(&context.0, &context.1, request).await) }
+        let (context, is_ambiguous) = (context.clone(), turns.is_next_ambiguous());
+        async move {
+            Ok::<_, Infallible>(proxy::answer(&context.0, &context.1, request, is_ambiguous).await)
+        }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder

@@ -1,15 +1,18 @@
 //! The load balancer. It follows the server's plan, keeps the last one on disk, and says how its
 //! targets are. It needs the server for nothing else.
 
+mod framing;
 mod front;
 mod health;
 mod observing;
+mod places;
 mod proxy;
 mod routing;
 mod streams;
 mod table;
 mod target;
 mod tls;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -26,14 +29,16 @@ use aws::homeport::{
 use model::network::plan::{Plan, Report};
 use model::{Name, backoff};
 use overlay::{Node, Overlay};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::front::Fronts;
 use crate::observing::Observer;
+use crate::places::Places;
 use crate::table::Table;
+use crate::workers::Workers;
 
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 const GRACE_AT_SHUTDOWN: Duration = Duration::from_secs(10);
@@ -65,7 +70,8 @@ struct Shared {
     /// A target's state has changed.
     news: Arc<Notify>,
     faults: Mutex<BTreeMap<Name, String>>,
-    places: Arc<Semaphore>,
+    places: Arc<Places>,
+    workers: Workers,
     connections: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -87,7 +93,8 @@ pub async fn run(
         observer: Observer::new(settings.access_log.as_deref(), settings.metrics.is_some())?,
         news: Arc::default(),
         faults: Mutex::default(),
-        places: Arc::new(Semaphore::new(settings.most_connections)),
+        places: Places::new(settings.most_connections),
+        workers: Workers::start()?,
         connections: TaskTracker::new(),
         shutdown: shutdown.clone(),
     });
@@ -113,7 +120,7 @@ pub async fn run(
 
 /// Removes what a gateway that has stopped has made of VPCs.
 pub fn reset(id: &str) -> io::Result<()> {
-    Overlay::new(Node::new(id, ([0; 4], 0).into(), false)).apply(&[])
+    Overlay::new(Node::new(id, ([0; 4], 0).into(), false)).reset()
 }
 
 impl Gateway {
@@ -187,11 +194,10 @@ impl Gateway {
         let (namespaces, failure) = work.await.ok().flatten().unwrap_or_default();
         let earlier = self.shared.table.load_full();
         let table = Arc::new(Table::new(plan, &earlier, namespaces, &self.shared.news));
-        // So that a gateway that has just started does not answer 503 for want of a first check.
-        if earlier.balancers.is_empty() {
-            drop(timeout(Duration::from_secs(1), table.first_checks()).await);
-        }
+        // So that a group that is new to us does not answer 503 for want of a first check.
+        drop(timeout(Duration::from_secs(1), table.first_checks(&earlier)).await);
         self.shared.table.store(table.clone());
+        table.drain_leavers();
         let mut faults = self.fronts.follow(&table, self.settings.address, &self.shared);
         let is_whole = faults.is_empty() && failure.is_none();
         for balancer in plan

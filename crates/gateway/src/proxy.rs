@@ -17,6 +17,7 @@ use model::network::balancing::{Action, DROPS_INVALID_HEADERS, FORWARDED_FOR, Pr
 
 use crate::Shared;
 use crate::routing::{self, Caller};
+use crate::streams::{Activity, Upload};
 use crate::table::{Balancer, Group, Route};
 use crate::target::{Connection, Lease, Outgoing, Target};
 
@@ -28,10 +29,16 @@ const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto
 
 type Reply = Response<Either<Relayed, Full<Bytes>>>;
 
-pub async fn answer(shared: &Shared, caller: &Caller, request: Request<Incoming>) -> Reply {
+pub async fn answer(
+    shared: &Shared,
+    caller: &Caller,
+    request: Request<Incoming>,
+    is_ambiguous: bool,
+) -> Reply {
     let (began, table, (mut head, body)) =
         (Instant::now(), shared.table.load_full(), request.into_parts());
-    let Some(authority) = authority(&head).filter(|_| is_plainly_framed(&head)) else {
+    let Some(authority) = authority(&head).filter(|_| !is_ambiguous && is_plainly_framed(&head))
+    else {
         let mut reply = refusal(StatusCode::BAD_REQUEST);
         reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         return reply;
@@ -47,16 +54,22 @@ pub async fn answer(shared: &Shared, caller: &Caller, request: Request<Incoming>
     let (method, uri, mut target) = (head.method.clone(), head.uri.clone(), None);
     let outcome = match route.action(caller, host, &head) {
         _ if !caller.is_admitted_by(balancer) => Err(StatusCode::FORBIDDEN),
+        _ if route.is_unsure_of(uri.path()) => Err(StatusCode::BAD_REQUEST),
         _ if method == Method::CONNECT => Err(StatusCode::METHOD_NOT_ALLOWED),
         action @ Action::Forward(_) => match routing::group(&table, action) {
             None => Err(StatusCode::SERVICE_UNAVAILABLE),
             Some(group) => {
                 let upgrade = prepare(&mut head, caller, balancer, route);
                 head.headers.insert(header::HOST, authority.clone());
+                // Other streams' bytes say nothing of this one.
+                let is_shared = head.version == http::Version::HTTP_2;
+                let activity =
+                    if is_shared { Activity::default() } else { caller.activity.clone() };
+                let body = Upload(body, activity.clone());
                 tokio::select! {
                     biased;
                     sent = forward(group, head, body, &mut target) => sent.map(|it| relay(it, upgrade, group, caller, balancer)),
-                    () = caller.activity.quiet(balancer.idle) => Err(StatusCode::GATEWAY_TIMEOUT),
+                    () = activity.quiet(balancer.idle) => Err(StatusCode::GATEWAY_TIMEOUT),
                 }
             }
         },
@@ -94,10 +107,7 @@ fn is_plainly_framed(head: &Parts) -> bool {
     let mut codings = head.headers.get_all(header::TRANSFER_ENCODING).iter();
     match (codings.next(), codings.next()) {
         (None, _) => true,
-        (Some(only), None) => {
-            only.as_bytes().eq_ignore_ascii_case(b"chunked")
-                && !head.headers.contains_key(header::CONTENT_LENGTH)
-        }
+        (Some(only), None) => only.as_bytes().eq_ignore_ascii_case(b"chunked"),
         _ => false,
     }
 }
@@ -188,7 +198,7 @@ fn scheme(route: &Route) -> &'static str {
 async fn forward(
     group: &Group,
     mut head: Parts,
-    body: Incoming,
+    body: Upload,
     last: &mut Option<SocketAddr>,
 ) -> Result<Response<Relayed>, StatusCode> {
     let cookies =

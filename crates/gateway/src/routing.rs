@@ -111,6 +111,12 @@ pub fn certificate(
 }
 
 impl Route {
+    /// Some targets climb out of a folder at `..`, and some do not, so no rule could guard both.
+    pub fn is_unsure_of(&self, path: &str) -> bool {
+        self.rules.iter().flat_map(|rule| &rule.0).any(|test| matches!(test, Test::Path(_)))
+            && decoded(path).split('/').any(|segment| segment == "..")
+    }
+
     pub fn action(&self, caller: &Caller, host: &str, request: &Parts) -> &Action {
         let mut rules = self.rules.iter();
         let found =
@@ -175,9 +181,8 @@ fn any(patterns: &[Pattern], text: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(text))
 }
 
-/// As a target will read it, so that no spelling gets past a rule that guards a path.
-fn normalized(path: &str) -> Cow<'_, str> {
-    if !["%", "/.", "//"].iter().any(|odd| path.contains(odd)) {
+fn decoded(path: &str) -> Cow<'_, str> {
+    if !path.contains('%') {
         return path.into();
     }
     let mut pieces = path.split('%');
@@ -191,23 +196,23 @@ fn normalized(path: &str) -> Cow<'_, str> {
             None => format!("%{piece}"),
         }
     }));
-    let (decoded, mut kept) = (decoded.collect::<String>(), Vec::new());
-    for segment in decoded.split('/') {
-        match segment {
-            "" | "." => {}
-            ".." => drop(kept.pop()),
-            _ => kept.push(segment),
-        }
+    decoded.collect::<String>().into()
+}
+
+/// As a target will read it, so that no spelling gets past a rule that guards a path.
+fn normalized(path: &str) -> Cow<'_, str> {
+    let decoded = decoded(path);
+    if !["/.", "//"].iter().any(|odd| decoded.contains(odd)) {
+        return decoded;
     }
-    kept.extend(matches!(decoded.rsplit('/').next(), Some("" | "." | "..")).then_some(""));
+    let mut kept: Vec<_> = decoded.split('/').filter(|it| !matches!(*it, "" | ".")).collect();
+    kept.extend(matches!(decoded.rsplit('/').next(), Some("" | ".")).then_some(""));
     format!("/{}", kept.join("/")).into()
 }
 
 #[test]
 fn every_spelling_of_a_path_is_one_path() {
-    for path in
-        ["/admin/", "//admin//", "/x/../admin/.", "/%61dmin%2f", "/x/%2e%2E/admin/", "/../admin/"]
-    {
+    for path in ["/admin/", "//admin//", "/./admin/.", "/%61dmin%2f", "/%2E/admin/"] {
         assert_eq!(normalized(path), "/admin/", "{path}");
     }
     assert_eq!(normalized("/a%20b/%/%é/.x"), "/a%20b/%/%é/.x");

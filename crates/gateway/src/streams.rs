@@ -7,9 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
+
+use crate::places::Place;
 
 /// How often bytes have moved.
 #[derive(Clone, Default)]
@@ -30,11 +33,35 @@ impl Activity {
     }
 }
 
+/// A request's body.
+pub struct Upload(pub Incoming, pub Activity);
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let poll = Pin::new(&mut self.0).poll_frame(cx);
+        self.1.note(poll)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.size_hint()
+    }
+}
+
 /// A client's connection.
 pub struct Watched {
     pub stream: TcpStream,
     pub activity: Activity,
-    pub _place: OwnedSemaphorePermit,
+    pub _place: Place,
 }
 
 impl AsyncRead for Watched {

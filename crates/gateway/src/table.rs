@@ -23,6 +23,8 @@ use crate::{health, tls};
 pub struct Table {
     pub balancers: Vec<Balancer>,
     pub groups: BTreeMap<Name, Group>,
+    /// By group, the targets of those that are out of use, while they have requests in flight.
+    leaving: Vec<(Name, Arc<Target>)>,
     pub certificates: BTreeMap<Name, tls::Served>,
     pub namespaces: BTreeMap<u32, Namespace>,
     /// By VPC and address, their security groups.
@@ -71,7 +73,15 @@ impl Table {
             let same = earlier.certificates.get(id).filter(|known| known.plan == *it).cloned();
             Some((id.clone(), same.or_else(|| tls::Served::new(it))?))
         });
+        let known = earlier.groups.iter().flat_map(|(id, group)| {
+            group.targets.iter().map(|target| (id.clone(), target.clone()))
+        });
+        let leaving = known.chain(earlier.leaving.iter().cloned()).filter(|(id, target)| {
+            !plan.groups.contains_key(id)
+                && (target.outstanding() > 0 || earlier.groups.contains_key(id))
+        });
         Self {
+            leaving: leaving.collect(),
             balancers: plan.balancers.iter().map(Balancer::new).collect(),
             groups: plan.groups.iter().map(group).collect(),
             certificates: certificates.collect(),
@@ -80,16 +90,26 @@ impl Table {
         }
     }
 
-    pub async fn first_checks(&self) {
-        for target in self.groups.values().flat_map(|group| &group.targets) {
+    /// Call it once it is the one in use.
+    pub fn drain_leavers(&self) {
+        self.leaving.iter().for_each(|(_, target)| target.drain());
+    }
+
+    pub async fn first_checks(&self, earlier: &Self) {
+        let new = self.groups.iter().filter(|(id, _)| !earlier.groups.contains_key(*id));
+        for target in new.flat_map(|(_, group)| &group.targets) {
             target.checked.cancelled().await;
         }
     }
 
     pub fn states(&self) -> BTreeMap<Name, BTreeMap<String, (TargetState, Option<String>)>> {
-        let of =
-            |group: &Group| group.targets.iter().map(|it| (it.key.clone(), it.state())).collect();
-        self.groups.iter().map(|(id, group)| (id.clone(), of(group))).collect()
+        let used =
+            self.groups.iter().flat_map(|(id, it)| it.targets.iter().map(move |it| (id, it)));
+        let mut states = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (group, target) in used.chain(self.leaving.iter().map(|(id, it)| (id, it))) {
+            states.entry(group.clone()).or_default().insert(target.key.clone(), target.state());
+        }
+        states
     }
 }
 

@@ -22,11 +22,14 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::streams::Upload;
+use crate::workers;
+
 /// Long enough for one lost packet, and short enough to try another target.
 const CONNECT_DEADLINE: Duration = Duration::from_millis(2500);
-const MOST_IDLE: usize = 256;
+const MOST_IDLE: usize = 128;
 
-pub type Outgoing = Either<Incoming, Empty<Bytes>>;
+pub type Outgoing = Either<Upload, Empty<Bytes>>;
 
 /// How a target is reached.
 pub struct Way {
@@ -54,7 +57,8 @@ pub struct Target {
     is_healthy: AtomicBool,
     is_draining: AtomicBool,
     outstanding: AtomicUsize,
-    idle: Mutex<VecDeque<Connection>>,
+    /// By worker.
+    idle: [Mutex<VecDeque<Connection>>; workers::MOST],
     news: Arc<Notify>,
 }
 
@@ -176,12 +180,12 @@ impl Target {
     /// A server that stops gracefully would wait for our idle connections, so they are closed.
     pub fn drain(&self) {
         self.is_draining.store(true, SeqCst);
-        lock(&self.idle).clear();
+        self.idle.iter().for_each(|idle| lock(idle).clear());
     }
 
     /// One that has been used before, if there is any.
     pub fn reuse(&self) -> Option<Connection> {
-        let mut idle = lock(&self.idle);
+        let mut idle = lock(&self.idle[workers::number()]);
         for _ in 0..idle.len() {
             match idle.pop_front()? {
                 Connection::Http1(it) if it.is_ready() => return Some(Connection::Http1(it)),
@@ -194,7 +198,7 @@ impl Target {
     }
 
     pub fn keep(&self, connection: Connection) {
-        let mut idle = lock(&self.idle);
+        let mut idle = lock(&self.idle[workers::number()]);
         if idle.len() < MOST_IDLE && self.is_serving() {
             idle.push_back(connection);
         }

@@ -104,7 +104,11 @@ pub async fn reset(data: &DataDir) -> Result<()> {
     };
     for _ in 0..300 {
         match lock(data)? {
-            Ok(_held) => return Ok(gateway::reset(&id)?),
+            Ok(_held) => {
+                // It has private keys.
+                drop(std::fs::remove_file(data.gateway().join(PLAN)));
+                return Ok(gateway::reset(&id)?);
+            }
             Err(pid) => drop(pid.map(|pid| kill_process(pid, Signal::TERM))),
         }
         sleep(Duration::from_millis(50)).await;

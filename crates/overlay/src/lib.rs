@@ -34,6 +34,8 @@ pub struct Node {
 pub struct Overlay {
     node: Node,
     routers: BTreeMap<u32, Router>,
+    /// They go on carrying traffic after a change has failed.
+    namespaces: BTreeMap<u32, Namespace>,
     /// The machine's own table, as it was last written.
     table: Option<String>,
 }
@@ -54,7 +56,7 @@ impl Node {
 
 impl Overlay {
     pub fn new(node: Node) -> Self {
-        Self { node, routers: BTreeMap::new(), table: None }
+        Self { node, routers: BTreeMap::new(), namespaces: BTreeMap::new(), table: None }
     }
 
     /// Brings the machine in line with a plan. With no VPCs, nothing of ours is left.
@@ -72,6 +74,7 @@ impl Overlay {
         }
         for number in existing.iter().filter(|number| vpcs.iter().all(|it| it.number != **number)) {
             self.routers.remove(number);
+            self.namespaces.remove(number);
             router::remove(&self.node, *number)?;
         }
         if vpcs.is_empty() && (self.table.is_some() || !existing.is_empty()) {
@@ -84,6 +87,7 @@ impl Overlay {
             let known = self.routers.remove(&vpc.number);
             let mut router = known.map_or_else(|| Router::open(&self.node, vpc), Ok)?;
             router.follow(&self.node, vpc)?;
+            self.namespaces.insert(vpc.number, router.namespace.clone());
             self.routers.insert(vpc.number, router);
             Ok(())
         });
@@ -91,7 +95,7 @@ impl Overlay {
     }
 
     pub fn namespace(&self, vpc: u32) -> Option<Namespace> {
-        Some(self.routers.get(&vpc)?.namespace.clone())
+        self.namespaces.get(&vpc).cloned()
     }
 
     /// Doing it twice is no error. The interface goes with the task's namespace.

@@ -1,6 +1,6 @@
 //! What gateways have said of late. It is only in memory, and `control` hears only of changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,10 @@ impl Gateways {
         self.news.notify_one();
     }
 
+    pub fn ids(&self) -> BTreeSet<Name> {
+        self.live().keys().cloned().collect()
+    }
+
     pub fn faults(&self, balancer: &str) -> Vec<String> {
         self.live().values().filter_map(|(_, it)| it.faults.get(balancer).cloned()).collect()
     }
@@ -56,12 +60,16 @@ impl Gateways {
         let said = reports
             .values()
             .map(|(_, it)| it.targets.get(group).and_then(|all| all.get(key)).cloned());
-        match said.map(|it| it.unwrap_or((TargetState::Initial, None))).min() {
+        let said: Vec<_> = said.map(|it| it.unwrap_or((TargetState::Initial, None))).collect();
+        let dissent = said.iter().find_map(|(_, reason)| reason.as_ref());
+        match said.iter().min().cloned() {
             _ if state.balancer_of(group).is_none() => {
                 ("unused", Some("No listener forwards to its group".to_owned()))
             }
             _ if is_draining => ("draining", None),
-            Some((state, reason)) => (state.as_str(), reason),
+            Some((state, reason)) => {
+                (state.as_str(), reason.or(dissent.map(|why| format!("At one gateway, {why}"))))
+            }
             None => ("initial", Some("No `homeport gateway` is running".to_owned())),
         }
     }
@@ -84,7 +92,8 @@ impl Gateways {
                 });
                 drop(apply.await);
             }
-            let is_waiting = state.networked_tasks().any(|(_, own)| !own.targets.is_empty());
+            let is_waiting =
+                state.networked_tasks().any(|(_, own)| own.is_draining || !own.targets.is_empty());
             drop(state);
             tokio::select! {
                 () = self.news.notified() => {}

@@ -10,7 +10,8 @@ use model::network::{Connect, Interface, Networking, Registration, TargetPort, V
 use model::task_definition::NetworkMode;
 use model::{LaunchType, Name, TaskDefinition};
 
-use super::vpcs::{self, DEFAULT_GROUP};
+use super::security_groups::DEFAULT_GROUP;
+use super::vpcs;
 use crate::tasks::{Launch, Task};
 use crate::{Error, Result, State, Tx};
 

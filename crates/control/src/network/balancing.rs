@@ -1,8 +1,6 @@
-//! Load balancers, with their listeners, rules, target groups, certificates and gateways.
+//! Load balancers, with their listeners, rules and target groups.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::net::IpAddr;
 
 use model::Name;
 use model::capacity::Ec2Tags;
@@ -10,15 +8,12 @@ use model::network::balancing::*;
 use model::network::vpc::Vpc;
 use model::network::{Kind, is_dns_name};
 
-use super::vpcs::{self, DEFAULT_GROUP};
-use super::{Found, NetworkResource, add_as, check_unused, edit, remove, remove_all};
-use crate::vault::{self, Seal};
+use super::security_groups::DEFAULT_GROUP;
+use super::vpcs;
+use super::{Found, add_as, check_unused, edit, remove, remove_all};
 use crate::{Error, Result, State, Tx};
 
 const WRONG: &str = "InvalidConfigurationRequest";
-const DAY: Duration = Duration::from_hours(24);
-/// Until then a gateway that is cut off from the server can still reach its targets.
-const GATEWAY_KEPT_FOR: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Clone, Debug, Default)]
 pub struct NewBalancer {
@@ -180,6 +175,11 @@ pub fn edit_listener(tx: &mut Tx<'_>, id: &str, change: impl FnOnce(&mut Listene
     check_listener(tx, id, tx.find::<Listener>(id)?.body)
 }
 
+/// For a change of the tag that tells its ports from those of others.
+pub(super) fn check_listeners(state: &State, balancer: &str) -> Result<()> {
+    state.listeners_of(balancer).try_for_each(|it| check_listener(state, it.id, it.body))
+}
+
 fn check_listener(state: &State, id: &str, own: &Listener) -> Result<()> {
     let (balancer, port) = (state.find::<LoadBalancer>(&own.balancer)?, own.port);
     if balancer.is_network != (own.protocol == Protocol::Tcp) {
@@ -290,51 +290,6 @@ fn check_action(state: &State, listener: &Listener, action: &Action) -> Result<(
     Ok(())
 }
 
-/// With an `id`, it takes the place of that one.
-pub fn import_certificate(
-    tx: &mut Tx<'_>,
-    seal: &dyn Seal,
-    id: Option<Name>,
-    (own, key): (Certificate, &str),
-    tags: Ec2Tags,
-) -> Result<Name> {
-    let tags =
-        id.as_ref().map_or(Ok(tags), |id| tx.find::<Certificate>(id).map(|it| it.tags.clone()))?;
-    let id = id.unwrap_or_else(|| {
-        format!("{}{}", Certificate::PREFIX, model::uuid(tx.rng.u128(..))).into()
-    });
-    vault::put(tx, seal, &id, key.as_bytes())?;
-    add_as(tx, id, tags, own)
-}
-
-pub fn delete_certificate(tx: &mut Tx<'_>, id: &str) -> Result<()> {
-    check_unused("ResourceInUseException", id, tx.users_of_certificate(id).iter())?;
-    vault::remove(tx, id);
-    remove::<Certificate>(tx, id)
-}
-
-/// Records a gateway, and gives it an address for each load balancer.
-pub fn admit_gateway(tx: &mut Tx<'_>, id: &Name, endpoint: Option<SocketAddr>) -> Result<()> {
-    let now = tx.now;
-    if tx.gateway_is_stale(id, endpoint, now) {
-        add_as(tx, id.clone(), Ec2Tags::new(), Gateway { endpoint, seen_at: now })?;
-        remove_all::<Gateway>(tx, |it| it.seen_at + GATEWAY_KEPT_FOR < now);
-    }
-    let balancers: Vec<_> =
-        tx.all::<LoadBalancer>().map(|it| (it.id.clone(), it.body.clone())).collect();
-    for (balancer, mut own) in balancers {
-        own.addresses.retain(|gateway, _| tx.network.contains_key(gateway));
-        if endpoint.is_some() && !own.addresses.contains_key(id) {
-            let address = own.subnets.iter().find_map(|subnet| vpcs::free_address(tx, subnet));
-            own.addresses.extend(address.map(|address| (id.clone(), address)));
-        }
-        if let Some(record) = tx.network_resource(&balancer) {
-            tx.put(NetworkResource { body: own.into(), ..record.clone() });
-        }
-    }
-    Ok(())
-}
-
 /// ELB's ids repeat their parent's, less its kind.
 fn child_id(tx: &mut Tx<'_>, prefix: &str, parent: &str) -> Name {
     let path = parent.split_once('/').map_or(parent, |(_, path)| path);
@@ -388,32 +343,5 @@ impl State {
 
     pub fn balancer_of(&self, group: &str) -> Option<&Name> {
         self.groups_in_use().find(|(_, used)| ***used == *group).map(|(balancer, _)| balancer)
-    }
-
-    pub fn users_of_certificate(&self, id: &str) -> BTreeSet<&Name> {
-        let users =
-            self.all::<Listener>().filter(|it| it.certificates.iter().any(|own| **own == *id));
-        users.map(|it| &it.body.balancer).collect()
-    }
-
-    /// Whether `admit_gateway` has anything to do.
-    pub fn gateway_needs_admitting(
-        &self,
-        id: &Name,
-        endpoint: Option<SocketAddr>,
-        now: model::Timestamp,
-    ) -> bool {
-        let is_lacking = endpoint.is_some()
-            && self.all::<LoadBalancer>().any(|it| !it.addresses.contains_key(id));
-        is_lacking || self.gateway_is_stale(id, endpoint, now)
-    }
-
-    fn gateway_is_stale(
-        &self,
-        id: &Name,
-        endpoint: Option<SocketAddr>,
-        now: model::Timestamp,
-    ) -> bool {
-        !self.find::<Gateway>(id).is_ok_and(|it| it.endpoint == endpoint && now < it.seen_at + DAY)
     }
 }

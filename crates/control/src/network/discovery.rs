@@ -40,7 +40,7 @@ pub fn create_namespace(tx: &mut Tx<'_>, own: Namespace, tags: Ec2Tags) -> Resul
 pub(crate) fn ensure_namespace(tx: &mut Tx<'_>, text: &str) -> Result<Name> {
     match tx.namespace(text) {
         Ok(found) => Ok(found.id.clone()),
-        Err(_) if !text.starts_with("arn:") => create_namespace(
+        Err(Error::Coded(..)) if !text.starts_with("arn:") => create_namespace(
             tx,
             Namespace { name: text.to_owned(), vpc: None, description: None },
             Ec2Tags::new(),
@@ -91,7 +91,13 @@ impl State {
     /// By its ARN, its id or its name.
     pub fn namespace(&self, text: &str) -> Result<Found<'_, Namespace>> {
         let text = Arn::parse(text).map_or(text, |arn| arn.name);
-        let found = self.all::<Namespace>().find(|it| **it.id == *text || it.name == text);
+        let mut all = self.all::<Namespace>().filter(|it| **it.id == *text || it.name == text);
+        let found = all.next();
+        if all.next().is_some() {
+            return Err(Error::invalid(format!(
+                "Several namespaces are called '{text}'. Give the ARN of one."
+            )));
+        }
         found.ok_or_else(|| {
             Error::Coded(
                 "NamespaceNotFoundException",

@@ -2,9 +2,13 @@
 
 mod attachment;
 pub mod balancing;
+pub mod certificates;
 pub mod discovery;
+pub mod gateways;
+mod names;
 pub mod plans;
 pub mod publishing;
+pub mod security_groups;
 pub mod targets;
 pub mod vpcs;
 
@@ -92,7 +96,7 @@ pub fn edit_tags(tx: &mut Tx<'_>, id: &str, change: impl FnOnce(&mut Ec2Tags)) -
     let absent = || Error::invalid(format!("The resource '{id:.200}' does not exist."));
     let mut record = tx.network_resource(id).ok_or_else(absent)?.clone();
     change(&mut record.tags);
-    save(tx, record)
+    save(tx, record).and_then(|()| balancing::check_listeners(tx, id))
 }
 
 pub fn remove<K: Kind>(tx: &mut Tx<'_>, id: &str) -> Result<()> {
@@ -119,7 +123,12 @@ fn check_unused(
 /// Whether any host's or gateway's plan may be different after it.
 pub fn changes_plans(change: &Change) -> bool {
     match change {
-        Change::NetworkResource(_) | Change::Instance(_) => true,
+        Change::NetworkResource(_) => true,
+        Change::Instance(delta) => {
+            let (before, after) =
+                delta.map(|it| Some((it.attributes.clone(), it.lost_at, it.is_registered())));
+            before != after
+        }
         Change::Task(delta) => delta.either().is_some_and(|task| task.network.is_some()),
         _ => false,
     }

@@ -4,18 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use model::network::balancing::*;
-use model::network::discovery::{Namespace, RecordType, Registry};
 use model::network::plan::*;
 use model::network::vpc::{Permission, SecurityGroup, Vpc};
 use model::{InstanceId, Name};
 
-use super::attachment::named_port;
-use super::{Found, targets};
+use super::{Found, names, targets};
 use crate::State;
 use crate::vault::Seal;
 
 /// The VPCs in which it has tasks.
-pub fn for_host(state: &State, host: InstanceId) -> Plan {
+pub fn for_host(state: &State, host: InstanceId, live_gateways: &BTreeSet<Name>) -> Plan {
     let own: Vec<_> = state.live_tasks_on(host).filter_map(|task| task.interface()).collect();
     let vpcs: BTreeSet<_> = own.iter().map(|it| &it.vpc).collect();
     let plan = |vpc: Found<'_, Vpc>| {
@@ -23,12 +21,12 @@ pub fn for_host(state: &State, host: InstanceId) -> Plan {
         let groups: BTreeSet<_> = groups.collect();
         let permissions =
             groups.into_iter().map(|id| (id.clone(), permissions(state, id).collect())).collect();
-        let (zones, names) = names(state, vpc.id);
+        let (zones, names) = names::records(state, vpc.id, live_gateways);
         VpcPlan {
             permissions,
             zones,
             names,
-            aliases: aliases(state, vpc.id),
+            aliases: names::aliases(state, vpc.id),
             ..routes(state, &vpc)
         }
     };
@@ -91,7 +89,7 @@ fn groups(
     };
     let mut groups: BTreeMap<_, _> = state.groups_in_use().filter_map(empty).collect();
     let of_tasks = state.task_targets().map(|(it, task, address)| {
-        (it.group.clone(), targets::key(task.id, it), address, task.stop.is_some())
+        (it.group.clone(), targets::key(task.id, it), address, Some(task))
     });
     let registered = groups.iter().flat_map(|(group, own)| {
         let place = |(id, port): &(String, u16)| {
@@ -99,12 +97,12 @@ fn groups(
                 group.clone(),
                 format!("{id}:{port}"),
                 (state.target_address(id)?, *port).into(),
-                false,
+                None,
             ))
         };
         own.settings.registered.iter().filter_map(place)
     });
-    for (group, key, address, is_draining) in
+    for (group, key, address, task) in
         of_tasks.chain(registered).collect::<Vec<(_, _, SocketAddr, _)>>()
     {
         let Some(own) = groups.get_mut(&group) else { continue };
@@ -112,11 +110,14 @@ fn groups(
         let (IpAddr::V4(ip), Ok(vpc)) = (address.ip(), state.find::<Vpc>(&own.settings.vpc)) else {
             continue;
         };
-        let is_in_vpc = own.settings.is_ip && vpc.range.contains(&ip);
+        // A service that changes its network mode has tasks of both kinds in one group.
+        let is_ip = task.map_or(own.settings.is_ip, |task| task.interface().is_some());
+        let (is_in_vpc, is_draining) =
+            (is_ip && vpc.range.contains(&ip), task.is_some_and(|task| task.stop.is_some()));
         let member = vpcs.get(vpc.id).and_then(|it| it.members.get(&ip));
         let theirs = member.map_or(&[][..], |it| &it.groups);
         // Hosts are in no security group, so no rule could name one.
-        let is_let_out = !is_in_vpc
+        let is_let_out = !is_ip
             || balancer.permissions.as_ref().is_none_or(|all| {
                 all.iter().any(|it| it.allows_tcp(true, address.port(), address.ip(), theirs))
             });
@@ -169,73 +170,6 @@ fn routes(state: &State, vpc: &Found<'_, Vpc>) -> VpcPlan {
 fn permissions(state: &State, group: &str) -> impl Iterator<Item = Permission> {
     let found = state.find::<SecurityGroup>(group).into_iter();
     found.flat_map(|it| &it.body.rules).map(|rule| rule.permission.clone())
-}
-
-fn names(state: &State, vpc: &Name) -> (Vec<String>, BTreeMap<String, Records>) {
-    let own = state.all::<Namespace>().filter(|it| it.vpc.as_ref() == Some(vpc));
-    let zones: BTreeMap<_, _> = own.map(|it| (it.id, it.name.to_lowercase())).collect();
-    let mut names = BTreeMap::<String, Records>::new();
-    for instance in state.discoverable().filter(|it| it.is_healthy) {
-        let Ok(registry) = state.find::<Registry>(instance.registry) else { continue };
-        let Some(zone) = zones.get(&registry.namespace) else { continue };
-        // Its address means something else here.
-        if instance.task.interface().is_some_and(|it| it.vpc != *vpc) {
-            continue;
-        }
-        let name = format!("{}.{zone}", registry.name.to_lowercase());
-        let ttl = registry.records.values().copied().min().unwrap_or(0);
-        let blank = || Records { ttl, is_weighted: registry.is_weighted, ..Records::default() };
-        if let Some(port) =
-            instance.port.filter(|_| registry.records.contains_key(&RecordType::Srv))
-        {
-            let host = format!("{}.{name}", instance.task.id);
-            names.insert(host.clone(), Records { addresses: vec![instance.address], ..blank() });
-            names.entry(name.clone()).or_insert_with(blank).services.push((host, port));
-        }
-        if registry.records.contains_key(&RecordType::A) {
-            names.entry(name).or_insert_with(blank).addresses.push(instance.address);
-        }
-    }
-    for own in state.all::<LoadBalancer>().filter(|it| it.vpc == *vpc) {
-        // Not those of gateways that may have gone for good.
-        let seen = |gateway: &Name| {
-            state.find::<Gateway>(gateway).map(|it| it.seen_at).unwrap_or_default()
-        };
-        let latest = own.addresses.keys().map(seen).max().unwrap_or_default();
-        let fresh = own
-            .addresses
-            .iter()
-            .filter(|(gateway, _)| (latest - seen(gateway)).as_secs() <= 25 * 3600);
-        let addresses = fresh.map(|(_, address)| *address).collect();
-        names.insert(own.dns_name.clone(), Records { ttl: 10, addresses, ..Records::default() });
-    }
-    (zones.into_values().collect(), names)
-}
-
-fn aliases(state: &State, vpc: &Name) -> Vec<Alias> {
-    let mut all = BTreeMap::<_, Vec<_>>::new();
-    for (task, own) in state.networked_tasks() {
-        let interface = own.interface.as_ref().filter(|it| it.vpc == *vpc);
-        let Some((connect, interface)) = own.settings.connect.as_ref().zip(interface) else {
-            continue;
-        };
-        for service in &connect.services {
-            let definition = state.definition(&task.definition);
-            let Some(port) = definition.and_then(|it| named_port(&it.document, &service.port_name))
-            else {
-                continue;
-            };
-            for (name, called) in &service.aliases {
-                let key = (connect.namespace.clone(), name.to_lowercase(), called.unwrap_or(port));
-                all.entry(key)
-                    .or_default()
-                    .extend(state.is_serving(task).then_some((interface.address, port)));
-            }
-        }
-    }
-    all.into_iter()
-        .map(|((namespace, name, port), endpoints)| Alias { namespace, name, port, endpoints })
-        .collect()
 }
 
 impl State {

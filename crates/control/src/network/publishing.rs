@@ -9,8 +9,9 @@ use model::network::discovery::{Namespace, RecordType, Registry};
 use model::network::vpc::{Ipv4Net, Peer, Permission};
 
 use super::balancing::{self, NewBalancer};
-use super::vpcs::{self, DEFAULT_GROUP};
-use super::{discovery, edit_tags, remove_all};
+use super::security_groups::{self, DEFAULT_GROUP};
+use super::vpcs;
+use super::{Found, discovery, edit, edit_tags, remove_all};
 use crate::{Result, Tx};
 
 /// Its value is `CLUSTER/SERVICE`, or a digest of one that is too long.
@@ -54,7 +55,7 @@ pub fn publish(tx: &mut Tx<'_>, asked: &Publication) -> Result<(Vec<Name>, Optio
     for id in closed.map(|it| it.id.clone()).collect::<Vec<_>>() {
         balancing::delete_listener(tx, &id)?;
     }
-    let mut groups = Vec::new();
+    let mut groups = Vec::<Name>::new();
     for PublishedPort { port, container_port, is_tcp, .. } in &asked.ports {
         let protocol = if *is_tcp { Protocol::Tcp } else { Protocol::Http };
         let new = NewBalancer {
@@ -67,7 +68,7 @@ pub fn publish(tx: &mut Tx<'_>, asked: &Publication) -> Result<(Vec<Name>, Optio
         let hosts: Vec<_> = asked.ports.iter().filter_map(|it| it.host.as_deref()).collect();
         let balancer = ensure_balancer(tx, new, &vpc, &hosts)?;
         let own = TargetGroup {
-            name: name(format!("{protocol} {container_port} {}", asked.is_awsvpc)),
+            name: name(format!("{protocol} {port} {container_port}")),
             vpc: vpc.clone(),
             protocol,
             version: Version::Http1,
@@ -84,11 +85,29 @@ pub fn publish(tx: &mut Tx<'_>, asked: &Publication) -> Result<(Vec<Name>, Optio
             attributes: Attributes([(DEREGISTRATION_DELAY.to_owned(), "30".to_owned())].into()),
             registered: Default::default(),
         };
-        let earlier = tx
-            .all::<TargetGroup>()
-            .find(|it| it.name == own.name && is_own(it.tags))
-            .map(|it| it.id.clone());
+        // What the port led to is kept, so that its old tasks serve until there are new ones.
+        let listener = tx.listeners_of(&balancer).find(|it| it.port == *port);
+        let led_to = listener.and_then(|it| it.body.action.groups().next());
+        let is_free = |it: &Found<'_, TargetGroup>| {
+            is_own(it.tags) && it.protocol == protocol && it.vpc == vpc && !groups.contains(it.id)
+        };
+        let twin = asked
+            .ports
+            .iter()
+            .position(|it| (it.container_port, it.is_tcp) == (*container_port, *is_tcp));
+        let earlier = twin.and_then(|at| groups.get(at).cloned()).or_else(|| {
+            let free = tx.all::<TargetGroup>().filter(is_free);
+            let fit = |it: &Found<'_, TargetGroup>| {
+                (Some(it.id) == led_to, it.port == own.port, it.name == own.name)
+            };
+            let best = free.max_by_key(fit).filter(|it| fit(it) != (false, false, false));
+            best.map(|it| it.id.clone())
+        });
         let group = earlier.map_or_else(|| balancing::create_group(tx, own, tags.clone()), Ok)?;
+        edit(tx, &group, |own: &mut TargetGroup| {
+            (own.port, own.is_ip) = (*container_port, asked.is_awsvpc);
+            Ok(())
+        })?;
         let action = Action::Forward(vec![(group.clone(), 1)]);
         let earlier =
             tx.listeners_of(&balancer).find(|it| it.port == *port).map(|it| it.id.clone());
@@ -127,7 +146,7 @@ fn ensure_balancer(
         Some(id) => id,
         None => {
             if tx.group_named(vpc, OPEN_GROUP).is_none() {
-                let open = vpcs::create_group(
+                let open = security_groups::create(
                     tx,
                     vpc,
                     OPEN_GROUP,
@@ -136,7 +155,12 @@ fn ensure_balancer(
                 )?;
                 let from_anywhere =
                     Permission::everything(false, Peer::Range(Ipv4Net::default().into()));
-                vpcs::authorize(tx, &open, vec![(from_anywhere, None)], &Ec2Tags::new())?;
+                security_groups::authorize(
+                    tx,
+                    &open,
+                    vec![(from_anywhere, None)],
+                    &Ec2Tags::new(),
+                )?;
             }
             new.security_groups = [DEFAULT_GROUP, OPEN_GROUP]
                 .iter()

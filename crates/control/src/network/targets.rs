@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use model::network::balancing::{DEREGISTRATION_DELAY, TargetGroup};
 use model::network::plan::{Report, TargetState};
@@ -11,6 +12,9 @@ use model::{HealthStatus, Name, Protocol, Status, TaskId, Timestamp};
 
 use crate::tasks::{self, Task};
 use crate::{State, Tx};
+
+/// For other hosts to hear that a name no longer leads to a task.
+const TIME_TO_FORGET_A_NAME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, PartialEq)]
 pub struct Verdict {
@@ -28,32 +32,43 @@ pub fn key(task: TaskId, target: &TargetPort) -> String {
 pub fn judge(state: &State, reports: &[&Report], now: Timestamp) -> Vec<Verdict> {
     let in_use: BTreeSet<&Name> = state.groups_in_use().map(|(_, group)| group).collect();
     let judge = |(task, network): (&Task, &TaskNetwork)| {
-        let said = |target: &TargetPort| -> Vec<_> {
-            let key = key(task.id, target);
-            let state = |report: &&Report| Some(report.targets.get(&target.group)?.get(&key)?.0);
-            reports.iter().map(|report| state(report).unwrap_or(TargetState::Initial)).collect()
+        let said = |target: &TargetPort, report: &Report| {
+            Some(report.targets.get(&target.group)?.get(&key(task.id, target))?.0)
         };
         let ports = &network.settings.load_balancers;
-        // Every gateway must have found it, or one might lose its old targets before it has a new.
-        let health =
-            |(target, known): (&TargetPort, &HealthStatus)| match said(target).into_iter().min() {
+        let health = |(target, known): (&TargetPort, &HealthStatus)| {
+            let state = |report: &&Report| said(target, report).unwrap_or(TargetState::Initial);
+            // A gateway that serves the group must not lose its old targets before it has a new.
+            let is_missed = |report: &&Report| {
+                let mut all = report.targets.get(&target.group).into_iter().flatten();
+                state(report) != TargetState::Healthy
+                    && all.any(|(_, (it, _))| *it == TargetState::Healthy)
+            };
+            match reports.iter().map(state).min() {
                 _ if task.status != Status::Running => *known,
                 _ if !in_use.contains(&target.group) => HealthStatus::Healthy,
-                Some(TargetState::Healthy) => HealthStatus::Healthy,
+                Some(TargetState::Healthy) if !reports.iter().any(is_missed) => {
+                    HealthStatus::Healthy
+                }
                 Some(TargetState::Unhealthy) => HealthStatus::Unhealthy,
                 _ => *known,
-            };
+            }
+        };
+        let has_waited = |time| task.stop.as_ref().is_none_or(|stop| stop.at + time <= now);
         let has_let_go = |target: &TargetPort| {
-            let group =
-                state.find::<TargetGroup>(&target.group).ok().filter(|it| in_use.contains(it.id));
-            let deadline = group
-                .zip(task.stop.as_ref())
-                .map(|(it, stop)| stop.at + it.attributes.seconds(DEREGISTRATION_DELAY, 300));
-            deadline.is_none_or(|at| at <= now)
-                || said(target).iter().all(|it| *it == TargetState::Drained)
+            let Ok(group) = state.find::<TargetGroup>(&target.group) else { return true };
+            // Of a group that is out of use, a gateway tells only while it has requests in flight.
+            let is_done = |report: &&Report| {
+                said(target, report)
+                    .map_or(!in_use.contains(group.id), |it| it == TargetState::Drained)
+            };
+            has_waited(group.attributes.seconds(DEREGISTRATION_DELAY, 300))
+                || reports.iter().all(is_done)
         };
         let targets: Vec<_> = ports.iter().zip(&network.targets).map(health).collect();
-        let is_drained = network.is_draining && ports.iter().all(has_let_go);
+        let is_drained = network.is_draining
+            && ports.iter().all(has_let_go)
+            && (!network.settings.gives_names() || has_waited(TIME_TO_FORGET_A_NAME));
         (is_drained || targets != network.targets).then_some(Verdict {
             task: task.id,
             targets,

@@ -1,21 +1,19 @@
-//! VPCs, and their subnets, route tables and security groups.
+//! VPCs, and their subnets and route tables.
 
 use std::net::Ipv4Addr;
 
 use model::Name;
-use model::capacity::{Ec2Tags, check_ec2_tags};
+use model::capacity::Ec2Tags;
 use model::network::balancing::LoadBalancer;
 use model::network::discovery::Namespace;
 use model::network::vpc::*;
 use model::network::{Interface, Kind};
 
-use super::{Found, add, check_unused, edit, new_id, remove, remove_all};
+use super::security_groups::{self, DEFAULT_GROUP};
+use super::{Found, add, check_unused, edit, remove, remove_all};
 use crate::{Error, Result, State, Tx};
 
-pub const DEFAULT_GROUP: &str = "default";
-const IN_USE: &str = "DependencyViolation";
-/// Each is a line of every concerned host's firewall.
-const MOST_RULES: usize = 1000;
+pub(super) const IN_USE: &str = "DependencyViolation";
 
 /// Makes the default VPC, with a subnet in each zone.
 pub fn furnish(tx: &mut Tx<'_>) -> Result<()> {
@@ -50,10 +48,15 @@ pub fn create_vpc(tx: &mut Tx<'_>, range: Ipv4Net, tags: Ec2Tags) -> Result<Name
     let vpc = add(tx, tags, own)?;
     let (routes, subnets) = Default::default();
     add(tx, Ec2Tags::new(), RouteTable { vpc: vpc.clone(), is_main: true, routes, subnets })?;
-    let group =
-        create_group(tx, &vpc, DEFAULT_GROUP, "default VPC security group", Ec2Tags::new())?;
+    let group = security_groups::create(
+        tx,
+        &vpc,
+        DEFAULT_GROUP,
+        "default VPC security group",
+        Ec2Tags::new(),
+    )?;
     let from_itself = Permission::everything(false, Peer::Group(group.clone()));
-    authorize(tx, &group, vec![(from_itself, None)], &Ec2Tags::new()).and(Ok(vpc))
+    security_groups::authorize(tx, &group, vec![(from_itself, None)], &Ec2Tags::new()).and(Ok(vpc))
 }
 
 pub fn delete_vpc(tx: &mut Tx<'_>, id: &str) -> Result<()> {
@@ -140,120 +143,6 @@ pub fn disassociate(tx: &mut Tx<'_>, subnet: &str) -> Result<bool> {
     Ok(!tables.is_empty())
 }
 
-/// As in EC2, it lets everything out and nothing in.
-pub fn create_group(
-    tx: &mut Tx<'_>,
-    vpc: &str,
-    name: &str,
-    description: &str,
-    tags: Ec2Tags,
-) -> Result<Name> {
-    let vpc = tx.find::<Vpc>(vpc)?.id.clone();
-    if !(1..=255).contains(&name.len()) || description.len() > 255 || name.starts_with("sg-") {
-        return Err(Error::invalid(
-            "A group's name and description have up to 255 characters, and its name cannot begin with sg-.",
-        ));
-    }
-    if tx.group_named(&vpc, name).is_some() {
-        let message = format!("The security group '{name}' already exists for VPC '{vpc}'.");
-        return Err(Error::Coded("InvalidGroup.Duplicate", message));
-    }
-    let (name, description) = (name.to_owned(), description.to_owned());
-    let group = add(tx, tags, SecurityGroup { vpc, name, description, rules: Vec::new() })?;
-    let to_anywhere = Permission::everything(true, Peer::Range(Ipv4Net::default().into()));
-    authorize(tx, &group, vec![(to_anywhere, None)], &Ec2Tags::new()).and(Ok(group))
-}
-
-pub fn delete_group(tx: &mut Tx<'_>, id: &str) -> Result<()> {
-    let found = tx.find::<SecurityGroup>(id)?;
-    if found.name == DEFAULT_GROUP {
-        return Err(Error::Coded("CannotDelete", format!("{id} is its VPC's default group.")));
-    }
-    let (own, peer) = (found.id, Peer::Group(found.id.clone()));
-    let groups =
-        ids::<SecurityGroup>(tx, |it| it.rules.iter().any(|rule| rule.permission.peer == peer));
-    let users = tasks(tx, |it| it.security_groups.contains(own))
-        .chain(ids::<LoadBalancer>(tx, |it| it.security_groups.contains(own)))
-        .chain(groups.into_iter().filter(|other| other != own));
-    check_unused(IN_USE, id, users)?;
-    remove::<SecurityGroup>(tx, id)
-}
-
-/// Each permission has a description. Returns the new rules.
-pub fn authorize(
-    tx: &mut Tx<'_>,
-    group: &str,
-    asked: Vec<(Permission, Option<String>)>,
-    tags: &Ec2Tags,
-) -> Result<Vec<SecurityRule>> {
-    let (mut own, mut added) = (tx.find::<SecurityGroup>(group)?.body.clone(), Vec::new());
-    check_ec2_tags(tags)?;
-    if own.rules.len() + asked.len() > MOST_RULES {
-        let message = format!("A security group can have {MOST_RULES} rules at most.");
-        return Err(Error::Coded("RulesPerSecurityGroupLimitExceeded", message));
-    }
-    for (permission, description) in asked {
-        if let Peer::Group(other) = &permission.peer {
-            same_vpc(&own.vpc, &tx.find::<SecurityGroup>(other)?.vpc, other)?;
-        }
-        if let Some(same) = own.rules.iter().find(|rule| rule.permission == permission) {
-            let message = format!("The specified rule already exists, as {}.", same.id);
-            return Err(Error::Coded("InvalidPermission.Duplicate", message));
-        }
-        let rule =
-            SecurityRule { id: new_id(tx, "sgr-"), permission, description, tags: tags.clone() };
-        own.rules.push(rule.clone());
-        added.push(rule);
-    }
-    let replace = |stored: &mut SecurityGroup| {
-        *stored = own;
-        Ok(())
-    };
-    edit(tx, group, replace).and(Ok(added))
-}
-
-/// Rules go by their ids, or by what they permit.
-pub fn revoke(
-    tx: &mut Tx<'_>,
-    group: &str,
-    is_egress: bool,
-    ids: &[String],
-    asked: &[Permission],
-) -> Result<()> {
-    edit(tx, group, |own: &mut SecurityGroup| {
-        let has = |id: &String| {
-            own.rules.iter().any(|it| *it.id == **id && it.permission.is_egress == is_egress)
-        };
-        if let Some(id) = ids.iter().find(|id| !has(id)) {
-            let message = format!("The security group rule '{id:.200}' does not exist.");
-            return Err(Error::Coded("InvalidSecurityGroupRuleId.NotFound", message));
-        }
-        if !asked.iter().all(|each| own.rules.iter().any(|rule| rule.permission == *each)) {
-            let message = "The specified rule does not exist in this security group.".to_owned();
-            return Err(Error::Coded("InvalidPermission.NotFound", message));
-        }
-        own.rules.retain(|rule| {
-            !asked.contains(&rule.permission) && !ids.contains(&rule.id.to_string())
-        });
-        Ok(())
-    })
-}
-
-pub fn edit_rule_tags(tx: &mut Tx<'_>, id: &str, change: impl FnOnce(&mut Ec2Tags)) -> Result<()> {
-    let absent = || {
-        Error::Coded(
-            "InvalidSecurityGroupRuleId.NotFound",
-            format!("The rule '{id:.200}' does not exist."),
-        )
-    };
-    let group = ids::<SecurityGroup>(tx, |it| it.rules.iter().any(|rule| *rule.id == *id)).pop();
-    edit(tx, &group.ok_or_else(absent)?, |own: &mut SecurityGroup| {
-        let rule = own.rules.iter_mut().find(|rule| *rule.id == *id).ok_or_else(absent)?;
-        change(&mut rule.tags);
-        Ok(check_ec2_tags(&rule.tags)?)
-    })
-}
-
 /// The one VPC that they are all in.
 pub(super) fn vpc_of(state: &State, subnets: &[Name], groups: &[Name]) -> Result<Name> {
     let first = subnets.first().ok_or_else(|| Error::invalid("subnets can not be empty."))?;
@@ -280,11 +169,14 @@ pub(super) fn free_address(tx: &mut Tx<'_>, subnet: &str) -> Option<Ipv4Addr> {
     addresses.find(|address| !tx.indexes.addresses.contains(&(subnet.vpc.clone(), *address)))
 }
 
-fn ids<K: Kind>(state: &State, is_wanted: impl Fn(&K) -> bool) -> Vec<Name> {
+pub(super) fn ids<K: Kind>(state: &State, is_wanted: impl Fn(&K) -> bool) -> Vec<Name> {
     state.all::<K>().filter(|it| is_wanted(it.body)).map(|it| it.id.clone()).collect()
 }
 
-fn tasks(state: &State, is_wanted: impl Fn(&Interface) -> bool) -> impl Iterator<Item = Name> {
+pub(super) fn tasks(
+    state: &State,
+    is_wanted: impl Fn(&Interface) -> bool,
+) -> impl Iterator<Item = Name> {
     let users = state
         .networked_tasks()
         .filter(move |(_, own)| own.interface.as_ref().is_some_and(&is_wanted));

@@ -231,7 +231,8 @@ impl Task {
         let has_ended =
             matches!(code, StopCode::EssentialContainerExited | StopCode::TaskFailedToStart);
         if let Some(network) = self.network.as_mut().filter(|_| self.status == Status::Running) {
-            network.is_draining = !network.targets.is_empty() && !has_ended;
+            network.is_draining =
+                (!network.targets.is_empty() || network.settings.gives_names()) && !has_ended;
         }
         self.stop.get_or_insert_with(|| Stop { code, reason: reason.to_owned(), at: now });
         self.status = self.status.max(Status::Stopping);

@@ -21,6 +21,10 @@ pub struct Networking {
 }
 
 impl Networking {
+    pub fn gives_names(&self) -> bool {
+        !self.registries.is_empty() || self.connect.iter().any(|it| !it.services.is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

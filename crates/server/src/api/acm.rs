@@ -5,7 +5,7 @@ use crate::api::errors::ApiError;
 use aws::{Error, acm};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use control::network::balancing;
+use control::network::certificates;
 use model::network::balancing::Certificate;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -92,7 +92,7 @@ impl Handler for acm::ImportCertificate {
             .map(|tag| (tag.key, tag.value.unwrap_or_default()))
             .collect();
         let imported = call.write_sealed(move |tx, seal| {
-            balancing::import_certificate(tx, seal, id, (Certificate { names, chain }, &key), tags)
+            certificates::import(tx, seal, id, (Certificate { names, chain }, &key), tags)
         });
         reply(json!({"CertificateArn": arn(&call, &imported.await?)}))
     }
@@ -157,8 +157,6 @@ impl Handler for acm::DeleteCertificate {
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let id = id_of(&call, &input.certificate_arn)?;
-        call.write(move |tx| balancing::delete_certificate(tx, &id))
-            .await
-            .and(Ok(Default::default()))
+        call.write(move |tx| certificates::delete(tx, &id)).await.and(Ok(Default::default()))
     }
 }

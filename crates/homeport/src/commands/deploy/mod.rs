@@ -6,7 +6,7 @@ mod plan;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -53,12 +53,18 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
     for app in &mut apps {
         network::supply(&context, app, false).await?;
     }
-    let (has_cluster, plans) = plan(&context, &apps, args.force).await?;
-    if let Some((service, obstacle)) =
-        plans.iter().find_map(|plan| Some((plan.service, plan.obstacle.as_ref()?)))
-    {
-        bail!("{service} cannot run, so nothing was changed. {obstacle}");
+    // Ports are opened and closed only for a file that can run.
+    if apps.iter().any(network::is_published) {
+        let has_cluster = context.has_cluster().await?;
+        for app in &apps {
+            Plan::of(&context, app, has_cluster, args.force).await?.check()?;
+        }
+        for app in apps.iter_mut().filter(|app| network::is_published(app)) {
+            network::publish(&context, app).await?;
+        }
     }
+    let (has_cluster, plans) = plan(&context, &apps, args.force).await?;
+    plans.iter().try_for_each(Plan::check)?;
     if !has_cluster {
         definitions::create_cluster(&context).await?;
     }

@@ -1,7 +1,6 @@
 //! What `deploy` supplies by itself: the default VPC, load balancers, and a name.
 
 use anyhow::{Context as _, Result};
-use aws::client::CallError;
 use aws::homeport;
 use model::task_definition::NetworkMode;
 use serde_json::{Value, json};
@@ -10,7 +9,7 @@ use crate::commands::context::Context;
 use crate::commands::definitions;
 use crate::files::App;
 
-/// Adds to the service's settings. A rehearsal changes nothing else.
+/// Adds to the service's settings, and changes nothing else.
 pub async fn supply(context: &Context, app: &mut App, is_rehearsal: bool) -> Result<()> {
     let is_awsvpc = app.document.network_mode() == NetworkMode::Awsvpc;
     if is_awsvpc && !app.settings.contains_key("networkConfiguration") {
@@ -30,6 +29,15 @@ pub async fn supply(context: &Context, app: &mut App, is_rehearsal: bool) -> Res
         };
         app.settings.insert("networkConfiguration".to_owned(), json!(own));
     }
+    containers(app)?;
+    for port in app.ports.iter().filter(|_| is_rehearsal) {
+        context.out.say(format!("{} is published on port {}", app.name(), port.port));
+    }
+    Ok(())
+}
+
+/// That of each published port.
+fn containers(app: &App) -> Result<Vec<String>> {
     let container = |port: &homeport::PublishedPort| {
         let mut all = app.document.container_definitions.iter();
         let own = all.find(|it| {
@@ -46,26 +54,21 @@ pub async fn supply(context: &Context, app: &mut App, is_rehearsal: bool) -> Res
             .name
             .clone())
     };
-    let containers = app.ports.iter().map(container).collect::<Result<Vec<_>>>()?;
-    if is_rehearsal {
-        app.ports.iter().for_each(|it| {
-            context.out.say(format!("{} is published on port {}", app.name(), it.port))
-        });
-    }
-    if is_rehearsal || (app.ports.is_empty() && app.discovery.is_none()) {
-        return Ok(());
-    }
-    // The plan is about to say why it cannot run.
-    let settings = Value::Object(app.settings.clone());
-    let trial = definitions::try_placement(context, app, settings.clone()).await;
-    if matches!(trial, Err(CallError::Refused(error)) if error.code != "ClusterNotFoundException") {
-        return Ok(());
-    }
+    app.ports.iter().map(container).collect()
+}
+
+pub fn is_published(app: &App) -> bool {
+    !app.ports.is_empty() || app.discovery.is_some()
+}
+
+/// Makes its balancers and its name, and adds them to its settings.
+pub async fn publish(context: &Context, app: &mut App) -> Result<()> {
+    let (containers, settings) = (containers(app)?, Value::Object(app.settings.clone()));
     let (namespace, discovery_name) = app.discovery.clone().unzip();
     let request = homeport::PublishServiceRequest {
         cluster: context.cluster().named(),
         service: app.name().to_owned(),
-        is_awsvpc,
+        is_awsvpc: app.document.network_mode() == NetworkMode::Awsvpc,
         subnets: serde_json::from_value(
             settings["networkConfiguration"]["awsvpcConfiguration"]["subnets"].clone(),
         )?,

@@ -105,6 +105,13 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    pub fn check(&self) -> Result<()> {
+        match &self.obstacle {
+            Some(why) => bail!("{} cannot run, so nothing was changed. {why}", self.service),
+            None => Ok(()),
+        }
+    }
+
     pub fn replaces_tasks(&self) -> bool {
         self.steps.same.is_none() || self.steps.settings.contains_key("forceNewDeployment")
     }

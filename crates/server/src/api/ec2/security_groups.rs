@@ -5,7 +5,7 @@ use super::tags::specified;
 use crate::api::ecs::parameters::{check_batch, text as text_of};
 use crate::api::filters::is_listed;
 use aws::{Error, ec2};
-use control::network::vpcs;
+use control::network::security_groups;
 use model::network::vpc::*;
 use serde_json::{Value, json};
 
@@ -92,7 +92,8 @@ fn group_id(call: &Call, id: Option<&String>, name: &Option<String>) -> Result<N
 async fn authorize(call: &Call, group: Name, asked: Asked, tags: Ec2Tags) -> Result<Value> {
     check_batch("IpPermissions", &asked, 1000)?;
     let id = group.clone();
-    let (added, _) = call.write(move |tx| vpcs::authorize(tx, &id, asked, &tags)).await?;
+    let (added, _) =
+        call.write(move |tx| security_groups::authorize(tx, &id, asked, &tags)).await?;
     let rules: Value = added.iter().map(|own| rule(call, &group, own).1).collect();
     Ok(json!({"Return": true, "SecurityGroupRules": rules}))
 }
@@ -106,7 +107,7 @@ async fn revoke(
 ) -> Result<Value> {
     let (ids, asked) = (ids.unwrap_or_default(), Vec::from_iter(asked.into_iter().map(|it| it.0)));
     check_batch("IpPermissions", &vec![(); ids.len() + asked.len()], 1000)?;
-    call.write(move |tx| vpcs::revoke(tx, &group, is_egress, &ids, &asked)).await?;
+    call.write(move |tx| security_groups::revoke(tx, &group, is_egress, &ids, &asked)).await?;
     Ok(json!({"Return": true}))
 }
 
@@ -179,7 +180,7 @@ impl Handler for ec2::CreateSecurityGroup {
             (vpc_id(&call, &input.vpc_id)?, specified(input.tag_specifications, "security-group"));
         let (id, state) = call
             .write(move |tx| {
-                vpcs::create_group(tx, &vpc, &input.group_name, &input.description, tags)
+                security_groups::create(tx, &vpc, &input.group_name, &input.description, tags)
             })
             .await?;
         let (_, own, _) = group(&call, state.find(&id)?);
@@ -203,7 +204,7 @@ impl Handler for ec2::DeleteSecurityGroup {
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let id = group_id(&call, input.group_id.as_ref(), &input.group_name)?;
         let answer = json!({"Return": true, "GroupId": id});
-        call.write(move |tx| vpcs::delete_group(tx, &id)).await.and(reply(answer))
+        call.write(move |tx| security_groups::delete(tx, &id)).await.and(reply(answer))
     }
 }
 

@@ -71,7 +71,7 @@ async fn edit(
         of_machines.iter().try_for_each(|id| machines::edit_tags(tx, *id, &edit))?;
         others.iter().try_for_each(|id| match id.split('-').next() {
             Some("lt") => templates::edit_tags(tx, id, &edit),
-            Some("sgr") => network::vpcs::edit_rule_tags(tx, id, &edit),
+            Some("sgr") => network::security_groups::edit_rule_tags(tx, id, &edit),
             _ => network::edit_tags(tx, id, &edit),
         })
     };

@@ -253,10 +253,16 @@ impl Handler for elbv2::DescribeTargetHealth {
             .filter(|all| !all.is_empty())
             .map(|all| targets(&own, all))
             .transpose()?;
-        let wanted = of_tasks
+        let wanted: Vec<_> = of_tasks
             .chain(registered)
-            .filter(|(it, ..)| asked.as_ref().is_none_or(|all| all.contains(it)));
-        let shown = wanted.map(|((id, port), key, is_draining)| {
+            .filter(|(it, ..)| asked.as_ref().is_none_or(|all| all.contains(it)))
+            .collect();
+        let absent = asked.iter().flatten().filter(|it| wanted.iter().all(|own| own.0 != **it));
+        let absent = absent.map(|(id, port)| {
+            let health = json!({"State": "unused", "Reason": "Target.NotRegistered"});
+            json!({"Target": {"Id": id, "Port": port}, "TargetHealth": health})
+        });
+        let shown = wanted.iter().cloned().map(|((id, port), key, is_draining)| {
             let (health, description) =
                 call.shared.gateways.health(&state, own.id, &key, is_draining);
             let reason = match health {
@@ -272,6 +278,6 @@ impl Handler for elbv2::DescribeTargetHealth {
                 "TargetHealth": {"State": health, "Reason": reason, "Description": description},
             })
         });
-        reply(json!({"TargetHealthDescriptions": Value::from_iter(shown)}))
+        reply(json!({"TargetHealthDescriptions": Value::from_iter(shown.chain(absent))}))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::api::ecs::names::{INSTANCE, Names, member_resources};
 use aws::homeport;
-use control::network::{balancing, plans};
+use control::network::{gateways, plans};
 use model::Timestamp;
 use model::network::balancing::Gateway;
 use model::network::plan::Plan;
@@ -63,9 +63,10 @@ impl Handler for homeport::PollNetwork {
         let names = Names::new(call.account(), Some(&input.cluster))?;
         let host = names.instance(&input.container_instance)?;
         call.check_is_host(Some(host), &names.instance_arn(host))?;
-        let (version, plan) =
-            poll(&call, input.version, || async { Ok(plans::for_host(&call.read(), host)) })
-                .await?;
+        let (version, plan) = poll(&call, input.version, || async {
+            Ok(plans::for_host(&call.read(), host, &call.shared.gateways.ids()))
+        })
+        .await?;
         Ok(homeport::PollNetworkResponse { version, plan })
     }
 }
@@ -88,7 +89,7 @@ impl Handler for homeport::PollGateway {
         let plan = || async {
             if call.read().gateway_needs_admitting(&id, endpoint, Timestamp::now()) {
                 let id = id.clone();
-                call.write_for_agent(move |tx| balancing::admit_gateway(tx, &id, endpoint)).await?;
+                call.write_for_agent(move |tx| gateways::admit(tx, &id, endpoint)).await?;
             }
             Ok(plans::for_gateway(&call.read(), &id, &*call.shared.sealer))
         };
