@@ -16,7 +16,7 @@ pub async fn run(
     input: &str,
 ) -> Result<String, String> {
     let run = async {
-        let mut command = Command::new(program);
+        let mut command = Command::new(overlay::find_program(program).unwrap_or(program.into()));
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn()?;
         if let Some(mut stdin) = child.stdin.take() {

@@ -14,7 +14,6 @@ mod target;
 mod tls;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -26,8 +25,8 @@ use aws::client::Client;
 use aws::homeport::{
     PollGateway, PollGatewayRequest, SubmitTargetHealth, SubmitTargetHealthRequest,
 };
-use model::network::plan::{Plan, Report};
-use model::{Name, backoff};
+use model::backoff;
+use model::network::plan::{BalancerPlan, Plan, Report};
 use overlay::{Node, Overlay};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -69,7 +68,8 @@ struct Shared {
     observer: Observer,
     /// A target's state has changed.
     news: Arc<Notify>,
-    faults: Mutex<BTreeMap<Name, String>>,
+    /// All but the targets, which are read when it is sent.
+    report: Mutex<Report>,
     places: Arc<Places>,
     workers: Workers,
     connections: TaskTracker,
@@ -92,7 +92,7 @@ pub async fn run(
         table: ArcSwap::default(),
         observer: Observer::new(settings.access_log.as_deref(), settings.metrics.is_some())?,
         news: Arc::default(),
-        faults: Mutex::default(),
+        report: Mutex::default(),
         places: Places::new(settings.most_connections),
         workers: Workers::start()?,
         connections: TaskTracker::new(),
@@ -210,12 +210,14 @@ impl Gateway {
                 (balancer.id.clone(), format!("A gateway cannot enter its VPC: {cause}"))
             }));
         }
-        let mut known = self.shared.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.shared.report.lock().unwrap_or_else(PoisonError::into_inner);
         faults
             .iter()
-            .filter(|(id, _)| !known.contains_key(*id))
+            .filter(|(id, _)| !known.faults.contains_key(*id))
             .for_each(|(id, fault)| tracing::error!(balancer = %id, "{fault}"));
-        *known = faults;
+        let ports = |it: &BalancerPlan| it.listeners.iter().map(|(own, _)| own.port).collect();
+        known.ports = plan.balancers.iter().map(|it| (it.id.clone(), ports(it))).collect();
+        known.faults = faults;
         self.shared.news.notify_one();
         is_whole
     }
@@ -224,9 +226,9 @@ impl Gateway {
 async fn report(id: &str, shared: &Shared, home: &impl Home) {
     let mut client = home.client();
     loop {
-        let faults = shared.faults.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let rest = shared.report.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let report =
-            serde_json::to_string(&Report { targets: shared.table.load().states(), faults })
+            serde_json::to_string(&Report { targets: shared.table.load().states(), ..rest })
                 .unwrap_or_default();
         let request = SubmitTargetHealthRequest { gateway: id.to_owned(), report };
         match &client {

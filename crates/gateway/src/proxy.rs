@@ -49,7 +49,8 @@ pub async fn answer(
         .filter(|(_, port)| !port.contains(']'))
         .map_or(whole, |(host, _)| host);
     let Some((balancer, route)) = caller.choose(&table, host) else {
-        return refusal(StatusCode::MISDIRECTED_REQUEST);
+        let advice = "Several load balancers share this port. Call one by its host name.\n";
+        return refusal(StatusCode::MISDIRECTED_REQUEST).map(|_| Either::Right(advice.into()));
     };
     let (method, uri, mut target) = (head.method.clone(), head.uri.clone(), None);
     let outcome = match route.action(caller, host, &head) {

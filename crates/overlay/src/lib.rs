@@ -14,11 +14,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use model::network::digest;
 use model::network::plan::VpcPlan;
-pub use namespace::Namespace;
+pub use namespace::{Namespace, find as find_program};
 pub use router::Plug;
 use router::Router;
 
 pub const METADATA_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 170, 2);
+/// How a node calls another on its machine. For a local address the kernel takes a short cut, on which
+/// a packet keeps its sender's route and is lost. For a broadcast it does not.
+const THIS_MACHINE: Ipv4Addr = Ipv4Addr::new(127, 255, 255, 255);
 const NAMESPACES: &str = "/run/netns";
 
 /// One agent or gateway.

@@ -73,7 +73,8 @@ impl Namespace {
     }
 }
 
-pub(crate) fn find(program: &str) -> Option<PathBuf> {
+/// Also where root's tools are, which a `PATH` may lack.
+pub fn find(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let directories = std::env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
     directories.map(|directory| directory.join(program)).find(|file| file.is_file())

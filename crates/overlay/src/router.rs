@@ -10,7 +10,7 @@ use model::network::plan::VpcPlan;
 use model::network::vpc::nth_address;
 use model::network::{digest, mac_address};
 
-use crate::{METADATA_ADDRESS, NAMESPACES, Namespace, Node, rules};
+use crate::{METADATA_ADDRESS, NAMESPACES, Namespace, Node, THIS_MACHINE, rules};
 
 /// That of our end of every task's link.
 const ROUTER_MAC: &str = "02:72:00:00:00:01";
@@ -145,11 +145,13 @@ impl Router {
                 }
             }
         }
+        let devices = if nodes.is_empty() { Vec::new() } else { if_addrs::get_if_addrs()? };
         let entry = |it: SocketAddr| {
+            let is_here = devices.iter().any(|device| device.ip() == it.ip());
             format!(
                 "fdb replace {} dev vx0 dst {} port {} self permanent\n",
                 node_mac(it),
-                it.ip(),
+                if is_here { THIS_MACHINE.into() } else { it.ip() },
                 it.port()
             )
         };

@@ -32,7 +32,7 @@ pub fn of_machine(node: &Node, vpcs: &[VpcPlan]) -> String {
     let input = containers
         .iter()
         .map(|device| format!("iifname \"{device}\""))
-        .chain(["ip saddr != @nodes".to_owned(), format!("ip daddr != {own}")]);
+        .chain(["ip saddr != @nodes".to_owned(), format!("iifname != \"lo\" ip daddr != {own}")]);
     let forward = containers
         .map(|device| format!("iifname \"{device}\" ip daddr . udp dport @endpoints drop"));
     let outside =

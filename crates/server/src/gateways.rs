@@ -9,7 +9,7 @@ use control::network::targets;
 use model::network::balancing::Gateway;
 use model::network::plan::{Report, TargetState};
 use model::{Name, Timestamp};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::agents::Wakers;
 use crate::writer::Writer;
@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Gateways {
     reports: Mutex<BTreeMap<Name, (Instant, Arc<Report>)>>,
     news: Notify,
+    heard: watch::Sender<()>,
 }
 
 impl Gateways {
@@ -27,7 +28,11 @@ impl Gateways {
     pub fn new(state: &State) -> Self {
         let known =
             state.all::<Gateway>().map(|it| (it.id.clone(), (Instant::now(), Arc::default())));
-        Self { reports: Mutex::new(known.collect()), news: Notify::new() }
+        Self {
+            reports: Mutex::new(known.collect()),
+            news: Notify::new(),
+            heard: Default::default(),
+        }
     }
 
     /// From when it may be given a plan, it must be waited for.
@@ -38,6 +43,15 @@ impl Gateways {
     pub fn hear(&self, id: &Name, report: Report) {
         self.live().insert(id.clone(), (Instant::now(), Arc::new(report)));
         self.news.notify_one();
+        self.heard.send_replace(());
+    }
+
+    /// Waits a little for each to have tried a port that is new, so that its faults are known.
+    pub async fn await_port(&self, balancer: &str, port: u16) {
+        let has_tried = |it: &Report| it.ports.get(balancer).is_some_and(|all| all.contains(&port));
+        let mut heard = self.heard.subscribe();
+        let tried = heard.wait_for(|()| self.live().values().all(|(_, it)| has_tried(it)));
+        drop(tokio::time::timeout(Duration::from_secs(2), tried).await);
     }
 
     pub fn ids(&self) -> BTreeSet<Name> {

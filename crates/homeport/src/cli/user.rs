@@ -378,17 +378,22 @@ pub struct AddCapacity {
 }
 
 fn published_port(text: &str) -> Result<aws::homeport::PublishedPort, &'static str> {
-    let read = || {
-        let mut parts = text.trim_end_matches("/tcp").rsplitn(3, ':');
-        let mut number =
-            || parts.next()?.parse::<std::num::NonZeroU16>().ok().map(|it| it.get().into());
-        let (container_port, port) = (number()?, number()?);
-        Some(aws::homeport::PublishedPort {
-            port,
-            container_port,
-            is_tcp: text.ends_with("/tcp"),
-            host: parts.next().map(str::to_owned),
-        })
+    let mut parts = text.trim_end_matches("/tcp").rsplitn(3, ':');
+    let mut number = || match parts.next().map(str::parse::<std::num::NonZeroU16>) {
+        Some(Ok(port)) => Ok(port.get().into()),
+        _ if text.ends_with("/udp") => Err("a load balancer takes no UDP"),
+        _ => Err("expected two ports from 1 to 65535, like 80:8080"),
     };
-    read().ok_or("expected two ports, like 80:8080")
+    let (container_port, port, host) = (number()?, number()?, parts.next());
+    let is_name = |host: &str| {
+        model::network::is_dns_name(host.trim_start_matches("*."))
+            && host.parse::<std::net::IpAddr>().is_err()
+    };
+    if !host.is_none_or(is_name) {
+        return Err(
+            "HOST is a name that clients ask for, like shop.example.com. --gateway-address limits where a gateway listens",
+        );
+    }
+    let (is_tcp, host) = (text.ends_with("/tcp"), host.map(str::to_owned));
+    Ok(aws::homeport::PublishedPort { port, container_port, is_tcp, host })
 }

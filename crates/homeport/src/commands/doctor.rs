@@ -70,6 +70,13 @@ impl Checks {
                 "Docker has none, so only tasks with networkMode host or none run here",
             ),
         }
+        match overlay::obstacle() {
+            None => self.pass("awsvpc", "an agent started as this user has what VPCs need"),
+            Some(why) => self.warn(
+                "awsvpc",
+                format!("an agent started as this user takes no awsvpc or Fargate task: {why}"),
+            ),
+        }
         match facts.cgroups {
             Some(_) => self.pass("cgroups", "a task's cpu and memory can limit its containers together"),
             None => self.warn("cgroups", "a task's cpu and memory limit each container apart. Run the agent as root to change that"),

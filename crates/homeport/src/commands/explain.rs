@@ -13,7 +13,7 @@ use crate::cli::user::Explain;
 
 const LAST_LINES: i32 = 10;
 /// By words in the reason for a task's end. The first that matches counts.
-const REMEDIES: [(&str, &str); 11] = [
+const REMEDIES: [(&str, &str); 12] = [
     (
         "is not authorized to perform: secretsmanager",
         "`homeport secret grant NAME ROLE` lets its execution role read it.",
@@ -29,6 +29,10 @@ const REMEDIES: [(&str, &str); 11] = [
     ),
     ("executable file not found", "Check command and entryPoint: the image has no such program."),
     ("log group does not exist", "`homeport deploy` creates a missing log group."),
+    (
+        "ELB health check",
+        "Check the target group's health check, or give a slow start a healthCheckGracePeriodSeconds.",
+    ),
     (
         "health check",
         "Check the health check's command and port, or give a slow start a longer startPeriod.",
@@ -153,7 +157,7 @@ async fn service(context: &Context, service: &ecs::Service, story: &mut Story) -
     }
     if service.load_balancers.as_ref().is_some_and(|all| !all.is_empty()) {
         let found = context.cluster().targets(name).await?;
-        found.urls.iter().for_each(|url| story.tell(format!("It is served at {url}")));
+        found.urls.iter().for_each(|url| story.tell(format!("Its address is {url}")));
         found.faults.iter().for_each(|fault| story.tell(fault));
         for it in found.targets {
             let why = it.reason.map(|why| format!(": {why}")).unwrap_or_default();

@@ -131,6 +131,8 @@ pub struct Report {
     pub targets: BTreeMap<Name, BTreeMap<String, (TargetState, Option<String>)>>,
     /// By load balancer, why it does not serve.
     pub faults: BTreeMap<Name, String>,
+    /// By load balancer, the ports that it has opened, or tried to.
+    pub ports: BTreeMap<Name, Vec<u16>>,
 }
 
 named_enum! {
@@ -141,5 +143,13 @@ named_enum! {
         Healthy = "healthy",
         Unhealthy = "unhealthy",
         Drained = "drained",
+    }
+}
+
+#[test]
+fn the_stored_plans_of_a_gateway_and_a_host_load_whole() {
+    for line in include_str!("../../tests/golden/plans-v1.jsonl").lines() {
+        let plan: Plan = serde_json::from_str(line).unwrap();
+        assert_eq!(serde_json::json!(plan), line.parse::<serde_json::Value>().unwrap());
     }
 }

@@ -84,10 +84,10 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
         .into_iter()
         .map(|(each, min_uptime)| rollout::follow(&context, each, &args.waiting, min_uptime));
     let outcomes = join_all(outcomes).await.into_iter().collect::<Result<Vec<_>>>()?;
-    for app in &apps {
-        network::show_urls(&context, app).await;
-    }
     context.out.result(&outcomes, || {});
+    for app in &apps {
+        network::show_urls(&context, app).await?;
+    }
     Ok(exit_code(outcomes.iter().all(|outcome| outcome.failure.is_none())))
 }
 

@@ -1,6 +1,6 @@
 //! What `deploy` supplies by itself: the default VPC, load balancers, and a name.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use aws::homeport;
 use model::task_definition::NetworkMode;
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ pub async fn supply(context: &Context, app: &mut App, is_rehearsal: bool) -> Res
     }
     containers(app)?;
     for port in app.ports.iter().filter(|_| is_rehearsal) {
-        context.out.say(format!("{} is published on port {}", app.name(), port.port));
+        context.out.say(format!("{} would be published on port {}", app.name(), port.port));
     }
     Ok(())
 }
@@ -89,8 +89,15 @@ pub async fn publish(context: &Context, app: &mut App) -> Result<()> {
     Ok(())
 }
 
-pub async fn show_urls(context: &Context, app: &App) {
-    let Ok(found) = context.cluster().targets(app.name()).await else { return };
+/// Or says why they do not work.
+pub async fn show_urls(context: &Context, app: &App) -> Result<()> {
+    let Ok(found) = context.cluster().targets(app.name()).await else { return Ok(()) };
+    ensure!(
+        found.faults.is_empty(),
+        "{} cannot be reached. {}",
+        app.name(),
+        found.faults.join(". ")
+    );
     found.urls.iter().for_each(|url| context.out.say(format!("{}: {url}", app.name())));
-    found.faults.iter().for_each(crate::commands::output::warn);
+    Ok(())
 }

@@ -87,6 +87,14 @@ pub fn convert(
                 "{key} can publish only single TCP ports, since these services call each other"
             ))
         })?;
+        if container["portMappings"].as_array().is_some_and(|all| all.len() > ports.len()) {
+            project.warn(
+                node,
+                &format!(
+                    "{key} has a port with no host port, which only the other services can reach"
+                ),
+            );
+        }
         discovery = Some((zone, key.to_owned()));
     }
     task["containerDefinitions"] = json!([container]);

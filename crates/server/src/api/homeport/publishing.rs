@@ -10,6 +10,7 @@ use model::network::balancing::{HOSTS_TAG, Listener, LoadBalancer};
 use crate::api::errors::{Result, refuse_any};
 use crate::api::handler::{Call, Handler};
 use control::network::Found;
+use futures_util::future::join_all;
 use model::Name;
 
 impl Handler for homeport::FindDefaultNetwork {
@@ -113,6 +114,8 @@ impl Handler for homeport::DescribeServiceTargets {
                     format!("{}://{host}:{}", it.protocol.as_str().to_lowercase(), it.port)
                 }),
             );
+            let ports = Vec::from_iter(state.listeners_of(own.id).map(|it| it.port));
+            join_all(ports.into_iter().map(|port| gateways.await_port(own.id, port))).await;
             answer.faults.extend(gateways.faults(own.id));
         }
         answer.faults.dedup();
