@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin
 # The scripts and tests look for the binary here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: demo test lint test-rust test-e2e test-interop sim bench release package tools test-image compiler
+.PHONY: demo test lint test-rust test-e2e test-interop chaos sim bench release package tools test-image compiler database
 .NOTPARALLEL:
 
 demo: release .tools/busybox
@@ -21,10 +21,10 @@ lint: tools
 	ruff check
 	mypy
 
-test-rust: test-image
+test-rust: test-image database
 	cargo test --locked --workspace
 
-test-e2e: test-image
+test-e2e: test-image database
 	@{ command -v chromium && command -v openssl; } >/dev/null || scripts/debian install chromium openssl
 	cargo build --locked --workspace
 	pytest --numprocesses 3 --dist loadfile
@@ -35,10 +35,13 @@ test-interop: test-image
 	cargo build --locked --workspace
 	pytest -rs e2e/interop_*.py
 
+chaos: test-image database release
+	python e2e/chaos.py $(CHAOS)
+
 sim: compiler
 	cargo run --locked --profile sim --package sim
 
-bench: test-image
+bench: test-image database
 	cargo build --locked --release --package homeport --package fleet
 	PYTHONPATH=e2e python bench/one_host.py
 	PYTHONPATH=e2e python bench/agent.py
@@ -46,6 +49,7 @@ bench: test-image
 	PYTHONPATH=e2e python bench/scale_out.py
 	PYTHONPATH=e2e python bench/logs.py
 	PYTHONPATH=e2e python bench/authorization.py
+	PYTHONPATH=e2e python bench/failover.py
 	@{ command -v nginx && command -v haproxy && command -v wrk; } >/dev/null || \
 		{ echo "The last benchmark needs root, nginx, haproxy and wrk" >&2; false; }
 	PYTHONPATH=e2e python bench/gateway.py
@@ -65,6 +69,10 @@ tools: compiler $(PYTHON_TOOLS) .tools/busybox .tools/docker-registry
 
 test-image: tools
 	@docker image inspect $(TEST_IMAGE) >/dev/null 2>&1 || scripts/make-image $(TEST_IMAGE)
+
+database:
+	@ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || \
+		scripts/debian install postgresql
 
 # SQLite, ring and the namespace holder have parts in C.
 compiler:

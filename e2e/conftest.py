@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from database import PASSWORD, Postgres, give_keys
 from harness import Daemon
 from steps import reaches
 from testhost import Host, Site, namespace
@@ -26,6 +27,7 @@ def daemon(tmp_path):
     logs = "".join(each.log.read_text() for each in made if each.log.exists())
     print(logs)
     assert "panicked" not in logs
+    assert PASSWORD not in logs
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +85,25 @@ def site(root):
         for _ in range(3):
             made.add_host()
         yield made
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with contextlib.closing(Postgres()) as made:
+        yield made
+
+
+@pytest.fixture
+def servers(postgres, daemon, name):
+    """Starts servers on the empty database `name`. The first leads."""
+
+    def start(count, *flags, **options):
+        flags = f"--store={postgres.create(name)}", *flags
+        made = [daemon("server", *flags, **options) for _ in range(count)]
+        for each in made:
+            if "HOMEPORT_TLS" in each.env:
+                each.with_tls()
+            (each if each is made[0] else give_keys(made[0], each)).start()
+        return made
+
+    return start

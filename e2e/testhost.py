@@ -113,15 +113,16 @@ class Site:
     ADDRESS = "10.77.0.1"
 
     def __init__(self, cleanup):
-        self.cleanup, self.hosts = cleanup, []
+        self.cleanup, self.hosts, self.machines = cleanup, [], []
         ip("link add switch up type bridge")
         ip(f"address add {self.ADDRESS}/24 dev switch")
 
-    def add_host(self):
+    def add_machine(self):
+        """One with no Docker."""
         command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
         holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.cleanup.enter_context(holder).stdout.readline()
-        wrapper, number = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"], len(self.hosts)
+        wrapper, number = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"], len(self.machines)
         ip(f"link add port{number} up master switch type veth peer name eth0 netns {holder.pid}")
         for each in [
             "link set lo up",
@@ -129,8 +130,18 @@ class Site:
             f"address add 10.77.0.{number + 2}/24 dev eth0",
         ]:
             ip(each, wrapper)
-        self.hosts.append(self.cleanup.enter_context(contextlib.closing(Host(wrapper))))
+        self.machines.append(wrapper)
+        return wrapper
+
+    def add_host(self):
+        host = Host(self.add_machine())
+        self.hosts.append(self.cleanup.enter_context(contextlib.closing(host)))
+
+    def address(self, wrapper):
+        return f"10.77.0.{self.machines.index(wrapper) + 2}"
 
     def plug(self, host, is_plugged):
         """Packets just vanish, with no error at either end."""
-        ip(f"link set port{self.hosts.index(host)} {'master switch' if is_plugged else 'nomaster'}")
+        ip(
+            f"link set port{self.machines.index(host.wrapper)} {'master switch' if is_plugged else 'nomaster'}"
+        )

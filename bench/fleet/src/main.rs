@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aws::acs::{ToAgent, ToServer};
-use aws::client::{Client, Endpoint};
+use aws::client::{Client, Endpoints};
 use aws::ecs;
 use aws::sigv4::AccessKey;
 use aws::tls::Trust;
@@ -41,7 +41,7 @@ struct Args {
     #[arg(long, default_value_t = 600)]
     seconds: u64,
     #[arg(long, env = "AWS_ENDPOINT_URL")]
-    server: Endpoint,
+    server: Endpoints,
     #[arg(long, env = "AWS_ACCESS_KEY_ID", hide = true)]
     key_id: String,
     #[arg(long, env = "AWS_SECRET_ACCESS_KEY", hide = true)]

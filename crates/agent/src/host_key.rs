@@ -149,7 +149,7 @@ impl HostKey {
         })?;
         let own = AccessKey::new(format!("{ID_PREFIX}{:.16}", random()?.to_uppercase()), random()?);
         let key = Key {
-            server: client.endpoint().to_string(),
+            server: client.endpoints().to_string(),
             pin: token.pin,
             cluster: cluster.to_owned(),
             id: own.id.clone(),
@@ -193,7 +193,7 @@ impl HostKey {
             keys.truncate(1);
             for key in keys {
                 (key.server, key.pin, key.has_registered) =
-                    (client.endpoint().to_string(), pin, true);
+                    (client.endpoints().to_string(), pin, true);
             }
         })?;
         self.token = None;

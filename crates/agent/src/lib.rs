@@ -91,7 +91,7 @@ impl Agent {
         shutdown: CancellationToken,
     ) -> Result<(), Fatal> {
         let Self { mut config, runtime, facts, capacity, endpoints, state, contents } = self;
-        let node = introduce_node(&mut config, &state.identity, client.endpoint().host());
+        let node = introduce_node(&mut config, &state.identity, client.endpoints().first().host());
         let network = Arc::new(Network::new(node, &state.directory, config.resolvers.clone()));
         let (events, inbox) = mpsc::channel(main_loop::MOST_QUEUED_EVENTS);
         let (instance, instance_arn) = watch::channel(None);

@@ -9,7 +9,7 @@ use futures_util::{SinkExt, StreamExt};
 use model::backoff;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
 
@@ -22,6 +22,8 @@ use crate::main_loop::Event;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// The server sends a heartbeat every 10 s.
 const SILENCE: Duration = Duration::from_secs(35);
+/// With another server to turn to, we ask for signs of life, and give up after three.
+const PING_EVERY: Duration = Duration::from_secs(2);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
 /// Only a restored backup would bring a revoked key back, and each attempt is audited.
@@ -42,7 +44,7 @@ impl Link {
     /// Returns only if the server refuses an agent that it has not yet accepted. After that, tasks
     /// depend on us, and we keep trying.
     pub async fn run(mut self) -> Fatal {
-        let server = self.client.endpoint().clone();
+        let server = self.client.endpoints().clone();
         let (mut instance, mut has_joined) = (None, false);
         let (mut failures, mut last_complaint) = (0, String::new());
         loop {
@@ -141,18 +143,29 @@ impl Link {
         let (outbox, mut frames) = mpsc::channel::<acs::ToServer>(MOST_QUEUED_FRAMES);
         self.tell(Event::Connected(outbox)).await;
 
+        let has_others = self.client.endpoints().are_several();
+        let silence = if has_others { PING_EVERY * 3 } else { SILENCE };
         let send = async {
-            while let Some(frame) = frames.recv().await {
-                let text = serde_json::to_string(&frame).unwrap_or_default();
-                if let Err(error) = sink.send(Message::text(text)).await {
+            let mut ping_at = Instant::now() + PING_EVERY;
+            loop {
+                let message = tokio::select! {
+                    frame = frames.recv() => match frame {
+                        Some(frame) => Message::text(serde_json::to_string(&frame).unwrap_or_default()),
+                        None => return "the agent is stopping".to_owned(),
+                    },
+                    () = sleep_until(ping_at), if has_others => {
+                        ping_at = Instant::now() + PING_EVERY;
+                        Message::Ping(Default::default())
+                    }
+                };
+                if let Err(error) = sink.send(message).await {
                     return error.to_string();
                 }
             }
-            "the agent is stopping".to_owned()
         };
         let receive = async {
             loop {
-                match timeout_at(Instant::now() + SILENCE, stream.next()).await {
+                match timeout_at(Instant::now() + silence, stream.next()).await {
                     Err(_) => return "it went silent".to_owned(),
                     Ok(None | Some(Ok(Message::Close(_)))) => return "it was closed".to_owned(),
                     Ok(Some(Err(tungstenite::Error::Protocol(ResetWithoutClosingHandshake)))) => {
@@ -179,6 +192,7 @@ impl Link {
         };
         let cause = tokio::select! { it = send => it, it = receive => it, never = rotate => never };
         self.host_key = host_key;
+        self.client.forget_server();
         self.tell(Event::Disconnected).await;
         cause
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use aws::acs::{self, RoleCredentials, TaskIdentifier, ToAgent, ToServer};
+use aws::acs::{self, RoleCredentials, SurplusTask, TaskIdentifier, ToAgent, ToServer};
 use aws::ecs::DesiredStatus;
 use engine::{Effect, Host, Input, Phase, RuntimeHealth, TaskSpec};
 use futures_util::StreamExt;
@@ -142,8 +142,15 @@ impl MainLoop {
                 tasks,
                 ..
             } => {
-                let stop_candidates = self.stop_candidates(&tasks, &cluster_arn);
+                let tasks = self.surplus(&tasks);
+                let candidate = |task: &SurplusTask| TaskIdentifier {
+                    task_arn: task.task_arn.clone(),
+                    task_cluster_arn: cluster_arn.clone(),
+                    desired_status: DesiredStatus::Stopped,
+                };
+                let stop_candidates = Vec::from_iter(tasks.iter().map(candidate));
                 self.acknowledge(message_id.clone(), cluster_arn, container_instance_arn);
+                self.send(ToServer::HomeportSurplus { tasks });
                 if !stop_candidates.is_empty() {
                     self.send(ToServer::TaskStopVerificationMessage {
                         message_id,
@@ -184,20 +191,24 @@ impl MainLoop {
         }
     }
 
-    fn stop_candidates(
-        &self,
-        manifest: &[TaskIdentifier],
-        cluster_arn: &str,
-    ) -> Vec<TaskIdentifier> {
+    fn surplus(&self, manifest: &[TaskIdentifier]) -> Vec<SurplusTask> {
         let wanted = manifest.iter().filter(|task| task.desired_status == DesiredStatus::Running);
         let wanted: BTreeSet<_> =
             wanted.filter_map(|task| payload::task_id(&task.task_arn)).collect();
-        let candidates = self.host.surplus(&wanted).map(|task| TaskIdentifier {
-            task_arn: task.spec.arn.clone(),
-            task_cluster_arn: cluster_arn.to_owned(),
-            desired_status: DesiredStatus::Stopped,
-        });
-        candidates.collect()
+        let describe = |spec: &TaskSpec| SurplusTask {
+            task_arn: spec.arn.clone(),
+            definition: Some(format!("{}:{}", spec.family, spec.revision)),
+            containers: spec
+                .containers
+                .iter()
+                .filter(|it| !it.is_holder)
+                .map(|it| it.name.clone())
+                .collect(),
+            service: spec.service_name.clone(),
+            launch_type: spec.launch_type.clone(),
+            address: spec.interface().map(|it| (it.vpc_number, it.address)),
+        };
+        self.host.surplus(&wanted).map(|task| describe(&task.spec)).collect()
     }
 
     fn take_credentials(&self, arn: &str, message_id: &str, credentials: RoleCredentials) {

@@ -46,6 +46,11 @@ impl Error {
         Self::new("ServerException", message).with_status(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
+    /// No server can serve just now. The request may have taken effect all the same.
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::server(message).with_status(StatusCode::SERVICE_UNAVAILABLE)
+    }
+
     pub fn throttling() -> Self {
         Self::new("ThrottlingException", "Rate exceeded")
     }

@@ -85,22 +85,52 @@ impl Trust {
             }
             Self::Pinned(pin) => (Vec::new(), Some(*pin)),
         };
-        let verifier =
-            Verifier { known, pin, algorithms: provider().signature_verification_algorithms };
-        let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
+        // A pinned authority signs for its own servers alone, so any address of theirs will do.
+        let check = if pin.is_some() { Check::Authority } else { Check::Name };
+        let mut config = checking(check, known, pin)?;
         config.alpn_protocols =
             pin.map(|_| PINNED).into_iter().chain([HTTP]).map(Vec::from).collect();
         Ok(config)
     }
 }
 
+/// How much of a certificate is checked. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    /// The connection is private, but may be to anybody.
+    Nothing,
+    Authority,
+    Name,
+}
+
+/// For a server that is not ours. With no `bundle`, the authorities are the system's.
+pub fn config(check: Check, bundle: Option<&Path>) -> Result<ClientConfig, String> {
+    let known = match bundle {
+        _ if check == Check::Nothing => Vec::new(),
+        Some(path) => read_certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    checking(check, known, None)
+}
+
+fn checking(
+    check: Check,
+    known: Vec<CertificateDer<'static>>,
+    pin: Option<Pin>,
+) -> Result<ClientConfig, String> {
+    let verifier =
+        Verifier { check, known, pin, algorithms: provider().signature_verification_algorithms };
+    Ok(ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
+}
+
 #[derive(Debug)]
 struct Verifier {
+    check: Check,
     known: Vec<CertificateDer<'static>>,
     pin: Option<Pin>,
     algorithms: WebPkiSupportedAlgorithms,
@@ -123,7 +153,7 @@ impl ServerCertVerifier for Verifier {
             return Err(Error::General(NOT_PINNED.to_owned()));
         }
         // A certificate that signed itself is often marked as an authority, which webpki refuses.
-        if !self.known.contains(own) {
+        if self.check != Check::Nothing && !self.known.contains(own) {
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &roots,
@@ -132,8 +162,7 @@ impl ServerCertVerifier for Verifier {
                 self.algorithms.all,
             )?;
         }
-        // A pinned authority signs for its own servers alone, so any address of theirs will do.
-        if self.pin.is_none() {
+        if self.check == Check::Name {
             verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())

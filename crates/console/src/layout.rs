@@ -131,8 +131,9 @@ pub fn facts<const N: usize>(facts: [(&str, Markup); N]) -> Markup {
 
 pub fn badge(condition: &str) -> Markup {
     let tone = match condition.to_uppercase().as_str() {
-        "ACTIVE" | "COMPLETED" | "HEALTHY" | "RUNNING" | "STEADY" | "SUCCESSFUL" => "good",
-        "DISCONNECTED" | "FAILED" | "UNHEALTHY" => "bad",
+        "ACTIVE" | "COMPLETED" | "HEALTHY" | "LEADER" | "RUNNING" | "STANDBY" | "STEADY"
+        | "SUCCESSFUL" => "good",
+        "DISCONNECTED" | "FAILED" | "SILENT" | "UNFIT" | "UNHEALTHY" => "bad",
         "DELETED" | "INACTIVE" | "STOPPED" | "UNKNOWN" => "over",
         _ => "busy",
     };

@@ -12,6 +12,7 @@ pub mod definitions;
 mod error;
 pub mod identity;
 pub mod instances;
+pub mod lease;
 pub mod network;
 pub mod pipeline;
 pub mod placement;

@@ -143,6 +143,11 @@ impl Session {
         self.heartbeat_every * self.missed_heartbeats.saturating_sub(1)
     }
 
+    /// The agent answers a manifest with its surplus tasks, and is then told which to stop.
+    pub fn repeat_manifest(&mut self) {
+        self.manifest_at = None;
+    }
+
     /// Any message shows that the agent is there.
     pub fn heard(&mut self) {
         self.missed_heartbeats = 0;

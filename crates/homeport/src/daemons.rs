@@ -2,16 +2,15 @@
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use agent::Agent;
 use agent::config::Config;
 use anyhow::{Result, anyhow, bail, ensure};
-use aws::client::{Client, Endpoint};
+use aws::client::{Client, Endpoint, Endpoints};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use server::{AccessSettings, DriverKind, DriverSettings, Policy, Server, Stores, TlsSettings};
-use store::{Sqlite, SqliteSeries};
+use server::{AccessSettings, DriverKind, DriverSettings, Policy, Server, Storage, TlsSettings};
+use store::sqlite::{self, Lock};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -23,7 +22,7 @@ use crate::cli::{
 };
 use crate::data_dir::DataDir;
 use crate::env::Published;
-use crate::{joining, logging, root_key};
+use crate::{joining, logging, root_key, storage};
 
 /// For a write to disk that is under way when everything else has ended.
 const LAST_WAIT: Duration = Duration::from_secs(2);
@@ -66,7 +65,7 @@ pub async fn server(
 
 pub async fn agent(
     data: &DataDir,
-    server: Option<Endpoint>,
+    server: Option<Endpoints>,
     join_token: Option<String>,
     host: HostArgs,
     daemon: &DaemonArgs,
@@ -92,11 +91,8 @@ pub async fn up(
     config.attributes.insert(model::attributes::FARGATE.to_owned(), "true".to_owned());
     config.has_vpcs &= gateway.vpc_networking;
     let (ready, host_ready) = watch::channel(false);
-    let opened = OpenServer::new(data, args, daemon, Some(host_ready)).await?;
+    let opened = OpenServer::new(data, args, daemon, Some((host_ready, &config.cluster))).await?;
     let agent = open_agent(data, host.runtime, config.clone()).await?;
-    for cluster in ["default", &config.cluster] {
-        opened.server.create_cluster(cluster).await?;
-    }
     if config.server.is_some() {
         tracing::warn!("ECS_BACKEND_HOST has no effect on `up`, whose agent joins its own server");
     }
@@ -136,25 +132,40 @@ struct OpenServer {
     client: Client,
     published: Published,
     directory: std::path::PathBuf,
+    _lock: Lock,
 }
 
 impl OpenServer {
+    /// `host` is whether the one inside this process is ready, and its cluster.
     async fn new(
         data: &DataDir,
         args: ServerArgs,
         daemon: &DaemonArgs,
-        host_ready: Option<watch::Receiver<bool>>,
+        host: Option<(watch::Receiver<bool>, &str)>,
     ) -> Result<Self> {
         let (listen, policy, kind) = (args.listen, policy(&args), driver(&args.capacity)?);
         let tls = tls(&args, daemon, data)?;
         let given_key = root_key::from_environment()?;
-        let directory = data.create_server()?;
-        let stores = Stores {
-            records: Box::new(Sqlite::open(&directory)?),
-            history: Arc::new(SqliteSeries::open(&directory.join("history.db"))?),
-            audit: Arc::new(SqliteSeries::open(&directory.join("audit.db"))?),
-            logs: store::logs::Logs::open(&directory, args.logs_max_size)?,
+        let database = storage::database(&args.store)?;
+        ensure!(
+            database.is_none() || !matches!(kind, Some(DriverKind::Local(_))),
+            "--instance-driver local does not go with --store: the next leader could not reach its machines"
+        );
+        let (directory, name) = (data.create_server()?, database.as_ref().map(ToString::to_string));
+        let lock = Lock::take(&directory)?;
+        let storage = match database {
+            Some(database) => Storage::Postgres { database, most_log_bytes: args.logs_max_size },
+            None => {
+                storage::check_is_not_moved(&directory)?;
+                Storage::Sqlite(sqlite::open(&directory, args.logs_max_size)?.into())
+            }
         };
+        if name.is_some() && sqlite::exists_in(&directory) {
+            tracing::warn!(
+                "the *.db files in {} are not used with --store. `homeport backup` and `restore` move their data",
+                directory.display()
+            );
+        }
         let listener = bind(listen).await?;
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
         let address = reachable(listener.local_addr()?);
@@ -190,14 +201,29 @@ impl OpenServer {
                 address,
             }),
             history_limit,
-            host_ready,
+            clusters: host.iter().flat_map(|(_, own)| ["default", own]).map(Into::into).collect(),
+            host_ready: host.map(|(ready, _)| ready),
         };
-        let server = Server::open(stores, settings).await?;
+        let server = Server::open(storage, settings).await?;
         let (region, pin, ca_bundle) =
             (server.account().region.clone(), server.pin(), server.ca_bundle());
-        let published =
-            Published { url, public_url, region, access_key_id: key.id.clone(), pin, ca_bundle };
-        Ok(Self { server, listener, client: published.client(key)?, published, directory })
+        let published = Published {
+            url,
+            public_url,
+            region,
+            access_key_id: key.id.clone(),
+            pin,
+            ca_bundle,
+            database: name,
+        };
+        Ok(Self {
+            server,
+            listener,
+            client: published.client(key)?,
+            published,
+            directory,
+            _lock: lock,
+        })
     }
 
     fn announce(&self) -> Result<()> {

@@ -30,6 +30,8 @@ pub struct Published {
     pub public_url: Option<String>,
     pub pin: Option<Pin>,
     pub ca_bundle: Option<PathBuf>,
+    /// Without its password, if the server has one and not SQLite's files.
+    pub database: Option<String>,
 }
 
 impl Published {
@@ -42,6 +44,10 @@ impl Published {
 
     fn bundle(&self) -> Option<String> {
         self.ca_bundle.as_ref().map(|path| path.display().to_string())
+    }
+
+    pub fn read(server_directory: &Path) -> anyhow::Result<Option<Self>> {
+        data_dir::read(&server_directory.join(FILE))
     }
 
     pub fn write(&self, server_directory: &Path) -> anyhow::Result<()> {
@@ -144,7 +150,7 @@ pub fn export(variables: Vec<(&str, String)>, as_json: bool) -> anyhow::Result<(
 fn published(directory: &Path, patience: Duration) -> anyhow::Result<Option<Published>> {
     let began = Instant::now();
     loop {
-        match data_dir::read(&directory.join(FILE))? {
+        match Published::read(directory)? {
             None if began.elapsed() < patience => std::thread::sleep(FIRST_START / 100),
             found => return Ok(found),
         }

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use aws::client::{Client, Endpoint};
+use aws::client::{Client, Endpoints};
 use model::network::plan::Plan;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ struct Identity {
 
 struct Home<'a> {
     data: &'a DataDir,
-    server: Option<Endpoint>,
+    server: Option<Endpoints>,
     /// That of `up` serves its own server, whatever the environment says.
     is_local: bool,
     plan: PathBuf,
@@ -37,7 +37,7 @@ struct Home<'a> {
 
 impl gateway::Home for Home<'_> {
     fn client(&self) -> Result<Client, String> {
-        let named = self.server.as_ref().map(Endpoint::to_string).or_else(env::endpoint_url);
+        let named = self.server.as_ref().map(Endpoints::to_string).or_else(env::endpoint_url);
         env::client_of(self.data, named.filter(|_| !self.is_local), Duration::ZERO)
             .map_err(|error| format!("{error:#}"))
     }
@@ -56,18 +56,19 @@ impl gateway::Home for Home<'_> {
 
 pub async fn run(
     data: &DataDir,
-    server: Option<Endpoint>,
+    server: Option<Endpoints>,
     is_of_up: bool,
     args: GatewayArgs,
     daemon: &DaemonArgs,
     stop: CancellationToken,
 ) -> Result<()> {
     let home = Home { data, server, is_local: is_of_up, plan: data.gateway().join(PLAN) };
-    let server = gateway::Home::client(&home).map_err(anyhow::Error::msg)?.endpoint().clone();
-    ensure!(
-        server.is_tls() || server.is_loopback() || daemon.insecure_http || is_of_up,
-        "{server} is plain HTTP: use https://, or pass --insecure-http if the network is trusted"
-    );
+    let servers = gateway::Home::client(&home).map_err(anyhow::Error::msg)?.endpoints().clone();
+    if let Some(url) = servers.exposed().filter(|_| !daemon.insecure_http && !is_of_up) {
+        bail!(
+            "{url} is plain HTTP: use https://, or pass --insecure-http if the network is trusted"
+        );
+    }
     let Ok(mut lock) = lock(data)? else {
         bail!("another gateway is running in {}", data.gateway().display())
     };
@@ -81,7 +82,8 @@ pub async fn run(
     };
     let identity = data_dir::read(&path)?.map_or_else(new, anyhow::Ok)?;
     data_dir::write(&path, &identity)?;
-    let address = args.overlay_address.unwrap_or_else(|| overlay::own_address(server.host()));
+    let address =
+        args.overlay_address.unwrap_or_else(|| overlay::own_address(servers.first().host()));
     let obstacle = overlay::obstacle()
         .or((!args.vpc_networking).then(|| "its VPC networking is turned off".to_owned()));
     obstacle.iter().for_each(|why| tracing::info!("this gateway cannot reach awsvpc tasks: {why}"));

@@ -2,8 +2,8 @@
 
 use agent::HostKey;
 use agent::config::Config;
-use anyhow::{Context, Result, anyhow, ensure};
-use aws::client::{Client, Endpoint};
+use anyhow::{Context, Result, anyhow, bail};
+use aws::client::{Client, Endpoints};
 use aws::tls::Trust;
 
 use crate::data_dir::DataDir;
@@ -11,7 +11,7 @@ use crate::data_dir::DataDir;
 /// It also gives `config` the cluster of a join token.
 pub fn client(
     data: &DataDir,
-    server: Option<Endpoint>,
+    server: Option<Endpoints>,
     config: &mut Config,
     allows_http: bool,
 ) -> Result<(Client, Option<HostKey>)> {
@@ -28,10 +28,13 @@ pub fn client(
         }
     };
     let pin = host_key.as_ref().and_then(HostKey::pin);
-    ensure!(
-        endpoint.is_tls() || allows_http || (endpoint.is_loopback() && pin.is_none()),
-        "{endpoint} is plain HTTP: use https://, or pass --insecure-http if the network is trusted"
-    );
+    let plain =
+        endpoint.all().iter().find(|it| !it.is_tls() && pin.is_some()).or(endpoint.exposed());
+    if let Some(url) = plain.filter(|_| !allows_http) {
+        bail!(
+            "{url} is plain HTTP: use https://, or pass --insecure-http if the network is trusted"
+        );
+    }
     let key = match &host_key {
         Some(own) => own.likely_key(),
         None => config.access_key.clone().context(

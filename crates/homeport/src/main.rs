@@ -10,6 +10,7 @@ mod gateway;
 mod joining;
 mod logging;
 mod root_key;
+mod storage;
 mod takeover;
 
 use std::io::Write;
@@ -62,6 +63,12 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::LocalInstance => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime.block_on(server::run_local_instance())?)
+        }
+        Command::Backup { file, without_logs, store } => {
+            storage::back_up(&data, &store, &file, !without_logs)
+        }
+        Command::Restore { file, dry_run, store } => {
+            storage::restore(&data, &store, &file, dry_run)
         }
         Command::Env { json } => env::print(&data, json),
     };

@@ -36,12 +36,13 @@ pub struct Event {
 }
 
 pub struct Audit {
-    series: Arc<dyn Series>,
+    series: Arc<Series>,
     queue: mpsc::Sender<(Event, oneshot::Sender<()>)>,
 }
 
 impl Audit {
-    pub fn start(series: Arc<dyn Series>, limit: u32) -> Result<Self, Fatal> {
+    pub fn start(series: Series, limit: u32) -> Result<Self, Fatal> {
+        let series = Arc::new(series);
         let (queue, mut events) = mpsc::channel(BATCH);
         let mut scribe = Scribe { series: series.clone(), limit, last: 0, untrimmed: usize::MAX };
         crate::writer::spawn("audit", move || {
@@ -102,7 +103,7 @@ impl Audit {
 }
 
 struct Scribe {
-    series: Arc<dyn Series>,
+    series: Arc<Series>,
     limit: u32,
     /// The latest entry's time, in microseconds. Each has its own.
     last: i64,

@@ -31,7 +31,7 @@ pub struct Error(String);
 
 #[derive(Clone)]
 pub struct History {
-    series: Arc<dyn Series>,
+    series: Arc<Series>,
     /// In the state and here together.
     limit: u32,
 }
@@ -59,8 +59,8 @@ impl Summary {
 }
 
 impl History {
-    pub fn new(series: Arc<dyn Series>, limit: u32) -> Self {
-        Self { series, limit }
+    pub fn new(series: Series, limit: u32) -> Self {
+        Self { series: Arc::new(series), limit }
     }
 
     pub async fn find(&self, cluster: &str, id: TaskId) -> Result<Option<Task>, Error> {
@@ -160,10 +160,10 @@ impl History {
 
     async fn on_disk<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&dyn Series) -> Result<T, Box<dyn std::error::Error>> + Send + 'static,
+        work: impl FnOnce(&Series) -> Result<T, Box<dyn std::error::Error>> + Send + 'static,
     ) -> Result<T, Error> {
         let series = self.series.clone();
-        let done = tokio::task::spawn_blocking(move || work(&*series).map_err(|e| e.to_string()));
+        let done = tokio::task::spawn_blocking(move || work(&series).map_err(|e| e.to_string()));
         done.await.map_err(|error| error.to_string()).flatten().map_err(Error)
     }
 }

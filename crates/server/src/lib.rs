@@ -12,8 +12,12 @@ mod journal;
 mod listener;
 mod logs;
 mod metrics;
+mod node;
 mod reach;
+mod replica;
 mod sealing;
+mod succession;
+mod term;
 mod tls;
 mod usage;
 mod writer;
@@ -27,35 +31,24 @@ use aws::client::Endpoint;
 use aws::sigv4::AccessKey;
 use aws::tls::Pin;
 pub use control::Policy;
-use control::clusters::{self, ClusterSpec};
-use control::identity::presets;
-use control::network::vpcs;
-use control::vault;
+use control::State;
 pub use drivers::local::run_guest as run_local_instance;
 pub use drivers::{DriverKind, DriverSettings};
 use model::Account;
-use model::network::balancing::Listener;
 use ring::rand::{SystemRandom, generate};
-use store::logs::Logs;
-use store::{Series, Store};
+use store::Stores;
+use store::postgres::Database;
 pub use tls::TlsSettings;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::agents::Wakers;
-use crate::api::Api;
-use crate::audit::Audit;
-use crate::drivers::Driver;
-use crate::gateways::Gateways;
-use crate::history::History;
-use crate::logs::LogStore;
-use crate::metrics::Metrics;
-use crate::reach::Reach;
-use crate::sealing::{SIGNING_KEY, Sealer};
+use crate::node::Node;
+use crate::replica::Replica;
+use crate::sealing::Sealer;
+use crate::succession::Standby;
+use crate::term::{Reign, Shared};
 use crate::tls::Tls;
-use crate::usage::Usage;
-use crate::writer::{Committer, Writer, WriterThread};
 
 pub const DEFAULT_ACCOUNT_ID: &str = "123456789012";
 pub const DEFAULT_REGION: &str = "us-east-1";
@@ -80,6 +73,8 @@ pub struct Settings {
     pub driver: Option<DriverSettings>,
     /// How many stopped tasks are kept.
     pub history_limit: u32,
+    /// They are made, if they do not exist, whenever this server begins to lead.
+    pub clusters: Vec<String>,
     /// Whether the host inside this process can take tasks, if there is one.
     pub host_ready: Option<watch::Receiver<bool>>,
 }
@@ -95,88 +90,58 @@ pub struct AccessSettings {
     pub audit_limit: u32,
 }
 
-pub struct Stores {
-    pub records: Box<dyn Store>,
-    pub history: Arc<dyn Series>,
-    pub audit: Arc<dyn Series>,
-    pub logs: Logs,
+pub enum Storage {
+    /// One server's own.
+    Sqlite(Box<Stores>),
+    Postgres {
+        database: Database,
+        most_log_bytes: u64,
+    },
 }
 
 pub struct Server {
+    node: Arc<Node>,
     tls: Option<Tls>,
-    shared: Arc<Shared>,
-    thread: WriterThread,
-    driver: Option<Driver>,
+    account: Account,
+    part: Part,
 }
 
-/// What every request and every agent's socket works with.
-struct Shared {
-    account: Account,
-    api: Api,
-    reach: Reach,
-    sealer: Arc<Sealer>,
-    audit: Audit,
-    gateways: Gateways,
-    writer: Writer,
-    policy: Policy,
-    history: History,
-    logs: LogStore,
-    usage: Usage,
-    exec: exec::Sessions,
-    console: console::Console<api::access::Credential>,
-    wakers: Arc<Wakers>,
-    metrics: Arc<Metrics>,
-    host_ready: Option<watch::Receiver<bool>>,
-    shutdown: CancellationToken,
+enum Part {
+    /// Its one term lasts as long as it does.
+    Alone(Reign),
+    AmongOthers(Box<Standby>),
 }
 
 impl Server {
-    /// Loads the store, and starts the controllers.
-    pub async fn open(stores: Stores, mut settings: Settings) -> Result<Self, Fatal> {
-        let (metrics, wakers) = (Arc::new(Metrics::new()), Arc::new(Wakers::default()));
-        let (committer, state) = Committer::load(stores.records, metrics.clone())?;
-        let account = account(state.account(), &settings)?;
-        let sealer = Arc::new(Sealer::open(&settings.sealing_key, &state)?);
-        let tls = settings.tls.take().map(Tls::open).transpose()?;
-        let pin = tls.as_ref().map(|tls| tls.pin);
-        let reach = Reach { address: settings.address, advertised: settings.advertised, pin };
-        let driver = settings.driver.map(|each| Driver::open(each, &reach, &settings.root_key));
-        let driver = driver.transpose()?;
-        let (writer, thread) =
-            Writer::start(state, settings.policy.clone(), committer, wakers.clone())?;
-        let signing_key =
-            initialize(&writer, &account, &sealer).await.map_err(|error| Fatal(error.0.message))?;
-        let api = Api::new(settings.root_key, &signing_key, settings.access);
-        api.sessions.load_keys(&writer.snapshot(), &*sealer).map_err(|e| Fatal(e.to_string()))?;
-        let shared = Shared {
-            account,
-            api,
-            reach,
-            sealer,
-            gateways: Gateways::new(&writer.snapshot()),
-            audit: Audit::start(stores.audit, settings.access.audit_limit)?,
-            writer,
-            policy: settings.policy,
-            history: History::new(stores.history, settings.history_limit),
-            logs: LogStore::new(stores.logs),
-            usage: Usage::default(),
-            exec: exec::Sessions::default(),
-            console: console::Console::default(),
-            wakers,
-            metrics,
-            host_ready: settings.host_ready,
-            shutdown: CancellationToken::new(),
-        };
-        Ok(Self { shared: Arc::new(shared), tls, thread, driver })
+    /// Loads the store. A server that is alone also starts the controllers.
+    pub async fn open(storage: Storage, mut settings: Settings) -> Result<Self, Fatal> {
+        match storage {
+            Storage::Sqlite(mut stores) => {
+                let replica = Replica::load(|visit| stores.records.load(visit))?;
+                let (account, _) = settings.admit(&replica.state)?;
+                let tls = settings.tls.take().map(Tls::open).transpose()?;
+                let node = Node::new(settings, tls.as_ref().map(|tls| tls.pin), None)?;
+                let part = Part::Alone(Reign::begin(&node, *stores, replica, None).await?);
+                Ok(Self { node, tls, account, part })
+            }
+            Storage::Postgres { database, most_log_bytes } => {
+                let replica = succession::open(&database).await?;
+                let (account, _) = settings.admit(&replica.state)?;
+                let tls = settings.tls.take().map(Tls::open).transpose()?;
+                let node = Node::new(settings, tls.as_ref().map(|tls| tls.pin), Some(&database))?;
+                let standby = Standby::new(node.clone(), database, most_log_bytes, replica)?;
+                Ok(Self { node, tls, account, part: Part::AmongOthers(Box::new(standby)) })
+            }
+        }
     }
 
     pub fn account(&self) -> &Account {
-        &self.shared.account
+        &self.account
     }
 
     /// That of its own authority, if it serves TLS.
     pub fn pin(&self) -> Option<Pin> {
-        self.shared.reach.pin
+        self.node.reach.pin
     }
 
     /// For `AWS_CA_BUNDLE`.
@@ -186,59 +151,45 @@ impl Server {
 
     /// Each call of what it gives returns once there is a listener for a gateway to serve.
     pub fn listener_watch(&self) -> impl AsyncFn() + use<> {
-        let shared = self.shared.clone();
-        async move || {
-            let mut news = shared.wakers.for_network();
-            while shared.writer.snapshot().all::<Listener>().next().is_none()
-                && news.changed().await.is_ok()
-            {}
-        }
-    }
-
-    /// Does nothing if the cluster exists.
-    pub async fn create_cluster(&self, name: &str) -> Result<(), Fatal> {
-        if self.shared.writer.snapshot().active_cluster(name).is_ok() {
-            return Ok(());
-        }
-        let spec = ClusterSpec::named(name);
-        let created = self.shared.writer.write(|tx| clusters::create(tx, spec)).await;
-        created.map(drop).map_err(|e| Fatal(format!("cannot create cluster {name}: {e}")))
+        let has_listeners = self.node.has_listeners.subscribe();
+        async move || drop(has_listeners.clone().wait_for(|has| *has).await)
     }
 
     /// Serves until `shutdown`, then finishes the requests and the commits that have begun.
     pub async fn serve(
-        mut self,
+        self,
         listener: TcpListener,
         most_connections: usize,
         shutdown: CancellationToken,
     ) -> Result<(), Fatal> {
-        let stop = async {
-            shutdown.run_until_cancelled(self.thread.ended()).await;
-            self.shared.shutdown.cancel();
-        };
-        let Shared { history, logs, usage, writer, gateways, wakers, shutdown: stopped, .. } =
-            &*self.shared;
-        let tend = async {
-            tokio::join!(
-                history.tend(writer),
-                logs.tend(),
-                usage.tend(writer),
-                gateways.tend(writer, wakers)
-            )
-        };
-        let drive = stopped.run_until_cancelled(drivers::tend(self.shared.clone(), self.driver));
-        tokio::join!(
-            stop,
-            stopped.run_until_cancelled(tend),
-            drive,
-            listener::serve(
-                listener,
-                most_connections,
-                self.tls.map(|tls| tls.acceptor),
-                self.shared.clone()
-            )
-        );
-        self.thread.stop().await
+        let (closing, tls) = (CancellationToken::new(), self.tls.map(|tls| tls.acceptor));
+        let listen =
+            listener::serve(listener, most_connections, tls, self.node.clone(), closing.clone());
+        match self.part {
+            Part::Alone(mut reign) => {
+                let rule = async {
+                    reign.rule(shutdown.cancelled()).await;
+                    closing.cancel();
+                };
+                tokio::join!(rule, listen);
+                reign.end().await
+            }
+            Part::AmongOthers(standby) => {
+                let run = async {
+                    standby.run(&shutdown).await;
+                    closing.cancel();
+                };
+                tokio::join!(run, listen);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Settings {
+    /// Whether they go with what is stored.
+    fn admit(&self, state: &State) -> Result<(Account, Sealer), Fatal> {
+        Ok((account(state.account(), self)?, Sealer::open(&self.sealing_key, state)?))
     }
 }
 
@@ -259,31 +210,10 @@ fn account(stored: Option<&Account>, settings: &Settings) -> Result<Account, Fat
     Ok(asked)
 }
 
-/// Gives a store what it lacks, and returns its signing key. It writes only if it must, since a full
-/// disk must not keep the server from starting.
-async fn initialize(
-    writer: &Writer,
-    account: &Account,
-    sealer: &Arc<Sealer>,
-) -> api::errors::Result<Vec<u8>> {
-    let (state, account, seal) = (writer.snapshot(), account.clone(), sealer.clone());
-    if state.sealed(SIGNING_KEY).is_none() {
-        let key = random_bytes::<32>()?;
-        let found = writer.write(move |tx| {
-            tx.found(account.clone());
-            presets::furnish(tx, &account)?;
-            vault::put(tx, &*seal, SIGNING_KEY, &key)
-        });
-        found.await?;
-    } else if sealer.is_ahead_of(&state) {
-        sealer.reseal(writer).await?;
-    }
-    if state.network_resources().next().is_none()
-        && let Err(error) = writer.write(vpcs::furnish).await
-    {
-        tracing::warn!("cannot make the default VPC: {error}");
-    }
-    Ok(writer.snapshot().unseal(&**sealer, SIGNING_KEY)?)
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Fatal> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Fatal("the server hit a bug".to_owned()))
 }
 
 fn random_bytes<const N: usize>() -> Result<[u8; N], aws::Error> {

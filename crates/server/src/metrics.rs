@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use control::State;
 use model::Status;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -10,6 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+
+use crate::node::Node;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -23,6 +24,12 @@ pub struct Metrics {
     commit_failures: Counter,
     tasks: Family<Labels<1>, Gauge>,
     agents: Gauge,
+    unknown_tasks: Gauge,
+    is_leader: Gauge,
+    can_lead: Gauge,
+    has_store: Gauge,
+    pub terms: Counter,
+    pub forwarded: Counter,
     pub dropped_log_lines: Counter,
 }
 
@@ -37,6 +44,12 @@ impl Metrics {
             commit_failures: Counter::default(),
             tasks: Family::default(),
             agents: Gauge::default(),
+            unknown_tasks: Gauge::default(),
+            is_leader: Gauge::default(),
+            can_lead: Gauge::default(),
+            has_store: Gauge::default(),
+            terms: Counter::default(),
+            forwarded: Counter::default(),
             dropped_log_lines: Counter::default(),
         };
         let registry = &mut metrics.registry;
@@ -55,6 +68,16 @@ impl Metrics {
             "Lines that agents had no room for",
             metrics.dropped_log_lines.clone(),
         );
+        for (name, help, gauge) in [
+            ("unknown_tasks", "Tasks that hosts run and the store lacks", &metrics.unknown_tasks),
+            ("leader", "1 if this server leads", &metrics.is_leader),
+            ("can_lead", "1 if this server can work with what is stored", &metrics.can_lead),
+            ("store_reachable", "1 if the database answers this server", &metrics.has_store),
+        ] {
+            registry.register(name, help, gauge.clone());
+        }
+        registry.register("terms", "Times that this server began to lead", metrics.terms.clone());
+        registry.register("forwarded_requests", "Sent on to the leader", metrics.forwarded.clone());
         metrics
     }
 
@@ -69,17 +92,25 @@ impl Metrics {
         self.commit_seconds.observe(took.as_secs_f64());
         self.commit_failures.inc_by((!succeeded).into());
     }
+}
 
-    pub fn render(&self, state: &State) -> String {
-        for &status in Status::ALL {
-            let counts = state.active_clusters(None).map(|c| state.count_tasks(c.id, status));
-            let gauge = self.tasks.get_or_create(&[("status", status.as_str())]);
-            gauge.set(counts.map(i64::from).sum());
-        }
-        self.agents.set(state.connected_agents().try_into().unwrap_or(i64::MAX));
-        let mut text = String::new();
-        // Writing to a string does not fail.
-        let _ = encode(&mut text, &self.registry);
-        text
+/// A standby counts no tasks and no agents, so a sum over the servers is right.
+pub fn render(node: &Node) -> String {
+    let (metrics, term) = (&node.metrics, node.term());
+    let state = term.as_ref().map(|term| term.shared.writer.snapshot()).unwrap_or_default();
+    for &status in Status::ALL {
+        let counts = state.active_clusters(None).map(|c| state.count_tasks(c.id, status));
+        let gauge = metrics.tasks.get_or_create(&[("status", status.as_str())]);
+        gauge.set(counts.map(i64::from).sum());
     }
+    let unknown = term.as_ref().map_or(0, |term| term.shared.unknown_tasks.list(&state).len());
+    metrics.unknown_tasks.set(unknown.try_into().unwrap_or(i64::MAX));
+    metrics.agents.set(state.connected_agents().try_into().unwrap_or(i64::MAX));
+    metrics.is_leader.set(term.is_some().into());
+    metrics.can_lead.set(node.roster.can_lead().into());
+    metrics.has_store.set(node.standing.borrow().outage.is_none().into());
+    let mut text = String::new();
+    // Writing to a string does not fail.
+    let _ = encode(&mut text, &metrics.registry);
+    text
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use aws::client::Endpoint;
 use aws::tls::Pin;
 use http::request::Parts;
+use serde::{Deserialize, Serialize};
 
 pub struct Reach {
     /// As it is bound.
@@ -18,7 +19,8 @@ pub struct Reach {
 #[derive(Clone, Copy)]
 pub struct Peer(pub IpAddr);
 
-#[derive(Clone)]
+/// The listener puts it in a request that a standby has forwarded.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Origin {
     pub address: Option<IpAddr>,
     pub is_tls: bool,
@@ -28,6 +30,9 @@ pub struct Origin {
 
 impl Reach {
     pub fn origin(&self, request: &Parts) -> Origin {
+        if let Some(forwarded) = request.extensions.get::<Origin>() {
+            return forwarded.clone();
+        }
         let host =
             request.headers.get("host").and_then(|host| host.to_str().ok()).unwrap_or_default();
         // A proxy in front may be what speaks TLS.
@@ -52,19 +57,29 @@ impl Reach {
         match &self.advertised {
             Some(url) => url.to_string(),
             None if is_outward || !self.address.ip().is_unspecified() => caller.url.clone(),
-            None => {
-                let is_for_containers = |name: &str| {
-                    ["br-", "docker", "homeport", "virbr"].iter().any(|it| name.starts_with(it))
-                };
-                let usable = interfaces()
-                    .into_iter()
-                    .filter(|it| it.ip().is_ipv4() || self.address.is_ipv6());
-                let best = usable.min_by_key(|it| (is_for_containers(&it.name), it.ip().is_ipv6()));
-                best.map_or(caller.url.clone(), |it| {
-                    self.url_at(SocketAddr::new(it.ip(), self.address.port()))
-                })
-            }
+            None => self.outward_url().unwrap_or_else(|| caller.url.clone()),
         }
+    }
+
+    /// Where other servers find this one.
+    pub fn own_url(&self) -> String {
+        match &self.advertised {
+            Some(url) => url.to_string(),
+            None if !self.address.ip().is_unspecified() => self.url_at(self.address),
+            None => self
+                .outward_url()
+                .unwrap_or_else(|| self.url_at(format!("localhost:{}", self.address.port()))),
+        }
+    }
+
+    fn outward_url(&self) -> Option<String> {
+        let is_for_containers = |name: &str| {
+            ["br-", "docker", "homeport", "virbr"].iter().any(|it| name.starts_with(it))
+        };
+        let usable =
+            interfaces().into_iter().filter(|it| it.ip().is_ipv4() || self.address.is_ipv6());
+        let best = usable.min_by_key(|it| (is_for_containers(&it.name), it.ip().is_ipv6()))?;
+        Some(self.url_at(SocketAddr::new(best.ip(), self.address.port())))
     }
 }
 

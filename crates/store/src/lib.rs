@@ -1,14 +1,25 @@
-//! Durable records, and series of bulk data. A store knows nothing of what they mean.
+//! Durable records and bulk data, on SQLite or PostgreSQL. A store knows nothing of what they mean.
+//!
+//! Everything here blocks, and must be called from a thread that may.
 
+pub mod backup;
 pub mod logs;
+pub mod postgres;
 mod series;
-mod sqlite;
+mod sql;
+pub mod sqlite;
 
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-pub use series::SqliteSeries;
-pub use sqlite::Sqlite;
+pub use series::{Entry, Series};
+
+/// Each has its own connections, so that a flood of one delays no other.
+pub struct Stores {
+    pub records: Box<dyn Store>,
+    pub history: Series,
+    pub audit: Series,
+    pub logs: logs::Logs,
+}
 
 pub trait Store: Send {
     /// Gives `visit` every record, and returns the revision that they make up.
@@ -19,33 +30,7 @@ pub trait Store: Send {
     fn commit(&mut self, expected: Revision, writes: &[Write]) -> Result<Revision, Error>;
 }
 
-/// What is written once, looked up now and then, and dropped when it is old.
-pub trait Series: Send + Sync {
-    /// All or none, and durably. An entry takes the place of one with its kind and key.
-    fn append(&self, entries: &[Entry]) -> Result<(), Error>;
-
-    /// Gives `visit` each key and body from the first of `keys` to the last, in order.
-    fn scan(
-        &self,
-        kind: &str,
-        keys: (&str, &str),
-        visit: &mut dyn FnMut(&str, &str) -> ControlFlow<()>,
-    ) -> Result<(), Error>;
-
-    /// Drops what is from `until` or earlier, and then the oldest until at most `most` are left.
-    fn trim(&self, kind: &str, until: i64, most: u32) -> Result<(), Error>;
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub kind: &'static str,
-    pub key: String,
-    /// Its age, for trimming.
-    pub at: i64,
-    pub body: String,
-}
-
-/// Counts commits, so that a writer with a stale view is refused.
+/// It rises with each commit, so that a writer with a stale view is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Revision(pub i64);
 
@@ -69,13 +54,22 @@ pub enum Error {
     #[error("another Homeport server is using {0}: stop it, or choose another --data-dir")]
     Locked(PathBuf),
     #[error(
-        "{path} has format {found}, and this Homeport reads up to {known}: use a newer Homeport"
+        "{place} has format {found}, and this Homeport reads up to {known}: use a newer Homeport"
     )]
-    Newer { path: PathBuf, found: i64, known: i64 },
+    Newer { place: String, found: i64, known: i64 },
     #[error("cannot open {path}: {cause}; check the file, its permissions and the free space")]
     Open { path: PathBuf, cause: String },
-    #[error("the store has changed since revision {0}")]
-    Stale(i64),
+    #[error("the store has changed, or this server no longer leads")]
+    Stale,
+    #[error("a stored row is damaged")]
+    Damaged,
+    /// What was asked for cannot be done, and nothing was changed.
+    #[error("{0}")]
+    Refused(String),
+    #[error("PostgreSQL: {0}")]
+    Postgres(String),
+    #[error("{0}")]
+    File(#[from] std::io::Error),
     #[error("{0}")]
     Sqlite(#[from] rusqlite::Error),
 }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use aws::client::Endpoint;
+use aws::client::{Endpoint, Endpoints};
 use aws::join::Token;
 use aws::sigv4::AccessKey;
 use engine::{ImageCleanup, PullBehavior};
@@ -30,7 +30,7 @@ pub struct Config {
     pub is_cluster_named: bool,
     pub join_token: Option<Token>,
     pub ca_bundle: Option<PathBuf>,
-    pub server: Option<Endpoint>,
+    pub server: Option<Endpoints>,
     pub access_key: Option<AccessKey>,
     pub region: String,
     pub docker_host: String,
@@ -107,7 +107,11 @@ impl Config {
                 || "default".to_owned(),
                 |text| model::Arn::parse(&text).map_or(text.as_str(), |arn| arn.name).to_owned(),
             ),
-            server: v.take("ECS_BACKEND_HOST", address, |text| text.parse().ok())?,
+            server: v.take("HOMEPORT_SERVER", address, |text| text.parse().ok())?.or(v.take(
+                "ECS_BACKEND_HOST",
+                address,
+                |text| text.parse().ok(),
+            )?),
             access_key: key.map(|(id, secret)| AccessKey::new(id, secret).with_token(session)),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
             docker_host: v.text("DOCKER_HOST").unwrap_or_else(|| USUAL_DOCKER_HOST.into()),

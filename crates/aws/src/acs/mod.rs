@@ -93,6 +93,10 @@ pub enum ToServer {
     HomeportUsage {
         tasks: BTreeMap<String, (f32, f32)>,
     },
+    /// What is known of the tasks that a manifest lacks. It comes before the question about them.
+    HomeportSurplus {
+        tasks: Vec<SurplusTask>,
+    },
     /// SubmitTaskStateChange, without a second connection.
     HomeportReport {
         message_id: String,
@@ -111,4 +115,17 @@ pub struct TaskIdentifier {
     pub task_arn: String,
     pub task_cluster_arn: String,
     pub desired_status: ecs::DesiredStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SurplusTask {
+    pub task_arn: String,
+    /// `FAMILY:REVISION`.
+    pub definition: Option<String>,
+    pub containers: Vec<String>,
+    pub service: Option<String>,
+    pub launch_type: Option<String>,
+    /// Its VPC's number, and its address there.
+    pub address: Option<(u32, std::net::Ipv4Addr)>,
 }

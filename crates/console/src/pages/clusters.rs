@@ -1,8 +1,8 @@
-use aws::ecs;
+use aws::{ecs, homeport};
 use maud::{Markup, html};
 
 use super::PAGE_SIZE;
-use crate::layout::{badge, link, optional, table};
+use crate::layout::{ago, badge, link, optional, table, text};
 use crate::{PATH, Result, Visit};
 
 pub async fn list(visit: &Visit<'_>) -> Result<Markup> {
@@ -37,12 +37,36 @@ pub async fn list(visit: &Visit<'_>) -> Result<Markup> {
         ]
     });
     let empty = html! { "No clusters yet. " code { "homeport deploy FILE" } " makes the first." };
+    let servers = servers(visit).await;
     let content = html! {
         h1 { "Clusters" }
         section #clusters data-live {
             (table(["Cluster", "Status", "Services", "Running tasks", "Pending tasks", "Hosts"], rows, empty))
             (visit.pager(page.next_token))
+            (servers)
         }
     };
     Ok(visit.page("", "Clusters", content))
+}
+
+/// Nothing, for one who may not see them.
+async fn servers(visit: &Visit<'_>) -> Markup {
+    let found = visit.cluster.call::<homeport::DescribeServers>(Default::default()).await;
+    let Ok(found) = found else { return html! {} };
+    let rows = found.servers.iter().map(|it| {
+        [
+            text(&it.url),
+            badge(&it.status),
+            text(&it.version),
+            ago(Some(it.started_at)),
+            optional(&it.note),
+        ]
+    });
+    html! {
+        h2 { "Servers" }
+        (table(["Server", "Status", "Version", "Started", "Note"], rows, html! {}))
+        @if found.unknown_task_count > 0 {
+            p { "Tasks that hosts run and the server does not know: " (found.unknown_task_count) ". See " code { "homeport unknown ls" } "." }
+        }
+    }
 }

@@ -1,11 +1,12 @@
 //! A task's place in the network: what may be asked for, and the address that it gets.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use model::network::balancing::TargetGroup;
 use model::network::discovery::{Namespace, RecordType, Registry};
-use model::network::vpc::Subnet;
+use model::network::vpc::{Subnet, Vpc};
 use model::network::{Connect, Interface, Networking, Registration, TargetPort, VpcConfiguration};
 use model::task_definition::NetworkMode;
 use model::{LaunchType, Name, TaskDefinition};
@@ -194,10 +195,35 @@ pub(crate) fn attach(tx: &mut Tx<'_>, task: &mut Task) -> std::result::Result<()
     let free = near.iter().find_map(|id| Some((id.clone(), vpcs::free_address(tx, id)?)));
     let (subnet, address) =
         free.ok_or_else(|| failed(format!("there is no free address in {}", near.join(" or "))))?;
-    let security_groups = match security_groups.is_empty() {
-        true => Vec::from_iter(tx.group_named(&vpc, DEFAULT_GROUP)),
-        false => security_groups.clone(),
-    };
+    let security_groups = or_default(tx, &vpc, security_groups.clone());
     network.interface = Some(Interface { vpc, subnet, address, security_groups });
     Ok(())
+}
+
+/// The interface of a task that has its address already, in the VPC with this number.
+pub(crate) fn reclaim(
+    state: &State,
+    (number, address): (u32, Ipv4Addr),
+    groups: Vec<Name>,
+) -> Result<Interface> {
+    let vpc = state.all::<Vpc>().find(|it| it.number == number).map(|it| it.id.clone());
+    let subnet = state
+        .all::<Subnet>()
+        .find(|it| Some(&it.vpc) == vpc.as_ref() && it.range.contains(&address));
+    let subnet =
+        subnet.ok_or_else(|| Error::invalid(format!("No subnet of its VPC has {address}.")))?;
+    let vpc = subnet.vpc.clone();
+    if state.indexes.addresses.contains(&(vpc.clone(), address)) {
+        return Err(Error::invalid(format!("Another task has been given its address, {address}.")));
+    }
+    Ok(Interface {
+        security_groups: or_default(state, &vpc, groups),
+        vpc,
+        subnet: subnet.id.clone(),
+        address,
+    })
+}
+
+fn or_default(state: &State, vpc: &Name, groups: Vec<Name>) -> Vec<Name> {
+    if groups.is_empty() { Vec::from_iter(state.group_named(vpc, DEFAULT_GROUP)) } else { groups }
 }

@@ -15,7 +15,7 @@ pub mod vpcs;
 use std::ops::Deref;
 
 pub use attachment::NetworkingUpdate;
-pub(crate) use attachment::{attach, check_launch, zones};
+pub(crate) use attachment::{attach, check_launch, reclaim, zones};
 use model::capacity::{Ec2Tags, check_ec2_tags};
 use model::network::{Body, Kind, TaskNetwork};
 use model::{Name, Timestamp};

@@ -72,6 +72,13 @@ macro_rules! kinds {
                 _ => Err(Error::Newer),
             }
         }
+
+        fn unload(state: &mut State, kind: &str, body: &str) -> Result<(), Error> {
+            match kind {
+                $($kind => read::<$record, $form>(body).map(|record| remove(state, &record)),)+
+                _ => Err(Error::Newer),
+            }
+        }
     };
 }
 
@@ -111,6 +118,17 @@ kinds! {
     };
     "task": Task as v1::Task, by |task| task.id.to_string();
     "task-definition": Definition as v1::Definition, by |definition| definition.id.to_string();
+}
+
+/// Brings a loaded state up to date. Each change is a kind, a body, and whether it is deleted.
+pub fn follow<'a>(
+    state: &mut State,
+    changes: impl Iterator<Item = (&'a str, &'a str, bool)> + Clone,
+) -> Result<(), Error> {
+    // Their order is lost, and one may have taken over another's name in an index.
+    changes.clone().try_for_each(|(kind, body, _)| unload(state, kind, body))?;
+    let mut present = changes.filter(|(.., is_deleted)| !is_deleted);
+    present.try_for_each(|(kind, body, _)| load(state, kind, body))
 }
 
 pub(crate) fn is_durable(change: &Change) -> bool {
@@ -160,6 +178,10 @@ fn insert<R: Record>(state: &mut State, record: R) {
     state.set(record.key(), Some(Arc::new(record)));
 }
 
+fn remove<R: Record>(state: &mut State, record: &R) {
+    state.set::<R>(record.key(), None);
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -191,6 +213,21 @@ mod tests {
     fn format_1_loads_whole() {
         loads_whole(golden_v1);
         loads_whole(|| records(include_str!("../../tests/golden/network-v1.tsv")));
+    }
+
+    #[test]
+    fn following_gives_the_state_that_loading_does() {
+        let all = Vec::from_iter(golden_v1().map(|it| (it.kind, it.body.unwrap())));
+        let (mut followed, mut rng) = (State::default(), fastrand::Rng::with_seed(1));
+        for _ in 0..20 {
+            let mut changes =
+                Vec::from_iter(all.iter().map(|(kind, body)| (*kind, &**body, rng.bool())));
+            rng.shuffle(&mut changes);
+            follow(&mut followed, changes.iter().copied()).unwrap();
+            let mut loaded = State::default();
+            changes.iter().filter(|it| !it.2).for_each(|it| load(&mut loaded, it.0, it.1).unwrap());
+            assert!(followed == loaded);
+        }
     }
 
     #[test]

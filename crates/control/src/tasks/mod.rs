@@ -1,5 +1,6 @@
 //! Tasks: what each was asked to be, and what its agent last said.
 
+mod adoption;
 mod launch;
 mod launcher;
 mod report;
@@ -18,6 +19,7 @@ use model::{
     Resources, Status, StopCode, Tags, TaskId, TaskOverride, Timestamp,
 };
 
+pub use adoption::{Adoption, adopt};
 pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
 pub(crate) use launcher::Launcher;

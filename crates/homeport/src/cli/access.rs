@@ -1,4 +1,4 @@
-//! The commands for who may do what.
+//! The operator's commands, most of which are about who may do what.
 
 use std::time::Duration;
 
@@ -21,6 +21,9 @@ pub enum AccessCommand {
     /// Encrypt every secret under a new key
     #[command(after_help = examples!("sealing-key rotate"))]
     SealingKey(With<Of<SealingKey>>),
+    /// List, adopt or stop tasks that hosts run and the server does not know, as after a restore
+    #[command(after_help = examples!("unknown ls", "unknown adopt 3fa8", "unknown stop --all"))]
+    Unknown(With<Of<Unknown>>),
     /// Show who changed what, and who was refused
     #[command(after_help = examples!("audit", "audit --denied --since 1d --principal ci"))]
     Audit(With<Audit>),
@@ -110,6 +113,35 @@ pub enum Secret {
 pub enum SealingKey {
     /// Make a new key, and drop the old one from its file
     Rotate,
+}
+
+#[derive(Subcommand)]
+pub enum Unknown {
+    /// List those of every cluster
+    Ls,
+    /// Make them known again, as tasks of no service. Their containers are not touched
+    Adopt {
+        #[command(flatten)]
+        which: Which,
+        /// In place of the one that they were started from, which the server may lack too
+        #[arg(long, value_name = "FAMILY:REVISION")]
+        definition: Option<String>,
+        /// For awsvpc [default: those of the service that started it, else the VPC's default]
+        #[arg(long, value_name = "ID")]
+        security_group: Vec<String>,
+    },
+    /// Stop them
+    Stop(Which),
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Which {
+    /// Ids, or their beginnings
+    pub tasks: Vec<String>,
+    /// Every unknown task
+    #[arg(long)]
+    pub all: bool,
 }
 
 #[derive(Args)]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use agent::config::Config;
-use aws::client::Endpoint;
+use aws::client::{Endpoint, Endpoints};
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use model::attributes;
@@ -48,9 +48,9 @@ pub enum Command {
     },
     /// Run tasks on this machine. `homeport token create` prints the whole command
     Agent {
-        /// The server's address [default: ECS_BACKEND_HOST, else the one that it joined]
+        /// The server's address, or several between commas [default: ECS_BACKEND_HOST, else the one that it joined]
         #[arg(long, env = "HOMEPORT_SERVER", value_name = "URL")]
-        server: Option<Endpoint>,
+        server: Option<Endpoints>,
         /// Needed only the first time. Without one it signs with AWS_ACCESS_KEY_ID
         #[arg(long, env = "HOMEPORT_JOIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
         join_token: Option<String>,
@@ -63,9 +63,9 @@ pub enum Command {
     },
     /// Serve the load balancers on this machine
     Gateway {
-        /// The server's address [default: AWS_ENDPOINT_URL, else that of the data directory]
+        /// The server's address, or several between commas [default: AWS_ENDPOINT_URL, else that of the data directory]
         #[arg(long, env = "HOMEPORT_SERVER", value_name = "URL")]
-        server: Option<Endpoint>,
+        server: Option<Endpoints>,
         /// It was started by `up`, and ends once there are no listeners
         #[arg(long, env = "HOMEPORT_OF_UP", hide = true)]
         of_up: bool,
@@ -81,6 +81,27 @@ pub enum Command {
         /// Print them as one JSON object
         #[arg(long)]
         json: bool,
+    },
+    /// Write all that the server has stored to a file. It may be running
+    #[command(after_help = user::examples!("backup homeport.backup", "backup --store postgres://homeport@db/homeport homeport.backup"))]
+    Backup {
+        /// It must not exist. `-` is standard output
+        file: PathBuf,
+        /// Keep log groups and streams, but not their events
+        #[arg(long)]
+        without_logs: bool,
+        #[command(flatten)]
+        store: StoreArgs,
+    },
+    /// Fill an empty data directory or database from a backup
+    #[command(after_help = user::examples!("restore homeport.backup", "restore --store postgres://homeport@db/homeport homeport.backup"))]
+    Restore {
+        file: PathBuf,
+        /// Only check the file
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        store: StoreArgs,
     },
     #[command(flatten)]
     User(user::UserCommand),
@@ -157,7 +178,18 @@ impl GatewayArgs {
 }
 
 #[derive(Args)]
+pub struct StoreArgs {
+    /// A postgres:// URL, which several servers can share [default: SQLite, in the data directory]
+    // It is parsed later, since clap would print a wrong one with its password.
+    #[arg(long, env = "HOMEPORT_STORE", hide_env_values = true, value_name = "URL")]
+    pub store: Option<String>,
+}
+
+#[derive(Args)]
 pub struct ServerArgs {
+    #[command(flatten)]
+    pub store: StoreArgs,
+
     /// The address to serve on. Port 0 takes a free port
     #[arg(long, env = "HOMEPORT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7327")]
     pub listen: SocketAddr,
@@ -187,7 +219,7 @@ pub struct ServerArgs {
     #[arg(long, env = "HOMEPORT_LOGS_MAX_SIZE", value_name = "SIZE", default_value = "1g", value_parser = size)]
     pub logs_max_size: u64,
 
-    /// The address at which other machines find the server [default: from --listen]
+    /// The address at which other machines and servers find this one [default: from --listen]
     #[arg(long, env = "HOMEPORT_ADVERTISE", value_name = "URL")]
     pub advertise: Option<Endpoint>,
     /// What new load balancers' names end in. Point *.DOMAIN at your gateways

@@ -40,7 +40,7 @@ pub enum UserCommand {
     /// Run one task, stream its output, and exit with its code
     #[command(after_help = examples!("run busybox echo hello", "run -e DEBUG=1 migrate.json -- ./migrate --up"))]
     Run(With<Run>),
-    /// Show the services, or one of them in detail
+    /// Show the servers and the services, or one service in detail
     #[command(after_help = examples!("status", "status web"))]
     Status(With<Status>),
     /// List tasks
@@ -181,6 +181,9 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Status {
+    /// Show only the servers, and which of them leads
+    #[arg(long, conflicts_with = "service")]
+    pub servers: bool,
     pub service: Option<String>,
 }
 

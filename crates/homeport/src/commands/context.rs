@@ -94,7 +94,7 @@ fn id(found: Found) -> String {
 }
 
 pub fn is_unreachable(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(CallError::Unreachable(_)))
+    error.downcast_ref().is_some_and(CallError::is_outage)
 }
 
 impl Waiting {

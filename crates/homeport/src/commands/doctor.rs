@@ -100,13 +100,16 @@ impl Checks {
     }
 
     async fn server(&mut self, context: &Context) {
-        let (url, cluster) = (context.client.endpoint(), &context.cluster_name);
+        let (url, cluster) = (context.client.endpoints(), &context.cluster_name);
         let hosts = match context.cluster().all_hosts(None).await {
             Err(CallError::Unreachable(cause)) => {
                 return self.fail(
                     "server",
                     format!("cannot reach {url}: {cause}. Start it, or correct AWS_ENDPOINT_URL"),
                 );
+            }
+            Err(error) if error.is_outage() => {
+                return self.fail("server", format!("{url}: {error}"));
             }
             Err(CallError::Refused(error)) if error.code != "ClusterNotFoundException" => {
                 return self.fail(

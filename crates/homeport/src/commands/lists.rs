@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use aws::cluster::Found;
+use aws::homeport::{DescribeServers, Server};
 use aws::{EpochSeconds, brief, ecs, short_id, tail};
 use serde_json::json;
 
@@ -17,7 +18,15 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub async fn status(context: &Context, args: Status) -> Result<()> {
     let cluster = context.cluster();
+    if args.servers {
+        let found = context.client.call::<DescribeServers>(&Default::default()).await?;
+        context.out.result(&found, || server_table(&found.servers));
+        return Ok(());
+    }
     let Some(word) = args.service else {
+        if !context.out.is_json {
+            show_servers(context).await;
+        }
         let services = cluster.services(&cluster.service_names().await?).await?;
         let rows = services.iter().map(|service| {
             let latest = service.news().next().filter(|_| service.condition() != "STEADY");
@@ -68,6 +77,30 @@ pub async fn status(context: &Context, args: Status) -> Result<()> {
         service.news().take(LATEST_EVENTS).map(|(at, message)| [at.age(), brief(message)]),
     );
     Ok(())
+}
+
+/// Those who may not see the servers are shown the rest.
+async fn show_servers(context: &Context) {
+    let Ok(found) = context.client.call::<DescribeServers>(&Default::default()).await else {
+        return;
+    };
+    if found.store != "SQLITE" {
+        server_table(&found.servers);
+        context.out.say("");
+    }
+    if found.unknown_task_count > 0 {
+        let tasks = output::count(found.unknown_task_count, "task");
+        output::warn(format!(
+            "hosts run {tasks} that the server does not know: see `homeport unknown ls`"
+        ));
+    }
+}
+
+fn server_table(servers: &[Server]) {
+    let row = |Server { url, status, version, started_at, note, .. }| {
+        [url, status, version, started_at.age(), note.unwrap_or_default()]
+    };
+    table(["SERVER", "STATE", "VERSION", "AGE", "NOTE"], servers.iter().cloned().map(row));
 }
 
 pub async fn ps(context: &Context, args: Ps) -> Result<()> {

@@ -4,7 +4,6 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use aws::client::CallError;
 use aws::cluster::Found;
 use aws::homeport::{OutputEvent, ReadTaskLogs, ReadTaskLogsRequest};
 use aws::{EpochSeconds, short_id};
@@ -90,7 +89,7 @@ pub async fn print(
     let mut left = request.tail.filter(|_| !follow).and_then(|lines| usize::try_from(lines).ok());
     loop {
         let mut page = match context.cluster().call::<ReadTaskLogs>(request.clone()).await {
-            Err(CallError::Unreachable(cause)) if follow => {
+            Err(cause) if follow && cause.is_outage() => {
                 if !std::mem::replace(&mut is_cut_off, true) {
                     warn(format!(
                         "cannot reach the server ({cause}); the output will go on when it is back"

@@ -3,8 +3,10 @@
 mod credentials;
 mod payload;
 pub mod report;
+mod returning;
 mod socket;
 mod telemetry;
+mod unknown;
 mod wakers;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,8 @@ use http::request::Parts;
 use model::{HealthStatus, InstanceId};
 use tokio::sync::watch;
 
+pub use returning::{Returning, await_hosts};
+pub use unknown::{UnknownTask, UnknownTasks};
 pub use wakers::Wakers;
 
 use crate::Shared;

@@ -1,8 +1,9 @@
 //! One agent's socket. `control::session` decides what to say, and this says it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use aws::acs::{self, TaskIdentifier, ToAgent, ToServer};
+use aws::acs::{self, SurplusTask, TaskIdentifier, ToAgent, ToServer};
 use aws::ecs;
 use axum::extract::ws::{self, WebSocket};
 use control::session::{Message, MessageId, Session};
@@ -31,6 +32,7 @@ pub async fn carry(socket: WebSocket, seat: Seat, pass: Pass) {
         pass,
         session,
         renewals: Renewals::default(),
+        surplus: Vec::new(),
         acknowledgements: FuturesOrdered::new(),
     };
     if let Some(Err(cause)) = shutdown.run_until_cancelled(channel.run()).await {
@@ -45,6 +47,8 @@ struct Channel {
     pass: Pass,
     session: Session,
     renewals: Renewals,
+    /// What our agent has said of the tasks that it is about to ask about.
+    surplus: Vec<SurplusTask>,
     /// One for each report that is being committed. `None` has the agent send it again.
     acknowledgements: FuturesOrdered<BoxFuture<'static, Option<ToAgent>>>,
 }
@@ -77,6 +81,9 @@ impl Channel {
 
     async fn poll(&mut self) -> Result<(), String> {
         let state = self.seat.shared.writer.snapshot();
+        if self.seat.shared.unknown_tasks.needs_manifest(self.seat.connection.instance) {
+            self.session.repeat_manifest();
+        }
         let messages = self.session.poll(&state, Timestamp::now()).map_err(|e| e.to_string())?;
         self.pass.check(&self.seat.shared).await.map_err(|error| error.0.message)?;
         let mut frames = Vec::new();
@@ -191,6 +198,13 @@ impl Channel {
                 let stop_tasks = self.verify_stops(&stop_candidates).await;
                 self.send([ToAgent::TaskStopVerificationAck { message_id, stop_tasks }]).await?;
             }
+            Ok(ToServer::HomeportSurplus { tasks }) => {
+                // With none, no question follows.
+                if tasks.is_empty() {
+                    self.verify_stops(&[]).await;
+                }
+                self.surplus = tasks;
+            }
             Ok(ToServer::HomeportReport { message_id, change, started_at, health }) => {
                 self.report(message_id, report::decode(*change, started_at, &health)).await;
             }
@@ -211,30 +225,37 @@ impl Channel {
     }
 
     async fn verify_stops(&mut self, candidates: &[TaskIdentifier]) -> Vec<TaskIdentifier> {
-        let ids =
-            candidates.iter().filter_map(|each| Arn::parse(&each.task_arn)?.name.parse().ok());
-        let mut verdict = self.session.verify_stops(&self.seat.shared.writer.snapshot(), ids);
-        let instance = self.seat.connection.instance;
-        for task in verdict.unknown {
+        let mut named = BTreeMap::<TaskId, _>::new();
+        let bare = candidates
+            .iter()
+            .map(|it| SurplusTask { task_arn: it.task_arn.clone(), ..Default::default() });
+        for task in bare.chain(std::mem::take(&mut self.surplus)) {
+            let id = Arn::parse(&task.task_arn).and_then(|arn| arn.name.parse().ok());
+            named.extend(id.map(|id| (id, task)));
+        }
+        let Seat { shared, cluster, connection, .. } = &self.seat;
+        let mut verdict =
+            self.session.verify_stops(&shared.writer.snapshot(), named.keys().copied());
+        let mut unknown = Vec::new();
+        for (id, task) in verdict.unknown.iter().filter_map(|id| named.remove_entry(id)) {
             // A task in the pool is of another cluster.
-            let arn = candidates
-                .iter()
-                .filter_map(|it| Arn::parse(&it.task_arn))
-                .find(|arn| arn.name.parse() == Ok(task));
-            let cluster = arn.and_then(|arn| arn.parent).unwrap_or(&self.seat.cluster.name);
-            match self.seat.shared.history.find(cluster, task).await {
-                Ok(Some(_)) => verdict.stop.push(task),
-                _ => {
-                    tracing::warn!(%instance, %task, "a host runs a task that the store lacks; it runs on")
-                }
+            let cluster =
+                Arn::parse(&task.task_arn).and_then(|arn| arn.parent).unwrap_or(&cluster.name);
+            match shared.history.find(cluster, id).await {
+                Ok(Some(_)) => verdict.stop.push(id),
+                _ => unknown.push((id, task)),
             }
         }
+        verdict.stop.extend(shared.unknown_tasks.report(connection.instance, unknown));
         verdict.stop.into_iter().map(|task| self.identify(task, DesiredStatus::Stopped)).collect()
     }
 
     /// A report that can never be taken is acknowledged too, or it would come for ever.
     async fn report(&mut self, message_id: String, report: Result<TaskReport, Invalid>) {
         let (cluster, instance) = (self.seat.cluster.id, self.seat.connection.instance);
+        if let Some(ended) = report.as_ref().ok().filter(|it| it.status == Status::Stopped) {
+            self.seat.shared.unknown_tasks.forget(instance, ended.task);
+        }
         let queued = self
             .seat
             .shared
@@ -246,7 +267,7 @@ impl Channel {
                 Err(Refused::ByControl(cause)) => {
                     tracing::warn!(%instance, "discarded an agent's report: {cause}");
                 }
-                Err(Refused::Busy | Refused::NotStored(_)) => return None,
+                Err(Refused::Busy | Refused::NotStored(_) | Refused::Ended) => return None,
             }
             Some(ToAgent::HomeportReportAck { message_id })
         });

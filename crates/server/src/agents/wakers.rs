@@ -13,6 +13,7 @@ pub struct Wakers {
     sessions: Mutex<HashMap<InstanceId, watch::Sender<()>>>,
     driver: Notify,
     network: watch::Sender<()>,
+    connections: watch::Sender<()>,
 }
 
 impl Wakers {
@@ -39,7 +40,14 @@ impl Wakers {
         self.network.subscribe()
     }
 
+    pub fn for_connections(&self) -> watch::Receiver<()> {
+        self.connections.subscribe()
+    }
+
     pub fn wake_for(&self, changes: &[Change]) {
+        if changes.iter().any(|change| matches!(change, Change::Connection(_))) {
+            self.connections.send_replace(());
+        }
         if changes.iter().any(control::network::changes_plans) {
             self.network.send_replace(());
         }

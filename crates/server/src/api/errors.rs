@@ -80,6 +80,7 @@ impl From<Refused> for ApiError {
         match refused {
             Refused::ByControl(error) => error.into(),
             Refused::Busy => Self(Error::throttling()),
+            Refused::Ended => Self(Error::unavailable(refused.to_string())),
             Refused::NotStored(_) => Self(Error::server(refused.to_string())),
         }
     }

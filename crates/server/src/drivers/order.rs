@@ -65,6 +65,10 @@ impl Order {
             ("ECS_BACKEND_HOST", driver.server_url.clone()),
             ("HOMEPORT_INSTANCE_ID", machine.id.to_string()),
         ];
+        // Amazon's agent takes one address, and ours takes them all.
+        let servers = Some(shared.roster.urls()).filter(|urls| urls.len() > 1);
+        let agent_config =
+            agent_config.into_iter().chain(servers.map(|urls| ("HOMEPORT_SERVER", urls.join(","))));
         Ok(Self {
             instance_id: machine.id,
             group_name: machine.group.clone(),
@@ -85,7 +89,7 @@ impl Order {
             metadata: data.metadata,
             tags: machine.tags.clone(),
             settings: data.document.clone(),
-            agent_config: agent_config.map(|(name, value)| (name.to_owned(), value)).into(),
+            agent_config: agent_config.map(|(name, value)| (name.to_owned(), value)).collect(),
         })
     }
 }

@@ -27,13 +27,13 @@ const NO_DRIVER: &str = "The server has no --instance-driver.";
 
 struct Tender {
     shared: Arc<Shared>,
-    driver: Option<Driver>,
+    driver: Option<Arc<Driver>>,
     launches: Semaphore,
     terminations: Semaphore,
 }
 
 /// Never returns. With no driver, an earlier one's machines are told why nothing happens.
-pub async fn tend(shared: Arc<Shared>, driver: Option<Driver>) {
+pub async fn tend(shared: Arc<Shared>, driver: Option<Arc<Driver>>) {
     let [launches, terminations] = [MOST_AT_ONCE; 2].map(Semaphore::new);
     let tender = Arc::new(Tender { shared, driver, launches, terminations });
     let watch = async {

@@ -1,5 +1,7 @@
 //! The one port: its connections, and which part answers each path.
 
+mod dispatch;
+mod forwarding;
 mod patience;
 mod places;
 
@@ -7,14 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
-use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, any, get};
-use http::{StatusCode, header};
+use dispatch::Client;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use patience::Impatient;
 pub use places::Place;
 use places::Places;
@@ -26,8 +25,9 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::node::Node;
 use crate::reach::Peer;
-use crate::{Shared, agents, api, exec, metrics};
+use crate::{Shared, agents, api, exec};
 
 /// It also ends idle connections, so it is longer than the SDKs keep theirs.
 const HEADER_DEADLINE: Duration = Duration::from_secs(120);
@@ -44,13 +44,9 @@ pub async fn serve(
     listener: TcpListener,
     most_connections: usize,
     tls: Option<TlsAcceptor>,
-    shared: Arc<Shared>,
+    node: Arc<Node>,
+    shutdown: CancellationToken,
 ) {
-    let shutdown = shared.shutdown.clone();
-    let router =
-        paths().into_iter().fold(Router::new(), |router, (path, by)| router.route(&path, by));
-    let router = router.fallback(api::answer).with_state(shared);
-
     let connections = TaskTracker::new();
     let places = Places::new(most_connections);
     let next = async || (places.vacancy().await, listener.accept().await);
@@ -59,8 +55,8 @@ pub async fn serve(
             Ok((stream, from)) => {
                 let peer = Peer(from.ip().to_canonical());
                 let Some(place) = places.take(vacancy, peer.0) else { continue };
-                let (router, tls, shutdown) = (router.clone(), tls.clone(), shutdown.clone());
-                connections.spawn(serve_connection(stream, (peer, place), router, tls, shutdown));
+                let client = Client::new(node.clone(), peer, place);
+                connections.spawn(serve_connection(stream, client, tls.clone(), shutdown.clone()));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -73,12 +69,17 @@ pub async fn serve(
     let _ = timeout(GRACE_AT_SHUTDOWN, connections.wait()).await;
 }
 
+/// What the leader answers.
+pub fn router(shared: Arc<Shared>) -> Router {
+    let router =
+        paths().into_iter().fold(Router::new(), |router, (path, by)| router.route(&path, by));
+    router.fallback(api::answer).with_state(shared)
+}
+
 /// All but the API, which has any other path.
 fn paths() -> Vec<(String, MethodRouter<Arc<Shared>>)> {
     vec![
-        ("/healthz".to_owned(), get("ok\n")),
-        ("/readyz".to_owned(), get(readiness)),
-        ("/metrics".to_owned(), get(measurements)),
+        (dispatch::READINESS.to_owned(), get("ready\n")),
         (format!("{}/ws", aws::acs::PATH), get(agents::accept_commands)),
         (format!("{}/ws", aws::tcs::PATH), get(agents::accept_telemetry)),
         (aws::exec::PATH.to_owned(), get(exec::accept_client)),
@@ -113,8 +114,7 @@ async fn greet(
 
 async fn serve_connection(
     stream: TcpStream,
-    (peer, place): (Peer, Place),
-    router: Router,
+    client: Client,
     tls: Option<TlsAcceptor>,
     shutdown: CancellationToken,
 ) {
@@ -123,11 +123,8 @@ async fn serve_connection(
     let greeting =
         timeout(GREETING_DEADLINE, Box::pin(greet(stream, tls, upgraded.token().clone())));
     let Some(Ok(Some(stream))) = shutdown.run_until_cancelled(greeting).await else { return };
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|mut request: http::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(peer);
-        request.extensions_mut().insert(place.clone());
-        router.call(request)
+    let service = service_fn(|request: http::Request<hyper::body::Incoming>| async {
+        Ok::<_, std::convert::Infallible>(client.answer(request.map(axum::body::Body::new)).await)
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -143,22 +140,12 @@ async fn serve_connection(
     }
 }
 
-async fn readiness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    if shared.host_ready.as_ref().is_some_and(|ready| !*ready.borrow()) {
-        let reason = "this host cannot take tasks: it is deregistered, or its agent or Docker is not connected\n";
-        return (StatusCode::SERVICE_UNAVAILABLE, reason);
-    }
-    (StatusCode::OK, "ready\n")
-}
-
-async fn measurements(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let text = shared.metrics.render(&shared.writer.snapshot());
-    ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
-}
-
 /// `e2e/test_access.py` calls each path that the manual lists.
 #[test]
 fn the_manual_lists_the_paths() {
     let page = include_str!("../../../../docs/security.md");
-    paths().iter().for_each(|(path, _)| assert!(page.contains(&format!("`{path}`")), "{path}"));
+    let own = [dispatch::HEALTH, dispatch::METRICS].map(str::to_owned);
+    for path in paths().into_iter().map(|(path, _)| path).chain(own) {
+        assert!(page.contains(&format!("`{path}`")), "{path}");
+    }
 }

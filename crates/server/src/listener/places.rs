@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -16,11 +17,12 @@ pub struct Places {
 
 /// A socket keeps a clone until its caller has shown who it is.
 #[derive(Clone)]
-pub struct Place(#[expect(dead_code, reason = "it acts when it is dropped")] Arc<Taken>);
+pub struct Place(Arc<Taken>);
 
 struct Taken {
     places: Arc<Places>,
     address: IpAddr,
+    is_counted: AtomicBool,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -48,12 +50,33 @@ impl Places {
         let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
         *Some(taken.entry(address).or_default())
             .filter(|count| **count < self.most_of_an_address)? += 1;
-        Some(Place(Arc::new(Taken { places: self.clone(), address, _permit: vacancy })))
+        Some(Place(Arc::new(Taken {
+            places: self.clone(),
+            address,
+            is_counted: true.into(),
+            _permit: vacancy,
+        })))
+    }
+}
+
+impl Place {
+    /// A standby speaks for many addresses, and limits each itself.
+    pub fn exempt(&self) {
+        self.0.uncount();
     }
 }
 
 impl Drop for Taken {
     fn drop(&mut self) {
+        self.uncount();
+    }
+}
+
+impl Taken {
+    fn uncount(&self) {
+        if !self.is_counted.swap(false, Ordering::Relaxed) {
+            return;
+        }
         let mut taken = self.places.taken.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(left @ 1..) = taken.remove(&self.address).map(|count| count - 1) {
             taken.insert(self.address, left);

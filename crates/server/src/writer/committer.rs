@@ -8,6 +8,7 @@ use store::{Revision, Store};
 
 use crate::Fatal;
 use crate::metrics::Metrics;
+use crate::replica::Replica;
 
 pub struct Committer {
     store: Box<dyn Store>,
@@ -20,48 +21,46 @@ pub enum Outcome {
     /// The commit may have been applied all the same: only the store knows.
     Failed {
         cause: String,
-        reloaded: Result<Box<State>, Fatal>,
+        reloaded: Box<State>,
     },
+    /// We cannot tell what the store holds, or may no longer write to it.
+    Lost(Fatal),
 }
 
 impl Committer {
-    pub fn load(mut store: Box<dyn Store>, metrics: Arc<Metrics>) -> Result<(Self, State), Fatal> {
-        let (state, revision) = load(&mut *store)?;
-        Ok((Self { store, revision, metrics }, state))
+    pub fn new(store: Box<dyn Store>, revision: Revision, metrics: Arc<Metrics>) -> Self {
+        Self { store, revision, metrics }
     }
 
     pub fn commit(&mut self, changes: &[Change]) -> Outcome {
         let began = Instant::now();
         let written = self.write(changes);
         self.metrics.commit(began.elapsed(), written.is_ok());
-        let Err(cause) = written else { return Outcome::Committed };
-        let reloaded = load(&mut *self.store).map(|(state, revision)| {
-            self.revision = revision;
-            Box::new(state)
-        });
-        Outcome::Failed { cause, reloaded }
+        let cause = match written {
+            Ok(()) => return Outcome::Committed,
+            Err(error) if matches!(error.downcast_ref(), Some(store::Error::Stale)) => {
+                return Outcome::Lost(Fatal(error.to_string()));
+            }
+            Err(error) => error.to_string(),
+        };
+        match Replica::load(|visit| self.store.load(visit)) {
+            Ok(Replica { state, revision }) => {
+                self.revision = revision;
+                Outcome::Failed { cause, reloaded: Box::new(state) }
+            }
+            Err(error) => {
+                Outcome::Lost(Fatal(format!("cannot write to the store: {cause}; {error}")))
+            }
+        }
     }
 
-    fn write(&mut self, changes: &[Change]) -> Result<(), String> {
+    fn write(&mut self, changes: &[Change]) -> Result<(), Box<dyn std::error::Error>> {
         let mut writes = Vec::with_capacity(changes.len());
         for change in changes {
-            let write = stored::encode(change).map_err(|error| error.to_string())?;
+            let write = stored::encode(change)?;
             writes.extend(write.map(|w| store::Write { kind: w.kind, key: w.key, body: w.body }));
         }
-        self.revision = self.store.commit(self.revision, &writes).map_err(|e| e.to_string())?;
+        self.revision = self.store.commit(self.revision, &writes)?;
         Ok(())
     }
-}
-
-/// All or nothing: with a record missing, we might start a task twice or forget a service.
-fn load(store: &mut dyn Store) -> Result<(State, Revision), Fatal> {
-    let (mut state, mut unreadable) = (State::default(), None);
-    let revision = store.load(&mut |store::Record { kind, key, body }| {
-        if let Err(cause) = stored::load(&mut state, kind, body) {
-            unreadable
-                .get_or_insert(Fatal(format!("cannot read the stored {kind} {key}: {cause}")));
-        }
-    });
-    let revision = revision.map_err(|error| Fatal(format!("cannot read the store: {error}")))?;
-    unreadable.map_or(Ok((state, revision)), Err)
 }

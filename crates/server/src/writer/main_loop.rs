@@ -106,8 +106,9 @@ impl MainLoop {
                 }
             }
             Message::Outcome(Outcome::Failed { cause, reloaded }) => {
-                self.recover(cause, reloaded)?;
+                self.recover(cause, *reloaded)?;
             }
+            Message::Outcome(Outcome::Lost(cause)) => return Err(cause),
             Message::Stop => self.is_stopping = true,
         }
         Ok(())
@@ -146,11 +147,10 @@ impl MainLoop {
         batch.changes.iter().for_each(journal::log);
     }
 
-    fn recover(&mut self, cause: String, reloaded: Result<Box<State>, Fatal>) -> Result<(), Fatal> {
+    fn recover(&mut self, cause: String, mut state: State) -> Result<(), Fatal> {
         if self.failure.as_ref().is_none_or(|(_, earlier)| *earlier != cause) {
             tracing::error!("cannot write to the store: {cause}; writes fail until that is mended");
         }
-        let mut state = *reloaded?;
         state.keep_volatile_of(self.control.state());
         self.snapshot.store(Arc::new(state.clone()));
         self.control = control(state, self.policy.clone())?;

@@ -41,6 +41,8 @@ pub enum Refused {
     Busy,
     #[error("The server could not store the change: {0}.")]
     NotStored(String),
+    #[error("The server has stopped taking writes. This one may have been stored.")]
+    Ended,
 }
 
 impl Writer {
@@ -133,7 +135,7 @@ impl Writer {
         });
         // If the writer has ended, `tell` is dropped, which the caller hears.
         let _ = self.inbox.send(Message::Command(command));
-        async { outcome.await.unwrap_or_else(|_| Err(Refused::NotStored("it is stopping".into()))) }
+        async { outcome.await.unwrap_or_else(|_| Err(Refused::Ended)) }
     }
 }
 
@@ -150,9 +152,15 @@ impl WriterThread {
     }
 
     /// Commits what is queued, and closes the store.
-    pub async fn stop(mut self) -> Result<(), Fatal> {
+    pub async fn stop(&mut self) -> Result<(), Fatal> {
         let _ = self.inbox.send(Message::Stop);
         self.ended().await
+    }
+}
+
+impl Drop for WriterThread {
+    fn drop(&mut self) {
+        let _ = self.inbox.send(Message::Stop);
     }
 }
 

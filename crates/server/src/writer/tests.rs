@@ -2,10 +2,11 @@ use std::sync::Mutex;
 
 use control::clusters::{self, ClusterSpec};
 use futures_util::FutureExt;
-use store::{Record, Revision, Sqlite, Store, Write};
+use store::{Record, Revision, Store, Write};
 
 use super::*;
 use crate::metrics::Metrics;
+use crate::replica::Replica;
 
 #[derive(Clone, Copy)]
 enum Fate {
@@ -15,7 +16,7 @@ enum Fate {
 }
 
 /// SQLite, with each commit held until the test gives it a fate.
-struct Gated(Sqlite, Mutex<mpsc::Receiver<Fate>>);
+struct Gated(Box<dyn Store>, Mutex<mpsc::Receiver<Fate>>);
 
 impl Store for Gated {
     fn load(&mut self, visit: &mut dyn FnMut(Record<'_>)) -> Result<Revision, store::Error> {
@@ -23,7 +24,7 @@ impl Store for Gated {
     }
 
     fn commit(&mut self, expected: Revision, writes: &[Write]) -> Result<Revision, store::Error> {
-        let failure = Err(store::Error::Stale(0));
+        let failure = Err(store::Error::Damaged);
         match self.1.lock().unwrap().recv().unwrap_or(Fate::Commit) {
             Fate::Commit => self.0.commit(expected, writes),
             Fate::Fail => failure,
@@ -34,8 +35,10 @@ impl Store for Gated {
 
 fn start(directory: &tempfile::TempDir) -> (Writer, WriterThread, mpsc::Sender<Fate>) {
     let (fates, gate) = mpsc::channel();
-    let store = Gated(Sqlite::open(directory.path()).unwrap(), Mutex::new(gate));
-    let (committer, state) = Committer::load(Box::new(store), Arc::new(Metrics::new())).unwrap();
+    let mut store =
+        Gated(store::sqlite::open(directory.path(), 0).unwrap().records, Mutex::new(gate));
+    let Replica { state, revision } = Replica::load(|visit| store.load(visit)).unwrap();
+    let committer = Committer::new(Box::new(store), revision, Arc::new(Metrics::new()));
     let (writer, thread) =
         Writer::start(state, Policy::default(), committer, Arc::default()).unwrap();
     (writer, thread, fates)
@@ -53,7 +56,7 @@ fn names(writer: &Writer) -> Vec<String> {
 #[tokio::test]
 async fn after_a_failed_commit_readers_see_what_the_store_holds() {
     let directory = tempfile::tempdir().unwrap();
-    let (writer, thread, fates) = start(&directory);
+    let (writer, mut thread, fates) = start(&directory);
     for (name, fate) in [("a", Fate::Commit), ("lost", Fate::Fail), ("b", Fate::CommitThenFail)] {
         fates.send(fate).unwrap();
         let written = writer.write(create(name)).await;

@@ -1,9 +1,10 @@
 //! Which groups and streams there are.
 
-use rusqlite::{OptionalExtension, Row};
+use std::ops::ControlFlow;
 
 use super::Logs;
 use crate::Error;
+use crate::sql::{Columns, Connection, Row, values};
 
 const GROUPS: &str = "SELECT id, name, created_at, retention_days, settings, bytes FROM groups";
 const STREAMS: &str = "SELECT id, name, created_at, first_at, last_at, ingested_at FROM streams";
@@ -40,15 +41,13 @@ impl Logs {
     /// `false` if the name is taken. It chooses the id.
     pub fn create_group(&self, group: &Group) -> Result<bool, Error> {
         let insert = "INSERT INTO groups (name, created_at, retention_days, settings)
-            VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
-        let Group { name, created_at, retention_days, settings, .. } = group;
-        Ok(self.writer().execute(insert, (name, created_at, retention_days, settings))? == 1)
+            VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+        let row = values![&group.name, group.created_at, group.retention_days, &group.settings];
+        Ok(self.writer().execute(insert, row)? == 1)
     }
 
     pub fn group(&self, name: &str) -> Result<Option<Group>, Error> {
-        let connection = self.writer();
-        let mut select = connection.prepare_cached(&format!("{GROUPS} WHERE name = ?"))?;
-        Ok(select.query_row([name], group).optional()?)
+        group(&self.writer(), name)
     }
 
     /// In order of name.
@@ -58,11 +57,15 @@ impl Logs {
         most: usize,
         is_wanted: impl Fn(&Group) -> bool,
     ) -> Result<Vec<Group>, Error> {
-        let connection = self.reader();
-        let mut select = connection.prepare(&format!("{GROUPS} WHERE name > ? ORDER BY name"))?;
-        let rows = select.query_map([after], group)?;
-        let rows = rows.filter(|row| row.as_ref().map_or(true, &is_wanted));
-        Ok(rows.take(most).collect::<Result<_, _>>()?)
+        let (select, mut found) = (format!("{GROUPS} WHERE name > ?1 ORDER BY name"), Vec::new());
+        self.reader().each(&select, values![after], &mut |group| {
+            if found.len() == most {
+                return Ok(ControlFlow::Break(()));
+            }
+            found.extend(Some(group).filter(&is_wanted));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(found)
     }
 
     /// Keeps what a successful `edit` does to its retention and settings. `None` if it is absent.
@@ -72,31 +75,29 @@ impl Logs {
         edit: impl FnOnce(&mut Group) -> Result<(), E>,
     ) -> Result<Option<Result<(), E>>, Error> {
         let connection = self.writer();
-        let found = connection.query_row(&format!("{GROUPS} WHERE name = ?"), [name], group);
-        let Some(mut group) = found.optional()? else { return Ok(None) };
+        let Some(mut group) = group(&connection, name)? else { return Ok(None) };
         let outcome = edit(&mut group);
         if outcome.is_ok() {
-            let update = "UPDATE groups SET retention_days = ?, settings = ? WHERE id = ?";
-            connection.execute(update, (group.retention_days, group.settings, group.id))?;
+            let update = "UPDATE groups SET retention_days = ?1, settings = ?2 WHERE id = ?3";
+            connection.execute(update, values![group.retention_days, &group.settings, group.id])?;
         }
         Ok(Some(outcome))
     }
 
     pub fn delete_group(&self, group: i64) -> Result<(), Error> {
-        Ok(self.writer().execute("DELETE FROM groups WHERE id = ?", [group]).map(drop)?)
+        self.writer().execute("DELETE FROM groups WHERE id = ?1", values![group]).map(drop)
     }
 
     /// `false` if the name is taken, or the group has gone.
     pub fn create_stream(&self, group: i64, name: &str, now: i64) -> Result<bool, Error> {
         let insert = "INSERT INTO streams (group_id, name, created_at)
-            SELECT id, ?, ? FROM groups WHERE id = ? ON CONFLICT DO NOTHING";
-        Ok(self.writer().execute(insert, (name, now, group))? == 1)
+            SELECT id, ?1, ?2 FROM groups WHERE id = ?3 ON CONFLICT DO NOTHING";
+        Ok(self.writer().execute(insert, values![name, now, group])? == 1)
     }
 
     pub fn stream(&self, group: i64, name: &str) -> Result<Option<Stream>, Error> {
-        let (connection, select) =
-            (self.writer(), format!("{STREAMS} WHERE group_id = ? AND name = ?"));
-        Ok(connection.prepare_cached(&select)?.query_row((group, name), stream).optional()?)
+        let select = format!("{STREAMS} WHERE group_id = ?1 AND name = ?2");
+        self.writer().first(&select, values![group, name])
     }
 
     pub fn streams(
@@ -114,22 +115,30 @@ impl Logs {
              AND (?3 IS NULL OR ({time}, name) {beyond} (?3, ?4))
              ORDER BY {time} {way}, name {way} LIMIT ?5"
         );
-        let (connection, (at, name)) = (self.reader(), after.unzip());
-        let mut select = connection.prepare_cached(&select)?;
-        Ok(select.query_map((group, prefix, at, name, most), stream)?.collect::<Result<_, _>>()?)
+        let (at, name) = after.unzip();
+        self.reader().all(&select, values![group, prefix, at, name, most])
     }
 
     pub fn delete_stream(&self, stream: i64) -> Result<(), Error> {
-        Ok(self.writer().execute("DELETE FROM streams WHERE id = ?", [stream]).map(drop)?)
+        self.writer().execute("DELETE FROM streams WHERE id = ?1", values![stream]).map(drop)
     }
 }
 
-fn group(row: &Row<'_>) -> rusqlite::Result<Group> {
-    let (id, name, created_at, retention_days, settings, bytes) = row.try_into()?;
-    Ok(Group { id, name, created_at, retention_days, settings, bytes })
+fn group(connection: &Connection, name: &str) -> Result<Option<Group>, Error> {
+    connection.first(&format!("{GROUPS} WHERE name = ?1"), values![name])
 }
 
-fn stream(row: &Row<'_>) -> rusqlite::Result<Stream> {
-    let (id, name, created_at, first_at, last_at, ingested_at) = row.try_into()?;
-    Ok(Stream { id, name, created_at, first_at, last_at, ingested_at })
+impl Columns for Group {
+    fn read(row: Row) -> Option<Self> {
+        let (id, name, created_at, days, settings, bytes) = Columns::read(row)?;
+        let retention_days = Option::<i64>::map(days, i32::try_from).transpose().ok()?;
+        Some(Self { id, name, created_at, retention_days, settings, bytes })
+    }
+}
+
+impl Columns for Stream {
+    fn read(row: Row) -> Option<Self> {
+        let (id, name, created_at, first_at, last_at, ingested_at) = Columns::read(row)?;
+        Some(Self { id, name, created_at, first_at, last_at, ingested_at })
+    }
 }

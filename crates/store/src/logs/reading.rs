@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
 
-use rusqlite::Connection;
-
 use super::Logs;
 use super::chunk::{self, Event, LONGEST_SPAN};
 use crate::Error;
+use crate::sql::{Connection, Mode, values};
 
 /// Up to this many, it is quicker to look at each new chunk than to ask after each source.
 const FEW_CHUNKS: i64 = 5000;
@@ -83,20 +82,16 @@ impl Logs {
     ) -> Result<Option<Key>, Error> {
         let (column, id) = scan.stream.map_or(("group_id", scan.group), |id| ("stream_id", id));
         let select = format!(
-            "SELECT c.id, c.first_at, s.name FROM chunks c CROSS JOIN streams s ON s.id = stream_id
-             WHERE c.{column} = ?1 AND c.first_at BETWEEN ?2 AND ?3 AND c.last_at >= ?4
+            "SELECT c.id, c.first_at, s.name FROM chunks c CROSS JOIN streams s
+             WHERE s.id = stream_id AND c.{column} = ?1 AND c.first_at BETWEEN ?2 AND ?3 AND c.last_at >= ?4
              ORDER BY c.first_at {}",
             if scan.is_backward { "DESC" } else { "ASC" }
         );
         let (from, to, connection) = (keys.start().0, keys.end().0, self.reader());
-        let mut select = connection.prepare_cached(&select)?;
-        let mut rows = select.query((id, from.saturating_sub(LONGEST_SPAN), to, from))?;
         // Chunks overlap in time, so an event waits here until no chunk to come can precede it.
         let (mut waiting, mut bytes, mut left_out) = (BTreeMap::<Key, Located>::new(), 0, None);
         let precedes = |a: Key, b: Key| if scan.is_backward { a > b } else { a < b };
-        loop {
-            let next: Option<(i64, i64, String)> =
-                rows.next()?.map(TryInto::try_into).transpose()?;
+        let mut take = |next: Option<(i64, i64, String)>| {
             let is_due = |at: i64| match (&next, scan.is_backward) {
                 (None, _) => true,
                 (Some((_, first_at, _)), false) => at < *first_at,
@@ -108,13 +103,13 @@ impl Logs {
             {
                 bytes -= entry.get().weight();
                 if visit(entry.remove()).is_break() {
-                    return Ok(None);
+                    return Ok(ControlFlow::Break(None));
                 }
             }
             if left_out.is_some_and(|key: Key| is_due(key.0)) {
-                return Ok(left_out);
+                return Ok(ControlFlow::Break(left_out));
             }
-            let Some((chunk, _, stream)) = next else { return Ok(None) };
+            let Some((chunk, _, stream)) = next else { return Ok(ControlFlow::Break(None)) };
             if (scan.wants_stream)(&stream) {
                 let (ingested_at, body) = load(&connection, chunk)?;
                 for (event, index) in chunk::unpack(&body).zip(0..) {
@@ -132,7 +127,15 @@ impl Logs {
                     (bytes, left_out) = (bytes - farthest.weight(), Some(key));
                 }
             }
-        }
+            Ok::<_, Error>(ControlFlow::Continue(()))
+        };
+        let (range, mut flow) =
+            (values![id, from.saturating_sub(LONGEST_SPAN), to, from], ControlFlow::Continue(()));
+        connection.each(&select, range, &mut |row| {
+            flow = take(Some(row))?;
+            Ok(flow.map_break(drop))
+        })?;
+        Ok(if flow.is_break() { flow } else { take(None)? }.break_value().flatten())
     }
 
     /// Visits what arrived after the mark `after` and is from `since` or later, from either end.
@@ -144,49 +147,50 @@ impl Logs {
         is_backward: bool,
         visit: &mut dyn FnMut(Output) -> ControlFlow<()>,
     ) -> Result<i64, Error> {
-        let mut connection = self.reader();
-        let snapshot = connection.transaction()?;
-        let latest = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'chunks'";
-        let latest: i64 = snapshot.prepare_cached(latest)?.query_row([], |row| row.get(0))?;
-        let (column, name) = match &sources.origin {
-            Origin::Task(id) => ("task", id),
-            Origin::Service(name) => ("service", name),
-        };
-        let tables = match latest.saturating_sub(after) {
-            ..=FEW_CHUNKS => "chunks c CROSS JOIN sources s",
-            _ => "sources s CROSS JOIN chunks c",
-        };
-        let select = format!(
-            "SELECT c.id, task, container FROM {tables} WHERE s.id = source_id AND cluster = ?1
-             AND {column} = ?2 AND (?3 IS NULL OR container = ?3) AND c.id > ?4
-             AND (?5 = 0 OR last_at >= ?5) ORDER BY c.id {}",
-            if is_backward { "DESC" } else { "ASC" }
-        );
-        let mut select = snapshot.prepare_cached(&select)?;
-        let mut rows = select.query((&sources.cluster, name, &sources.container, after, since))?;
-        while let Some(row) = rows.next()? {
-            let (chunk, task, container) = row.try_into()?;
-            let (_, body) = load(&snapshot, chunk)?;
-            let events = chunk::unpack(&body).filter(|event| event.at >= since).collect();
-            if visit(Output { before: chunk - 1, task, container, events }).is_break() {
-                return Ok(if is_backward { latest } else { chunk });
-            }
-        }
-        Ok(latest)
+        let connection = self.reader();
+        connection.within(Mode::Snapshot, || {
+            let latest = connection.first("SELECT coalesce(max(id), 0) FROM chunks", &[])?;
+            let (mut mark,): (i64,) = latest.unwrap_or_default();
+            let (column, name) = match &sources.origin {
+                Origin::Task(id) => ("task", id),
+                Origin::Service(name) => ("service", name),
+            };
+            let tables = match mark.saturating_sub(after) {
+                ..=FEW_CHUNKS => "chunks c CROSS JOIN sources s",
+                _ => "sources s CROSS JOIN chunks c",
+            };
+            let select = format!(
+                "SELECT c.id, task, container FROM {tables} WHERE s.id = source_id AND cluster = ?1
+                 AND {column} = ?2 AND (?3 IS NULL OR container = ?3) AND c.id > ?4
+                 AND (?5 = 0 OR last_at >= ?5) ORDER BY c.id {}",
+                if is_backward { "DESC" } else { "ASC" }
+            );
+            let wanted =
+                values![&sources.cluster, name, sources.container.as_deref(), after, since];
+            connection.each(&select, wanted, &mut |(chunk, task, container)| {
+                let (_, body) = load(&connection, chunk)?;
+                let events = chunk::unpack(&body).filter(|event| event.at >= since).collect();
+                let flow = visit(Output { before: chunk - 1, task, container, events });
+                if flow.is_break() && !is_backward {
+                    mark = chunk;
+                }
+                Ok(flow)
+            })?;
+            Ok(mark)
+        })
     }
 
     /// How many of a task's containers have ended, and when one of them last sent anything.
     pub fn endings(&self, cluster: &str, task: &str) -> Result<(u32, i64), Error> {
-        let select = "SELECT coalesce(sum(is_ended), 0), coalesce(max(updated_at), 0) FROM sources
-            WHERE cluster = ? AND task = ?";
-        Ok(self
-            .writer()
-            .prepare_cached(select)?
-            .query_row((cluster, task), |row| row.try_into())?)
+        let select = "SELECT count(nullif(is_ended, 0)), coalesce(max(updated_at), 0) FROM sources
+            WHERE cluster = ?1 AND task = ?2";
+        let (count, at): (i64, _) =
+            self.writer().first(select, values![cluster, task])?.unwrap_or_default();
+        Ok((count.try_into().unwrap_or(u32::MAX), at))
     }
 }
 
 fn load(connection: &Connection, chunk: i64) -> Result<(i64, Vec<u8>), Error> {
-    let select = "SELECT ingested_at, body FROM chunks WHERE id = ?";
-    Ok(connection.prepare_cached(select)?.query_row([chunk], |row| row.try_into())?)
+    let select = "SELECT ingested_at, body FROM chunks WHERE id = ?1";
+    connection.first(select, values![chunk])?.ok_or(Error::Damaged)
 }

@@ -1,10 +1,9 @@
 //! Adding events, and dropping them for their age or for room.
 
-use rusqlite::{Connection, OptionalExtension};
-
 use super::Logs;
 use super::chunk::{self, Event};
 use crate::Error;
+use crate::sql::{Connection, Mode, values};
 
 const DAY: i64 = 86_400_000;
 /// What a chunk's row and its three index entries take.
@@ -33,11 +32,8 @@ pub struct Progress {
 impl Logs {
     /// `false` if the stream has gone.
     pub fn put(&self, stream: i64, events: &[Event], now: i64) -> Result<bool, Error> {
-        let mut connection = self.writer();
-        let transaction = connection.transaction()?;
-        let is_stored = self.append(&transaction, stream, None, events, now)?;
-        transaction.commit()?;
-        Ok(is_stored)
+        let connection = self.writer();
+        connection.within(Mode::Durable, || self.append(&connection, stream, None, events, now))
     }
 
     pub fn progress(&self, source: &Source) -> Result<Progress, Error> {
@@ -52,28 +48,41 @@ impl Logs {
         events: &[Event],
         now: i64,
     ) -> Result<Progress, Error> {
-        let mut connection = self.writer();
-        let stored = progress(&connection, source)?;
-        if stored.position != from || stored.is_ended {
-            return Ok(stored);
-        }
+        let connection = self.writer();
         // A power cut takes the position back with the events, and the agent sends them again.
-        connection.pragma_update(None, "synchronous", "NORMAL")?;
-        let shipped = connection.transaction().map_err(Error::from).and_then(|transaction| {
-            let upsert = "INSERT INTO sources VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-                ON CONFLICT DO UPDATE SET stream_id = ?5, position = ?6, is_ended = ?7,
-                updated_at = ?8 RETURNING id";
-            let Source { cluster, task, container, service } = source;
-            let row = (cluster, task, container, service, stream, &to.position, to.is_ended, now);
-            let id = transaction.prepare_cached(upsert)?.query_row(row, |row| row.get(0))?;
-            if !self.append(&transaction, stream, Some(id), events, now)? {
+        connection.within(Mode::Losable, || {
+            let stored = progress(&connection, source)?;
+            let found =
+                connection.first("SELECT id FROM streams WHERE id = ?1", values![stream])?;
+            if stored.position != from
+                || stored.is_ended
+                || (found != Some((stream,)) && !events.is_empty())
+            {
                 return Ok(stored);
             }
-            transaction.commit()?;
-            Ok(to)
-        });
-        connection.pragma_update(None, "synchronous", "FULL")?;
-        shipped
+            // A server that has just stopped leading may have been sent the same batch.
+            let upsert = "INSERT INTO sources
+                (cluster, task, container, service, stream_id, position, is_ended, updated_at)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (cluster, task, container)
+                DO UPDATE SET stream_id = ?5, position = ?6, is_ended = ?7, updated_at = ?8
+                WHERE sources.position = ?9 RETURNING id";
+            let Source { cluster, task, container, service } = source;
+            let row = values![
+                cluster,
+                task,
+                container,
+                service.as_deref(),
+                stream,
+                &to.position,
+                to.is_ended,
+                now,
+                from
+            ];
+            let (id,) = connection.first(upsert, row)?.ok_or(Error::Stale)?;
+            self.append(&connection, stream, Some(id), events, now)?
+                .then_some(to)
+                .ok_or(Error::Stale)
+        })
     }
 
     fn append(
@@ -84,32 +93,35 @@ impl Logs {
         events: &[Event],
         now: i64,
     ) -> Result<bool, Error> {
-        for chunk in chunk::pack(events) {
-            let update = "UPDATE streams SET first_at = min(coalesce(first_at, ?1), ?1),
-                last_at = max(coalesce(last_at, ?2), ?2), ingested_at = ?3 WHERE id = ?4
-                RETURNING group_id";
-            let (first_at, last_at) = (chunk.first_at, chunk.last_at);
-            let group: Option<i64> = (connection.prepare_cached(update)?)
-                .query_row((first_at, last_at, now, stream), |row| row.get(0))
-                .optional()?;
-            let Some(group) = group else { return Ok(false) };
-            let bytes = i64::try_from(chunk.body.len() + ROW_BYTES).unwrap_or(i64::MAX);
-            connection
-                .prepare_cached("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
-                .execute((group, stream, source, first_at, last_at, now, bytes, chunk.body))?;
-        }
+        let times = events.iter().map(|event| event.at);
+        let Some((first_at, last_at)) = times.clone().min().zip(times.max()) else {
+            return Ok(true);
+        };
+        let update =
+            "UPDATE streams SET first_at = CASE WHEN first_at < ?1 THEN first_at ELSE ?1 END,
+            last_at = CASE WHEN last_at > ?2 THEN last_at ELSE ?2 END, ingested_at = ?3
+            WHERE id = ?4 RETURNING group_id";
+        let found = connection.first::<(i64,)>(update, values![first_at, last_at, now, stream])?;
+        let Some((group,)) = found else { return Ok(false) };
+        let chunks = chunk::pack(events);
+        let rows = chunks.iter().map(|it| {
+            let bytes = i64::try_from(it.body.len() + ROW_BYTES).unwrap_or(i64::MAX);
+            values![group, stream, source, it.first_at, it.last_at, now, bytes, &it.body[..]]
+                .to_vec()
+        });
+        let head = "INSERT INTO chunks
+            (group_id, stream_id, source_id, first_at, last_at, ingested_at, bytes, body)";
+        connection.insert(head, &Vec::from_iter(rows), "")?;
         self.make_room(connection).and(Ok(true))
     }
 
     /// The largest group loses its oldest events, so that a flood spares smaller groups.
     fn make_room(&self, connection: &Connection) -> Result<(), Error> {
-        let mut total = connection.prepare_cached("SELECT coalesce(sum(bytes), 0) FROM groups")?;
-        let mut evict = connection.prepare_cached(
-            "DELETE FROM chunks WHERE id = (SELECT id FROM chunks WHERE group_id =
-             (SELECT id FROM groups ORDER BY bytes DESC LIMIT 1) ORDER BY first_at LIMIT 1)",
-        )?;
-        while total.query_row([], |row| row.get::<_, i64>(0))? > self.most_bytes
-            && evict.execute([])? > 0
+        let total = "SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM groups";
+        let evict = "DELETE FROM chunks WHERE id = (SELECT id FROM chunks WHERE group_id =
+            (SELECT id FROM groups ORDER BY bytes DESC LIMIT 1) ORDER BY first_at LIMIT 1)";
+        while connection.first(total, &[])? > Some((self.most_bytes,))
+            && connection.execute(evict, &[])? > 0
         {}
         Ok(())
     }
@@ -118,10 +130,10 @@ impl Logs {
     pub fn expire(&self, now: i64) -> Result<(), Error> {
         // In slices, between which others may write.
         let expire = "DELETE FROM chunks WHERE id IN (SELECT c.id FROM groups g CROSS JOIN chunks c
-            ON c.group_id = g.id AND c.first_at < ?1 - g.retention_days * ?2
+            WHERE c.group_id = g.id AND c.first_at < ?1 - g.retention_days * ?2
             AND c.last_at < ?1 - g.retention_days * ?2 LIMIT 500)";
-        while self.writer().execute(expire, (now, DAY))? > 0 {}
-        let spent = "FROM sources s WHERE updated_at < iif(is_ended, ?1, ?2)
+        while self.writer().execute(expire, values![now, DAY])? > 0 {}
+        let spent = "FROM sources s WHERE updated_at < CASE WHEN is_ended = 1 THEN ?1 ELSE ?2 END
             AND NOT EXISTS (SELECT 1 FROM chunks WHERE source_id = s.id)";
         let streams = format!(
             "DELETE FROM streams WHERE id IN (SELECT stream_id {spent}
@@ -130,18 +142,16 @@ impl Logs {
         );
         let connection = self.writer();
         for delete in [streams, format!("DELETE FROM sources WHERE id IN (SELECT id {spent})")] {
-            connection.execute(&delete, [now - SOURCES_KEPT_FOR, now - UNENDED_KEPT_FOR])?;
+            connection.execute(&delete, values![now - SOURCES_KEPT_FOR, now - UNENDED_KEPT_FOR])?;
         }
         self.make_room(&connection)
     }
 }
 
 fn progress(connection: &Connection, source: &Source) -> Result<Progress, Error> {
-    let select =
-        "SELECT position, is_ended FROM sources WHERE cluster = ? AND task = ? AND container = ?";
-    let read = |row: &rusqlite::Row<'_>| {
-        row.try_into().map(|(position, is_ended)| Progress { position, is_ended })
-    };
-    let key = (&source.cluster, &source.task, &source.container);
-    Ok(connection.prepare_cached(select)?.query_row(key, read).optional()?.unwrap_or_default())
+    let select = "SELECT position, is_ended FROM sources WHERE cluster = ?1 AND task = ?2 AND container = ?3";
+    let found =
+        connection.first(select, values![&source.cluster, &source.task, &source.container])?;
+    let (position, is_ended): (_, i64) = found.unwrap_or_default();
+    Ok(Progress { position, is_ended: is_ended == 1 })
 }

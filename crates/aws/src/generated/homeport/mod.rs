@@ -16,10 +16,12 @@ pub static SERVICE: crate::Service = crate::Service {
 
 operation!(AddCapacity, AddCapacityRequest, shapes::ADD_CAPACITY_REQUEST, AddCapacityResponse, shapes::ADD_CAPACITY_RESPONSE);
 operation!(AddUser, AddUserRequest, shapes::ADD_USER_REQUEST, AddUserResponse, shapes::ADD_USER_RESPONSE);
+operation!(AdoptUnknownTask, AdoptUnknownTaskRequest, shapes::ADOPT_UNKNOWN_TASK_REQUEST, AdoptUnknownTaskResponse, shapes::ADOPT_UNKNOWN_TASK_RESPONSE);
 operation!(CreateJoinToken, CreateJoinTokenRequest, shapes::CREATE_JOIN_TOKEN_REQUEST, CreateJoinTokenResponse, shapes::CREATE_JOIN_TOKEN_RESPONSE);
 operation!(CreateSignInLink, CreateSignInLinkRequest, shapes::CREATE_SIGN_IN_LINK_REQUEST, CreateSignInLinkResponse, shapes::CREATE_SIGN_IN_LINK_RESPONSE);
 operation!(DeleteJoinToken, DeleteJoinTokenRequest, shapes::DELETE_JOIN_TOKEN_REQUEST, DeleteJoinTokenResponse, shapes::DELETE_JOIN_TOKEN_RESPONSE);
 operation!(DescribeCapacity, DescribeCapacityRequest, shapes::DESCRIBE_CAPACITY_REQUEST, DescribeCapacityResponse, shapes::DESCRIBE_CAPACITY_RESPONSE);
+operation!(DescribeServers, DescribeServersRequest, shapes::DESCRIBE_SERVERS_REQUEST, DescribeServersResponse, shapes::DESCRIBE_SERVERS_RESPONSE);
 operation!(DescribeServiceTargets, DescribeServiceTargetsRequest, shapes::DESCRIBE_SERVICE_TARGETS_REQUEST, DescribeServiceTargetsResponse, shapes::DESCRIBE_SERVICE_TARGETS_RESPONSE);
 operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
 operation!(DestroyCluster, DestroyClusterRequest, shapes::DESTROY_CLUSTER_REQUEST, DestroyClusterResponse, shapes::DESTROY_CLUSTER_RESPONSE);
@@ -31,6 +33,7 @@ operation!(GrantSecret, GrantSecretRequest, shapes::GRANT_SECRET_REQUEST, GrantS
 operation!(InterruptInstances, InterruptInstancesRequest, shapes::INTERRUPT_INSTANCES_REQUEST, InterruptInstancesResponse, shapes::INTERRUPT_INSTANCES_RESPONSE);
 operation!(JoinCluster, JoinClusterRequest, shapes::JOIN_CLUSTER_REQUEST, JoinClusterResponse, shapes::JOIN_CLUSTER_RESPONSE);
 operation!(ListJoinTokens, ListJoinTokensRequest, shapes::LIST_JOIN_TOKENS_REQUEST, ListJoinTokensResponse, shapes::LIST_JOIN_TOKENS_RESPONSE);
+operation!(ListUnknownTasks, ListUnknownTasksRequest, shapes::LIST_UNKNOWN_TASKS_REQUEST, ListUnknownTasksResponse, shapes::LIST_UNKNOWN_TASKS_RESPONSE);
 operation!(PollGateway, PollGatewayRequest, shapes::POLL_GATEWAY_REQUEST, PollGatewayResponse, shapes::POLL_GATEWAY_RESPONSE);
 operation!(PollNetwork, PollNetworkRequest, shapes::POLL_NETWORK_REQUEST, PollNetworkResponse, shapes::POLL_NETWORK_RESPONSE);
 operation!(PublishService, PublishServiceRequest, shapes::PUBLISH_SERVICE_REQUEST, PublishServiceResponse, shapes::PUBLISH_SERVICE_RESPONSE);
@@ -42,5 +45,6 @@ operation!(ResolveTaskSecrets, ResolveTaskSecretsRequest, shapes::RESOLVE_TASK_S
 operation!(RotateHostKey, RotateHostKeyRequest, shapes::ROTATE_HOST_KEY_REQUEST, RotateHostKeyResponse, shapes::ROTATE_HOST_KEY_RESPONSE);
 operation!(RotateSealingKey, RotateSealingKeyRequest, shapes::ROTATE_SEALING_KEY_REQUEST, RotateSealingKeyResponse, shapes::ROTATE_SEALING_KEY_RESPONSE);
 operation!(StartExecSession, StartExecSessionRequest, shapes::START_EXEC_SESSION_REQUEST, StartExecSessionResponse, shapes::START_EXEC_SESSION_RESPONSE);
+operation!(StopUnknownTask, StopUnknownTaskRequest, shapes::STOP_UNKNOWN_TASK_REQUEST, StopUnknownTaskResponse, shapes::STOP_UNKNOWN_TASK_RESPONSE);
 operation!(SubmitTargetHealth, SubmitTargetHealthRequest, shapes::SUBMIT_TARGET_HEALTH_REQUEST, SubmitTargetHealthResponse, shapes::SUBMIT_TARGET_HEALTH_RESPONSE);
 operation!(SubmitTaskLogs, SubmitTaskLogsRequest, shapes::SUBMIT_TASK_LOGS_REQUEST, SubmitTaskLogsResponse, shapes::SUBMIT_TASK_LOGS_RESPONSE);

@@ -36,6 +36,14 @@ pub static ADD_USER_RESPONSE: Shape = Shape::Structure(&[
     Member::required("serverUrl", &Shape::String),
     Member::required("userArn", &Shape::String),
 ]);
+pub static ADOPT_UNKNOWN_TASK_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("securityGroups", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::required("task", &Shape::String),
+    Member::optional("taskDefinition", &Shape::String),
+]);
+pub static ADOPT_UNKNOWN_TASK_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("taskArn", &Shape::String),
+]);
 pub static AUDIT_EVENT: Shape = Shape::Structure(&[
     Member::optional("accessKeyId", &Shape::String),
     Member::required("action", &Shape::String),
@@ -73,6 +81,7 @@ pub static CREATE_JOIN_TOKEN_RESPONSE: Shape = Shape::Structure(&[
     Member::required("expiresAt", &Shape::Timestamp),
     Member::required("secretAccessKey", &Shape::String),
     Member::required("serverUrl", &Shape::String),
+    Member::optional("serverUrls", &Shape::List { item: &Shape::String, location: "member" }),
     Member::required("token", &Shape::String),
 ]);
 pub static CREATE_SIGN_IN_LINK_REQUEST: Shape = Shape::Structure(&[
@@ -91,6 +100,13 @@ pub static DESCRIBE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DESCRIBE_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
     Member::required("providers", &Shape::List { item: &CAPACITY, location: "member" }),
+]);
+pub static DESCRIBE_SERVERS_REQUEST: Shape = Shape::Structure(&[
+]);
+pub static DESCRIBE_SERVERS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("servers", &Shape::List { item: &SERVER, location: "member" }),
+    Member::required("store", &Shape::String),
+    Member::required("unknownTaskCount", &Shape::Integer),
 ]);
 pub static DESCRIBE_SERVICE_TARGETS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
@@ -202,6 +218,11 @@ pub static LIST_JOIN_TOKENS_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static LIST_JOIN_TOKENS_RESPONSE: Shape = Shape::Structure(&[
     Member::required("tokens", &Shape::List { item: &JOIN_TOKEN, location: "member" }),
+]);
+pub static LIST_UNKNOWN_TASKS_REQUEST: Shape = Shape::Structure(&[
+]);
+pub static LIST_UNKNOWN_TASKS_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("tasks", &Shape::List { item: &UNKNOWN_TASK, location: "member" }),
 ]);
 pub static MOMENT: Shape = Shape::Structure(&[
     Member::optional("at", &Shape::Timestamp),
@@ -328,6 +349,14 @@ pub static SAMPLE: Shape = Shape::Structure(&[
     Member::required("cpu", &Shape::Double),
     Member::required("memory", &Shape::Double),
 ]);
+pub static SERVER: Shape = Shape::Structure(&[
+    Member::required("id", &Shape::String),
+    Member::optional("note", &Shape::String),
+    Member::required("startedAt", &Shape::Timestamp),
+    Member::required("status", &Shape::String),
+    Member::required("url", &Shape::String),
+    Member::required("version", &Shape::String),
+]);
 pub static SERVICE_TARGET: Shape = Shape::Structure(&[
     Member::required("address", &Shape::String),
     Member::optional("reason", &Shape::String),
@@ -346,6 +375,12 @@ pub static START_EXEC_SESSION_REQUEST: Shape = Shape::Structure(&[
 pub static START_EXEC_SESSION_RESPONSE: Shape = Shape::Structure(&[
     Member::required("streamUrl", &Shape::String),
     Member::required("tokenValue", &Shape::String),
+]);
+pub static STOP_UNKNOWN_TASK_REQUEST: Shape = Shape::Structure(&[
+    Member::required("task", &Shape::String),
+]);
+pub static STOP_UNKNOWN_TASK_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("taskArn", &Shape::String),
 ]);
 pub static SUBMIT_TARGET_HEALTH_REQUEST: Shape = Shape::Structure(&[
     Member::required("gateway", &Shape::String),
@@ -375,4 +410,10 @@ pub static SUBMIT_TASK_LOGS_RESPONSE: Shape = Shape::Structure(&[
 pub static TASK_SECRET: Shape = Shape::Structure(&[
     Member::required("value", &Shape::Blob),
     Member::required("valueFrom", &Shape::String),
+]);
+pub static UNKNOWN_TASK: Shape = Shape::Structure(&[
+    Member::required("containerInstanceArn", &Shape::String),
+    Member::optional("service", &Shape::String),
+    Member::required("taskArn", &Shape::String),
+    Member::optional("taskDefinition", &Shape::String),
 ]);

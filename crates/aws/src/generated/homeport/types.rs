@@ -54,6 +54,20 @@ pub struct AddUserResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AdoptUnknownTaskRequest {
+    #[serde(rename = "securityGroups")] pub security_groups: Option<Vec<String>>,
+    pub task: String,
+    #[serde(rename = "taskDefinition")] pub task_definition: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AdoptUnknownTaskResponse {
+    #[serde(rename = "taskArn")] pub task_arn: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AuditEvent {
     #[serde(rename = "accessKeyId")] pub access_key_id: Option<String>,
     pub action: String,
@@ -100,6 +114,7 @@ pub struct CreateJoinTokenResponse {
     #[serde(rename = "expiresAt")] pub expires_at: crate::EpochSeconds,
     #[serde(rename = "secretAccessKey")] pub secret_access_key: String,
     #[serde(rename = "serverUrl")] pub server_url: String,
+    #[serde(rename = "serverUrls")] pub server_urls: Option<Vec<String>>,
     pub token: String,
 }
 
@@ -136,6 +151,19 @@ pub struct DescribeCapacityRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeCapacityResponse {
     pub providers: Vec<Capacity>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServersRequest {
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeServersResponse {
+    pub servers: Vec<Server>,
+    pub store: String,
+    #[serde(rename = "unknownTaskCount")] pub unknown_task_count: i32,
 }
 
 #[skip_serializing_none]
@@ -322,6 +350,17 @@ pub struct ListJoinTokensRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListJoinTokensResponse {
     pub tokens: Vec<JoinToken>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListUnknownTasksRequest {
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListUnknownTasksResponse {
+    pub tasks: Vec<UnknownTask>,
 }
 
 #[skip_serializing_none]
@@ -532,6 +571,17 @@ pub struct Sample {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub id: String,
+    pub note: Option<String>,
+    #[serde(rename = "startedAt")] pub started_at: crate::EpochSeconds,
+    pub status: String,
+    pub url: String,
+    pub version: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceTarget {
     pub address: String,
     pub reason: Option<String>,
@@ -556,6 +606,18 @@ pub struct StartExecSessionRequest {
 pub struct StartExecSessionResponse {
     #[serde(rename = "streamUrl")] pub stream_url: String,
     #[serde(rename = "tokenValue")] pub token_value: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StopUnknownTaskRequest {
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StopUnknownTaskResponse {
+    #[serde(rename = "taskArn")] pub task_arn: String,
 }
 
 #[skip_serializing_none]
@@ -600,4 +662,13 @@ pub struct SubmitTaskLogsResponse {
 pub struct TaskSecret {
     pub value: String,
     #[serde(rename = "valueFrom")] pub value_from: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnknownTask {
+    #[serde(rename = "containerInstanceArn")] pub container_instance_arn: String,
+    pub service: Option<String>,
+    #[serde(rename = "taskArn")] pub task_arn: String,
+    #[serde(rename = "taskDefinition")] pub task_definition: Option<String>,
 }

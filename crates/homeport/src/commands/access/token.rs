@@ -1,5 +1,5 @@
 use anyhow::Result;
-use aws::client::Endpoint;
+use aws::client::Endpoints;
 use aws::homeport;
 use aws::join::Token as Given;
 
@@ -59,12 +59,12 @@ pub async fn token(context: &Context, command: Token) -> Result<()> {
 async fn create(context: &Context, request: homeport::CreateJoinTokenRequest) -> Result<()> {
     let hosts = count(request.uses.unwrap_or(1), "host");
     let made = context.cluster().call::<homeport::CreateJoinToken>(request).await?;
-    let server: Endpoint = made.server_url.parse().map_err(anyhow::Error::msg)?;
-    let mut words =
-        vec!["homeport", "agent", "--server", &made.server_url, "--join-token", &made.token];
-    words.extend((!server.is_tls() && !server.is_loopback()).then_some("--insecure-http"));
+    let urls = made.server_urls.as_ref().map_or(made.server_url.clone(), |all| all.join(","));
+    let servers: Endpoints = urls.parse().map_err(anyhow::Error::msg)?;
+    let mut words = vec!["homeport", "agent", "--server", &urls, "--join-token", &made.token];
+    words.extend(servers.exposed().and(Some("--insecure-http")));
     let command = shlex::try_join(words)?;
-    if server.is_loopback() {
+    if servers.first().is_loopback() {
         warn(
             "only this machine can reach that address. See --listen and --advertise of the server",
         );

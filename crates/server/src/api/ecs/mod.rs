@@ -5,7 +5,7 @@ mod attributes;
 mod clusters;
 mod definitions;
 mod instances;
-mod launching;
+pub mod launching;
 pub mod names;
 mod networking;
 pub mod parameters;

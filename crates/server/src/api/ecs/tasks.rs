@@ -71,6 +71,7 @@ impl Handler for ecs::RunTask {
             launch.overrides.as_deref(),
         )?;
 
+        crate::agents::await_hosts(&call.shared).await;
         let cluster = names.cluster.clone();
         let run = move |tx: &mut control::Tx<'_>| match tasks::run(
             tx,
@@ -126,6 +127,7 @@ impl Handler for ecs::StartTask {
             &input.task_definition,
             launch.overrides.as_deref(),
         )?;
+        crate::agents::await_hosts(&call.shared).await;
         let (launched, state) = call
             .write(move |tx| tasks::start(tx, &cluster, &definition, launch, &instances))
             .await?;

@@ -262,9 +262,9 @@ impl Handler for elbv2::DescribeTargetHealth {
             let health = json!({"State": "unused", "Reason": "Target.NotRegistered"});
             json!({"Target": {"Id": id, "Port": port}, "TargetHealth": health})
         });
-        let shown = wanted.iter().cloned().map(|((id, port), key, is_draining)| {
+        let shown = wanted.iter().map(|&((ref id, port), ref key, is_draining)| {
             let (health, description) =
-                call.shared.gateways.health(&state, own.id, &key, is_draining);
+                call.shared.gateways.health(&state, own.id, key, is_draining);
             let reason = match health {
                 "initial" => Some("Elb.InitialHealthChecking"),
                 "unhealthy" => Some("Target.FailedHealthChecks"),

@@ -55,6 +55,7 @@ impl Handler for homeport::CreateJoinToken {
         let token = Token { key: AccessKey::new(&*made.id, &secret), pin: reach.pin, cluster };
         Ok(homeport::CreateJoinTokenResponse {
             token: token.to_string(),
+            server_urls: Some(call.shared.roster.urls()).filter(|urls| urls.len() > 1),
             server_url: reach.url_for_others(&call.origin),
             access_key_id: token.key.id,
             secret_access_key: secret,

@@ -8,7 +8,9 @@ mod output;
 mod plans;
 mod publishing;
 mod secrets;
+mod servers;
 mod task_secrets;
+mod unknown_tasks;
 mod users;
 
 use crate::api::access::Needs;
@@ -64,6 +66,10 @@ pub fn routes() -> Vec<Route> {
         Route::to::<homeport::PollNetwork>(),
         Route::to::<homeport::PublishService>(),
         Route::to::<homeport::SubmitTargetHealth>(),
+        Route::to::<homeport::DescribeServers>(),
+        Route::to::<homeport::ListUnknownTasks>(),
+        Route::to::<homeport::AdoptUnknownTask>(),
+        Route::to::<homeport::StopUnknownTask>(),
     ]
 }
 

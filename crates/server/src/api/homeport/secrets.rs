@@ -52,6 +52,12 @@ impl Handler for homeport::RotateSealingKey {
     }
 
     async fn handle(call: Call, _: Self::Input) -> Result<Self::Output> {
+        if call.shared.roster.has_others() {
+            return Err(invalid(
+                "The other servers would lack the new key. Add one as the last line of each server's \
+                 key file, then make it the first line of each, and restart the leader.",
+            ));
+        }
         let count = call.shared.sealer.rotate(&call.shared.writer).await;
         call.shared.api.sessions.load_keys(&call.read(), &*call.shared.sealer)?;
         Ok(homeport::RotateSealingKeyResponse {

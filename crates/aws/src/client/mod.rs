@@ -1,14 +1,16 @@
 //! A client for the JSON services, with no retries and no credential chain of its own.
 
-use std::net::IpAddr;
+mod choice;
+mod endpoint;
+
 use std::pin::Pin;
-use std::str::FromStr;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::uri::Authority;
-use http::{Request, Response, StatusCode, Uri};
+use choice::{Failure, no_answer};
+pub use endpoint::{Endpoint, Endpoints};
+use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -30,57 +32,6 @@ use crate::{Error, Operation, Service, acs, ecs};
 const DEADLINE: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 16 << 20;
 
-/// Where a server listens.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    authority: Authority,
-    is_tls: bool,
-}
-
-impl Endpoint {
-    pub fn authority(&self) -> &str {
-        self.authority.as_str()
-    }
-
-    pub fn host(&self) -> &str {
-        self.authority.host().trim_matches(['[', ']'])
-    }
-
-    pub fn has_port(&self) -> bool {
-        self.authority.port().is_some()
-    }
-
-    pub fn is_tls(&self) -> bool {
-        self.is_tls
-    }
-
-    pub fn is_loopback(&self) -> bool {
-        let host = self.host();
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-    }
-}
-
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let read = |uri: Uri| {
-            let is_tls = uri.scheme_str()? == "https";
-            let authority = uri.authority().filter(|it| !it.as_str().contains('@'))?.clone();
-            let is_plain = (is_tls || uri.scheme_str()? == "http") && uri.path() == "/";
-            is_plain.then_some(Self { authority, is_tls })
-        };
-        let wrong = "a server's address looks like https://HOST:7327 or http://127.0.0.1:7327";
-        text.parse().ok().and_then(read).ok_or_else(|| wrong.to_owned())
-    }
-}
-
-impl std::fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}://{}", if self.is_tls { "https" } else { "http" }, self.authority)
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     /// The call may or may not have taken effect.
@@ -90,7 +41,33 @@ pub enum CallError {
     Refused(Error),
 }
 
-pub type Socket = WebSocketStream<TokioIo<MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>>>;
+impl CallError {
+    /// No server could serve it just now.
+    pub fn is_outage(&self) -> bool {
+        !matches!(self, Self::Refused(error) if error.status != StatusCode::SERVICE_UNAVAILABLE)
+    }
+}
+
+pub type Stream = MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>;
+pub type Socket = WebSocketStream<TokioIo<Stream>>;
+
+/// Opens connections to servers.
+#[derive(Clone)]
+pub struct Dialer(HttpsConnector<HttpConnector>);
+
+impl Dialer {
+    pub fn new(trust: &Trust, is_tls: bool) -> Result<Self, String> {
+        let mut tcp = HttpConnector::new();
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        Ok(Self(HttpsConnector::from((tcp, trust.config(is_tls)?))))
+    }
+
+    pub async fn dial(&self, server: &Endpoint) -> Result<Stream, CallError> {
+        let uri = server.to_string().parse().map_err(unreachable)?;
+        self.0.clone().call(uri).await.map_err(|error| unreachable(&*error))
+    }
+}
 
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
 pub type Reply<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>, CallError>> + Send + 'a>>;
@@ -107,28 +84,26 @@ pub trait Transport: Sync {
 
 #[derive(Clone)]
 pub struct Client {
-    endpoint: Endpoint,
+    endpoints: Endpoints,
+    chosen: Arc<Mutex<Option<Endpoint>>>,
     /// Shared with its clones, so that they all follow a rotation.
     key: Arc<RwLock<AccessKey>>,
     region: String,
-    connector: HttpsConnector<HttpConnector>,
+    dialer: Dialer,
     http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>,
 }
 
 impl Client {
     pub fn new(
-        endpoint: Endpoint,
+        endpoints: Endpoints,
         trust: &Trust,
         key: AccessKey,
         region: String,
     ) -> Result<Self, String> {
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        tcp.enforce_http(false);
-        let connector = HttpsConnector::from((tcp, trust.config(endpoint.is_tls)?));
+        let dialer = Dialer::new(trust, endpoints.all().iter().any(Endpoint::is_tls))?;
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        let (http, key) = (http.build(connector.clone()), Arc::new(RwLock::new(key)));
-        Ok(Self { endpoint, key, region, connector, http })
+        let (http, key) = (http.build(dialer.0.clone()), Arc::new(RwLock::new(key)));
+        Ok(Self { endpoints, chosen: Arc::default(), key, region, dialer, http })
     }
 
     /// A client of the same server, as somebody else.
@@ -140,8 +115,8 @@ impl Client {
         *self.key.write().unwrap_or_else(PoisonError::into_inner) = key;
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.endpoints
     }
 
     pub fn region(&self) -> &str {
@@ -157,7 +132,11 @@ impl Client {
 
     /// `path` may have a query.
     pub async fn open_socket(&self, path: &str) -> Result<Socket, CallError> {
-        let url = format!("ws://{}{path}", self.endpoint.authority());
+        self.at_a_server(async |server| Ok(self.open_socket_at(&server, path).await?)).await
+    }
+
+    async fn open_socket_at(&self, server: &Endpoint, path: &str) -> Result<Socket, CallError> {
+        let url = format!("ws://{}{path}", server.authority());
         let mut request = url.into_client_request().map_err(socket_error)?;
 
         // A proxy may rewrite the upgrade's own headers, so they are left out of the signature.
@@ -169,9 +148,7 @@ impl Client {
             .read_buffer_size(acs::READ_BUFFER_BYTES)
             .max_message_size(Some(acs::LARGEST_FRAME_BYTES));
         let connect = async {
-            let server = self.endpoint.to_string().parse().map_err(unreachable)?;
-            let stream =
-                self.connector.clone().call(server).await.map_err(|error| unreachable(&*error))?;
+            let stream = self.dialer.dial(server).await?;
             let opened = tokio_tungstenite::client_async_with_config(
                 request,
                 TokioIo::new(stream),
@@ -180,7 +157,7 @@ impl Client {
             opened.await.map(|(socket, _)| socket).map_err(socket_error)
         };
         let connected = tokio::time::timeout(DEADLINE, connect).await;
-        connected.map_err(|_| CallError::Unreachable("no answer".to_owned()))?
+        connected.map_err(|_| no_answer())?
     }
 
     /// Passes on a request that another has signed. Its `Host` stays, since that is signed too.
@@ -188,9 +165,10 @@ impl Client {
         &self,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, CallError> {
+        let server = self.server().await?;
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-        *request.uri_mut() = format!("{}{path}", self.endpoint).parse().map_err(unreachable)?;
-        self.http.request(request).await.map_err(unreachable)
+        *request.uri_mut() = format!("{server}{path}").parse().map_err(unreachable)?;
+        self.http.request(request).await.map_err(unreachable).inspect_err(|_| self.forget_server())
     }
 
     pub fn sign<B>(
@@ -209,11 +187,15 @@ impl Client {
         })
     }
 
-    async fn send(&self, request: Request<Body>) -> Result<Bytes, CallError> {
-        let (head, body) = self.http.request(request).await.map_err(unreachable)?.into_parts();
+    async fn send(&self, request: Request<Body>) -> Result<Bytes, Failure> {
+        let failure = |error: hyper_util::client::legacy::Error| Failure {
+            was_sent: !error.is_connect(),
+            error: unreachable(error),
+        };
+        let (head, body) = self.http.request(request).await.map_err(failure)?.into_parts();
         let body = Limited::new(body, LARGEST_REPLY).collect().await;
         let body = body.map_err(|error| CallError::Unreachable(error.to_string()))?.to_bytes();
-        if head.status.is_success() { Ok(body) } else { Err(refusal(head.status, &body)) }
+        if head.status.is_success() { Ok(body) } else { Err(refusal(head.status, &body).into()) }
     }
 }
 
@@ -224,18 +206,19 @@ impl Transport for Client {
         operation: &'static str,
         body: Vec<u8>,
     ) -> Reply<'_> {
-        Box::pin(async move {
-            let body = Bytes::from(body);
-            let mut request = Request::post(format!("{}/", self.endpoint))
-                .header("host", self.endpoint.authority())
+        let body = Bytes::from(body);
+        let attempt = async move |server: Endpoint, body: Bytes| {
+            let mut request = Request::post(format!("{server}/"))
+                .header("host", server.authority())
                 .header("content-type", "application/x-amz-json-1.1")
                 .header("x-amz-target", format!("{}.{operation}", service.target_prefix))
                 .body(Full::new(body.clone()).map_err(|never| match never {}).boxed_unsync())
                 .map_err(unreachable)?;
             self.sign(service.signing_name, &mut request, &body)?;
             let reply = tokio::time::timeout(DEADLINE, self.send(request)).await;
-            Ok(reply.map_err(unreachable)??.into())
-        })
+            Ok::<_, Failure>(reply.map_err(|_| no_answer())??.into())
+        };
+        Box::pin(async move { self.at_a_server(|server| attempt(server, body.clone())).await })
     }
 }
 

@@ -1,22 +1,27 @@
-#![expect(clippy::unwrap_used, reason = "it is a test")]
-
 use std::ops::ControlFlow;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use store::logs::{Event, Group, Logs, Progress, Scan, Source};
+
+use crate::backend::{Backend, on_both};
+
+on_both!(
+    events_come_in_order_of_time_then_of_arrival,
+    a_batch_that_is_sent_twice_is_stored_once,
+    a_flood_loses_its_own_oldest_events_and_retention_takes_only_the_old
+);
 
 const DAY: i64 = 86_400_000;
 
 /// The ids of a group and of a stream in it.
-fn stream(logs: &Logs, name: &str, retention_days: Option<i32>) -> (i64, i64) {
+pub fn stream(logs: &Logs, name: &str, retention_days: Option<i32>) -> (i64, i64) {
     logs.create_group(&Group { name: name.into(), retention_days, ..Group::default() }).unwrap();
     let group = logs.group(name).unwrap().unwrap().id;
     logs.create_stream(group, "s", 0).unwrap();
     (group, logs.stream(group, "s").unwrap().unwrap().id)
 }
 
-fn event(at: i64, message: impl ToString) -> Event {
+pub fn event(at: i64, message: impl ToString) -> Event {
     Event { at, message: message.to_string(), is_stderr: false }
 }
 
@@ -32,24 +37,17 @@ fn read(logs: &Logs, group: i64, (from, to): (i64, i64), is_backward: bool) -> V
     events
 }
 
-fn times(logs: &Logs, group: i64) -> Vec<i64> {
+pub fn times(logs: &Logs, group: i64) -> Vec<i64> {
     read(logs, group, (0, i64::MAX), false).iter().map(|event| event.at).collect()
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-    })]
-
-    #[test]
-    fn events_come_in_order_of_time_then_of_arrival(
-        batches in prop::collection::vec(prop::collection::vec(0..40_i64, 1..12), 1..8),
-        from in 0..20_000_i64,
-        length in 0..30_000_i64,
-    ) {
-        let directory = tempfile::tempdir().unwrap();
-        let logs = Logs::open(directory.path(), u64::MAX).unwrap();
-        let ((group, stream), mut all) = (stream(&logs, "g", None), Vec::new());
+fn events_come_in_order_of_time_then_of_arrival(backend: &Backend) {
+    let (logs, case) = (backend.open().logs, std::cell::Cell::new(0));
+    let batches = prop::collection::vec(prop::collection::vec(0..40_i64, 1..12), 1..8);
+    let inputs = (batches, 0..20_000_i64, 0..30_000_i64);
+    let outcome = crate::records::runner().run(&inputs, |(batches, from, length)| {
+        let name = case.replace(case.get() + 1).to_string();
+        let ((group, stream), mut all) = (stream(&logs, &name, None), Vec::new());
         for batch in batches {
             let start = all.len();
             all.extend(batch.iter().zip(start..).map(|(at, number)| event(at * 1000, number)));
@@ -60,13 +58,13 @@ proptest! {
         prop_assert_eq!(&read(&logs, group, (from, from + length), false), &all);
         all.reverse();
         prop_assert_eq!(read(&logs, group, (from, from + length), true), all);
-    }
+        Ok(())
+    });
+    outcome.unwrap();
 }
 
-#[test]
-fn a_batch_that_is_sent_twice_is_stored_once() {
-    let directory = tempfile::tempdir().unwrap();
-    let logs = Logs::open(directory.path(), u64::MAX).unwrap();
+fn a_batch_that_is_sent_twice_is_stored_once(backend: &Backend) {
+    let logs = backend.open().logs;
     let (group, stream) = stream(&logs, "g", None);
     let source =
         Source { cluster: "c".into(), task: "t".into(), container: "app".into(), service: None };
@@ -81,10 +79,8 @@ fn a_batch_that_is_sent_twice_is_stored_once() {
     assert_eq!(times(&logs, group), [1, 1]);
 }
 
-#[test]
-fn a_flood_loses_its_own_oldest_events_and_retention_takes_only_the_old() {
-    let directory = tempfile::tempdir().unwrap();
-    let logs = Logs::open(directory.path(), 35_000).unwrap();
+fn a_flood_loses_its_own_oldest_events_and_retention_takes_only_the_old(backend: &Backend) {
+    let logs = backend.try_open(35_000).unwrap().logs;
     let (quiet, loud) = (stream(&logs, "quiet", Some(1)), stream(&logs, "loud", None));
     logs.put(quiet.1, &[event(0, "old"), event(DAY, "new")], 0).unwrap();
     for at in 1..=10 {
