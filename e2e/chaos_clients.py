@@ -26,7 +26,7 @@ class Client:
     def __init__(self, apis, history, random, stop):
         self.apis, self.history, self.random, self.stop = apis, history, random, stop
 
-    def call(self, service, operation, **request):
+    def call(self, service, operation, /, **request):
         """None if the outcome is unknown."""
         entry = {"operation": operation, "request": request, "began": time.monotonic()}
         try:
@@ -42,7 +42,7 @@ class Client:
             return reply
         return None
 
-    def insist(self, service, operation, **request):
+    def insist(self, service, operation, /, **request):
         for _ in range(600):
             if reply := self.call(service, operation, **request):
                 return reply

@@ -139,3 +139,10 @@ def test_ten_thousand_tasks_are_paged_and_filtered_on_a_phone(daemon, sign_in):
             page.get_by_role("searchbox").fill(word)
             page.keyboard.press("Enter")
             expect(ids).to_have_count(count)
+
+
+def test_the_first_page_shows_who_leads(servers, sign_in):
+    first, second = servers(2)
+    page = sign_in(second)
+    expect(page.get_by_role("row", name=first.url)).to_contain_text("LEADER")
+    expect(page.get_by_role("row", name=second.url)).to_contain_text("STANDBY")

@@ -4,6 +4,8 @@ import contextlib
 import json
 import sqlite3
 
+import pytest
+
 from harness import ROOT, wait_for
 from steps import describe, service, serving
 
@@ -112,3 +114,32 @@ def test_logs_of_format_1_open(daemon):
     assert logs.list_tags_for_resource(resourceArn="old")["tags"] == {"team": "blue"}
     source = {"cluster": "default", "task": OLD_TASK, "container": "app"}
     assert server.client("homeport").submit_task_logs(**source)["position"] == "1000000.1 2000000.1"
+
+
+@pytest.mark.parametrize("form", ["sqlite", "postgres", "backup", "backup to postgres"])
+@pytest.mark.parametrize(
+    "sample", sorted(ROOT.glob("e2e/fixtures/installation-*")), ids=lambda it: it.name
+)
+def test_an_installation_of_each_format_opens(daemon, postgres, name, sample, form):
+    """In the samples, history and the audit log are dated far ahead, so that they never expire."""
+    server = daemon("server", f"--sealing-key-file={sample / 'sealing.txt'}")
+    (server.data / "server").mkdir(parents=True)
+    if form.endswith("postgres"):
+        server.env["HOMEPORT_STORE"] = postgres.create(name)
+    if form == "postgres":
+        postgres.sql("SET ROLE app;" + (sample / "postgres.sql").read_text(), name)
+    elif form == "sqlite":
+        for dump in sample.glob("sqlite/*.sql"):
+            with contextlib.closing(sqlite3.connect(server.data / f"server/{dump.stem}.db")) as db:
+                db.executescript(dump.read_text())
+    else:
+        server.output("restore", sample / "backup.gz")
+    ecs = server.start().client()
+    serving(ecs, "web", 1)
+    stopped = ecs.list_tasks(desiredStatus="STOPPED", startedBy="old")["taskArns"]
+    assert {describe(ecs, task)["stoppedReason"] for task in stopped} == {"done"}
+    assert server.client("secretsmanager").get_secret_value(SecretId="db")["SecretString"] == "kept"
+    (event,) = server.client("logs").get_log_events(logGroupName="old", logStreamName="s")["events"]
+    assert event["message"] == "é"
+    assert "ecs:CreateService" in server.output("audit")
+    assert server.client("ec2").describe_vpcs()["Vpcs"][0]["IsDefault"]
