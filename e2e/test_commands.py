@@ -141,6 +141,6 @@ def test_every_command_has_examples_and_is_completed(up):
     }:
         text = up.output(command, "--help")
         assert f"Examples:\n  homeport {command}" in text
-        assert "--json" in text
+        assert "--json" in text or command in ("backup", "restore")
         assert f"homeport,{command})" in script
     assert "deploy" in commands

@@ -144,5 +144,5 @@ def test_ten_thousand_tasks_are_paged_and_filtered_on_a_phone(daemon, sign_in):
 def test_the_first_page_shows_who_leads(servers, sign_in):
     first, second = servers(2)
     page = sign_in(second)
-    expect(page.get_by_role("row", name=first.url)).to_contain_text("LEADER")
-    expect(page.get_by_role("row", name=second.url)).to_contain_text("STANDBY")
+    expect(page.get_by_role("row", name=first.url)).to_contain_text("leader")
+    expect(page.get_by_role("row", name=second.url)).to_contain_text("standby")

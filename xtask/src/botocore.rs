@@ -47,8 +47,7 @@ impl Release {
         for (structure, member, kind) in service.private_members {
             let new = serde_json::from_str(r#"{"type": "structure"}"#)?;
             let shape = model.shapes.entry((*structure).to_owned()).or_insert(new);
-            let reference =
-                Reference { shape: (*kind).to_owned(), location_name: None, query_name: None };
+            let reference = Reference { shape: (*kind).to_owned(), ..Reference::default() };
             shape.members.insert((*member).to_owned(), reference);
         }
         for name in service.open_enums {
@@ -85,14 +84,24 @@ pub struct Metadata {
 
 #[derive(Deserialize)]
 pub struct Operation {
+    pub http: Http,
     pub input: Option<Reference>,
     pub output: Option<Reference>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub struct Http {
+    pub method: String,
+    pub request_uri: String,
+    pub response_code: Option<u16>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Reference {
     pub shape: String,
+    pub location: Option<String>,
     pub location_name: Option<String>,
     pub query_name: Option<String>,
 }
@@ -109,6 +118,8 @@ pub struct Shape {
     pub values: Vec<String>,
     #[serde(default)]
     pub document: bool,
+    /// The member that is the whole body.
+    pub payload: Option<String>,
     /// A list's items, or a map's values.
     #[serde(alias = "value")]
     pub member: Option<Reference>,

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result, bail};
 use heck::{ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
 
-use crate::botocore::{Model, Reference, Shape};
+use crate::botocore::{Http, Model, Reference, Shape};
 use crate::services::Service;
 
 const KEYWORDS: &[&str] = &["type", "match", "ref", "return", "override", "use"];
@@ -17,7 +17,7 @@ const KEYWORDS: &[&str] = &["type", "match", "ref", "return", "override", "use"]
 /// The files of one service's module.
 pub fn service(service: &Service, model: &Model) -> Result<[(&'static str, String); 3]> {
     let mut reachable = BTreeSet::new();
-    let mut operations = descriptor(model)?;
+    let mut operations = descriptor(service, model)?;
     for name in service.operations {
         let operation = model.operations.get(*name).with_context(|| format!("no {name}"))?;
         let mut ends = Vec::new();
@@ -59,11 +59,13 @@ fn collect<'m>(model: &'m Model, name: &'m str, found: &mut BTreeSet<&'m str>) -
     Ok(())
 }
 
-fn descriptor(model: &Model) -> Result<String> {
+fn descriptor(service: &Service, model: &Model) -> Result<String> {
     let metadata = &model.metadata;
     let protocols = metadata.protocols.iter().map(|protocol| match protocol.as_str() {
         "json" => Ok("crate::Protocol::Json"),
         "query" => Ok("crate::Protocol::Query"),
+        // The second is for our own client.
+        "rest-json" => Ok("crate::Protocol::Rest, crate::Protocol::Json"),
         "ec2" => Ok("crate::Protocol::Ec2"),
         "smithy-rpc-v2-cbor" => Ok("crate::Protocol::Cbor"),
         other => bail!("unknown protocol {other}"),
@@ -72,13 +74,52 @@ fn descriptor(model: &Model) -> Result<String> {
         "mod shapes;\nmod types;\n\npub use types::*;\n\n\
          pub static SERVICE: crate::Service = crate::Service {{\n    id: {:?},\n    signing_name: {:?},\n    \
          api_version: {:?},\n    target_prefix: {:?},\n    xml_namespace: {:?},\n    \
-         protocols: &[{}],\n}};\n\n",
+         protocols: &[{}],\n    bindings: &[{}],\n}};\n\n",
         metadata.service_id,
         metadata.signing_name.as_ref().unwrap_or(&metadata.endpoint_prefix),
         metadata.api_version,
         metadata.target_prefix.as_deref().unwrap_or_default(),
         metadata.xml_namespace.as_deref().unwrap_or_default(),
         protocols.collect::<Result<Vec<_>>>()?.join(", "),
+        service.operations.iter().map(|name| binding(model, name)).collect::<Result<String>>()?,
+    ))
+}
+
+/// Nothing, unless it is of a REST service.
+fn binding(model: &Model, name: &str) -> Result<String> {
+    let operation = model.operations.get(name).with_context(|| format!("no {name}"))?;
+    if model.metadata.protocols != ["rest-json"] {
+        return Ok(String::new());
+    }
+    let places = |end: &Option<Reference>| -> Result<String> {
+        let Some(shape) = end.as_ref().map(|it| model.shape(&it.shape)).transpose()? else {
+            return Ok(String::new());
+        };
+        let place = |(member, own): (&String, &Reference)| {
+            let key = own.location_name.as_ref().unwrap_or(member);
+            let place = match own.location.as_deref() {
+                Some("querystring") => format!("Query({key:?})"),
+                Some("header") => format!("Header({key:?})"),
+                Some("statusCode") => "Status".to_owned(),
+                _ => shape
+                    .payload
+                    .as_ref()
+                    .filter(|it| *it == member)
+                    .and(Some("Payload"))?
+                    .to_owned(),
+            };
+            Some(format!("({member:?}, crate::encoding::Place::{place}), "))
+        };
+        Ok(shape.members.iter().filter_map(place).collect())
+    };
+    let Http { method, request_uri, response_code } = &operation.http;
+    Ok(format!(
+        "\n        crate::encoding::Binding {{ operation: {name:?}, method: {method:?}, path: {:?}, \
+         status: {}, input: &[{}], output: &[{}] }},",
+        request_uri.trim_end_matches('/'),
+        response_code.unwrap_or(200),
+        places(&operation.input)?,
+        places(&operation.output)?,
     ))
 }
 

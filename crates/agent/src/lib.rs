@@ -100,7 +100,7 @@ impl Agent {
             &facts,
             &state.identity,
             &capacity,
-            endpoints.addresses().is_link_local,
+            &endpoints.addresses(),
         );
         let link = Link {
             client: client.clone(),
@@ -121,7 +121,7 @@ impl Agent {
             endpoints.addresses(),
             logging,
             state.directory.clone(),
-            secrets,
+            (secrets, roles.clone()),
         );
         let effects = Effects::new(
             runtime.clone(),

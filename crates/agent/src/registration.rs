@@ -4,6 +4,7 @@ use aws::ecs;
 use model::{AGENT_ATTRIBUTE, Resources};
 
 use crate::config::{Config, Gpus};
+use crate::endpoints::Addresses;
 use crate::runtime::Facts;
 use crate::state_dir::Identity;
 use crate::{Fatal, program};
@@ -39,7 +40,7 @@ pub fn request(
     facts: &Facts,
     identity: &Identity,
     capacity: &Resources,
-    is_link_local: bool,
+    addresses: &Addresses,
 ) -> ecs::RegisterContainerInstanceRequest {
     let machine = rustix::system::uname();
     let described = [
@@ -55,7 +56,7 @@ pub fn request(
     let described = described.into_iter().chain(given);
     let described = described.map(|(name, value)| ecs::Attribute::new(name, Some(value)));
     let capabilities =
-        capabilities(config, facts, is_link_local).map(|name| ecs::Attribute::new(&name, None));
+        capabilities(config, facts, addresses).map(|name| ecs::Attribute::new(&name, None));
     let gpu =
         |id: &String| ecs::PlatformDevice { id: id.clone(), r#type: ecs::PlatformDeviceType::Gpu };
     ecs::RegisterContainerInstanceRequest {
@@ -83,7 +84,7 @@ pub fn request(
 fn capabilities(
     config: &Config,
     facts: &Facts,
-    is_link_local: bool,
+    addresses: &Addresses,
 ) -> impl Iterator<Item = String> {
     let has_fluentd = facts.log_drivers.iter().any(|name| name == "fluentd");
     let fixed = [
@@ -94,7 +95,8 @@ fn capabilities(
         (NEW, "firelens.fluentbit", has_fluentd),
         (NEW, "firelens.fluentd", has_fluentd),
         (OLD, "ecr-auth", true),
-        (OLD, "task-iam-role", is_link_local),
+        (OLD, "task-iam-role", addresses.is_link_local),
+        ("", model::automation::FUNCTIONS_CAPABILITY, addresses.serves_bridge()),
         (OLD, "task-iam-role-network-host", true),
         (NEW, "private-registry-authentication.secretsmanager", true),
         (NEW, "secrets.asm.bootstrap.log-driver", true),

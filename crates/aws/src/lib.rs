@@ -82,6 +82,14 @@ pub struct Service {
     pub target_prefix: &'static str,
     pub xml_namespace: &'static str,
     pub protocols: &'static [Protocol],
+    /// Of a REST service.
+    pub bindings: &'static [encoding::Binding],
+}
+
+impl Service {
+    pub fn signed_as(name: &str) -> Option<&'static Self> {
+        SERVICES.iter().copied().find(|it| it.signing_name == name)
+    }
 }
 
 pub trait Operation: 'static {

@@ -25,6 +25,19 @@ pub enum Shape {
     Structure(&'static [Member]),
 }
 
+impl Shape {
+    /// That of a structure's member, or of any item of a list or a map.
+    pub fn at(&self, name: &str) -> &'static Self {
+        match self {
+            Self::List { item, .. } | Self::Map(item) => item,
+            Self::Structure(all) => {
+                all.iter().find(|it| it.name == name).map_or(&Self::Document, |it| it.shape)
+            }
+            _ => &Self::Document,
+        }
+    }
+}
+
 pub static EMPTY: Shape = Shape::Structure(&[]);
 
 pub struct Member {

@@ -86,7 +86,7 @@ impl Refusal {
             Self::Mismatch | Self::Clock { .. } => (WRONG_SIGNATURE, "SignatureDoesNotMatch"),
         };
         match protocol {
-            Protocol::Json | Protocol::Cbor => Error::new(newer, self.to_string()),
+            Protocol::Json | Protocol::Cbor | Protocol::Rest => Error::new(newer, self.to_string()),
             Protocol::Query | Protocol::Ec2 => {
                 Error::new(older, self.to_string()).with_status(StatusCode::FORBIDDEN)
             }

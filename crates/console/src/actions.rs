@@ -18,6 +18,9 @@ pub async fn perform(visit: &Visit<'_>, path: &[&str], form: &Fields) -> Result<
             cluster.scale(id, count).await?;
         }
         ("services", "roll-back") => drop(cluster.roll_back(id).await?),
+        ("services", "continue") => {
+            drop(cluster.resume(id, ecs::DeploymentLifecycleHookAction::Continue).await?)
+        }
         ("tasks", "stop") => drop(cluster.stop(id, "Stopped from the console").await?),
         ("hosts", "drain") => drop(cluster.set_draining(id, true).await?),
         ("hosts", "activate") => drop(cluster.set_draining(id, false).await?),

@@ -8,8 +8,14 @@ use maud::{DOCTYPE, Markup, html};
 
 use crate::{PATH, Visit};
 
-const SECTIONS: [(&str, &str); 4] =
-    [("services", "Services"), ("tasks", "Tasks"), ("hosts", "Hosts"), ("capacity", "Capacity")];
+const SECTIONS: [(&str, &str); 6] = [
+    ("services", "Services"),
+    ("tasks", "Tasks"),
+    ("hosts", "Hosts"),
+    ("capacity", "Capacity"),
+    ("scaling", "Scaling"),
+    ("schedules", "Schedules"),
+];
 
 pub fn document(title: &str, navigation: Markup, content: Markup) -> Markup {
     html! {
@@ -131,10 +137,10 @@ pub fn facts<const N: usize>(facts: [(&str, Markup); N]) -> Markup {
 
 pub fn badge(condition: &str) -> Markup {
     let tone = match condition.to_uppercase().as_str() {
-        "ACTIVE" | "COMPLETED" | "HEALTHY" | "LEADER" | "RUNNING" | "STANDBY" | "STEADY"
-        | "SUCCESSFUL" => "good",
+        "ACTIVE" | "COMPLETED" | "DONE" | "HEALTHY" | "LEADER" | "RUNNING" | "STANDBY"
+        | "STEADY" | "SUCCESSFUL" => "good",
         "DISCONNECTED" | "FAILED" | "SILENT" | "UNFIT" | "UNHEALTHY" => "bad",
-        "DELETED" | "INACTIVE" | "STOPPED" | "UNKNOWN" => "over",
+        "DELETED" | "DISABLED" | "INACTIVE" | "STOPPED" | "UNKNOWN" => "over",
         _ => "busy",
     };
     html! { span .badge.(tone) { (condition.replace('_', " ").to_lowercase()) } }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use model::automation::{Alarm, Schedule, name_of};
 use model::{DefinitionId, InstanceId, MachineId, Name, Timestamp};
 
+use crate::automation::{self, Automation};
 use crate::clusters::ClusterId;
 use crate::instances::Instance;
-use crate::services::{BackoffKey, Kind, ServiceId};
+use crate::services::{BackoffKey, Kind, Progress, ServiceId};
 use crate::tasks::{Task, TokenKey};
 use crate::{Change, Delta, State, capacity};
 
@@ -16,6 +18,7 @@ pub const ANY_CLUSTER: ClusterId = ClusterId(u64::MAX);
 /// What one run of a controller looks at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
+    Automation(Name),
     Backoff(BackoffKey),
     ClientToken(TokenKey),
     Cluster(ClusterId),
@@ -114,6 +117,13 @@ impl Agenda {
             | Change::NetworkResource(_)
             | Change::Sealed(_) => {}
 
+            Change::Automation(delta) => self.wake_for_automation(state, delta)?,
+            // A schedule that deletes itself waits for its last.
+            Change::Delivery(delta) => {
+                let source = &delta.before.as_ref()?.lane.source;
+                state.get::<Schedule>(source).ok()?;
+                self.wake(Subject::Automation(source.clone()));
+            }
             Change::JoinToken(delta) => {
                 self.wake(Subject::Joining(delta.after.as_ref()?.id.clone()))
             }
@@ -158,6 +168,19 @@ impl Agenda {
             }
             Change::Task(delta) => self.wake_for_task(state, delta)?,
         }
+        Some(())
+    }
+
+    fn wake_for_automation(&mut self, state: &State, delta: &Delta<Automation>) -> Option<()> {
+        let record = delta.either()?;
+        if automation::has_timer(&record.body) {
+            self.wake(Subject::Automation(record.id.clone()));
+        }
+        let (before, after) = delta.map(|it| Some(it.as_kind::<Alarm>()?.state));
+        let name = (before != after).then(|| name_of::<Alarm>(&record.id))?;
+        let watches = |it: &Progress| it.release.watched_alarms().iter().any(|own| own == name);
+        let watchers = state.services.values().filter(|it| it.progress().is_some_and(watches));
+        watchers.for_each(|service| self.wake_service(state, service.id));
         Some(())
     }
 

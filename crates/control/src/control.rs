@@ -1,12 +1,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use model::Timestamp;
+use model::automation::Delivery;
 
 use crate::agenda::{Agenda, Next, Subject};
 use crate::placement::Fleets;
 use crate::{
-    Change, Error, Policy, Result, State, Tx, capacity, definitions, identity, instances,
-    retention, secrets, services, tasks, teardown,
+    Change, Error, Policy, Result, State, Tx, automation, capacity, definitions, identity,
+    instances, retention, secrets, services, tasks, teardown,
 };
 
 /// How much one call of `reconcile` does. It is counted, not timed, so that runs repeat exactly.
@@ -44,6 +46,11 @@ impl Control {
 
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// See [`State::adopt`]. No controller acts on a new delivery.
+    pub fn adopt(&mut self, deliveries: &[Arc<Delivery>]) {
+        self.state.adopt(deliveries);
     }
 
     /// Runs a command whole or, if it fails or panics, not at all.
@@ -114,6 +121,7 @@ impl Control {
 fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Result<Next> {
     Ok(match subject {
         Subject::Service(id) | Subject::Daemon(id) => services::reconcile(tx, *id, SLICE),
+        Subject::Automation(id) => automation::reconcile(tx, id)?,
         Subject::Backoff(key) => services::expire_backoff(tx, key),
         Subject::Definition(id) => definitions::reconcile(tx, id),
         Subject::ClientToken(key) => tasks::expire_token(tx, key),

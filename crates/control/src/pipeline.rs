@@ -59,7 +59,10 @@ impl<R> Pipeline<R> {
         }
         let (changes, replies) = (mem::take(&mut self.changes), mem::take(&mut self.replies));
         let batch = Batch { state: state.clone(), changes, replies };
-        if !batch.changes.iter().any(stored::is_durable) {
+        // An agent's coming and going is not stored, but it is an event.
+        let is_event =
+            |change| matches!(change, &Change::Connection(_)) && state.has_listening_rules();
+        if !batch.changes.iter().any(|change| stored::is_durable(change) || is_event(change)) {
             return Some(Step::Release(Box::new(batch)));
         }
         Some(Step::Commit(self.in_flight.insert(batch).changes.clone()))

@@ -198,6 +198,7 @@ async fn relay(
             Err(_) => tried.push(lease.mark),
         }
     };
+    group.counter.connection();
     shared.observer.connection(&balancer.plan.name, caller, lease.way.address);
     drop(table);
     tokio::select! {

@@ -10,6 +10,7 @@ mod proxy;
 mod routing;
 mod streams;
 mod table;
+mod tally;
 mod target;
 mod tls;
 mod workers;
@@ -26,10 +27,10 @@ use aws::homeport::{
     PollGateway, PollGatewayRequest, SubmitTargetHealth, SubmitTargetHealthRequest,
 };
 use model::backoff;
-use model::network::plan::{BalancerPlan, Plan, Report};
+use model::network::plan::{BalancerPlan, Plan, Report, Traffic};
 use overlay::{Node, Overlay};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -224,17 +225,24 @@ impl Gateway {
 }
 
 async fn report(id: &str, shared: &Shared, home: &impl Home) {
-    let mut client = home.client();
+    let (mut client, mut counted_at) = (home.client(), Instant::now());
     loop {
+        // What a server that is down misses is dropped: later it would look like a surge.
+        let (table, time) = (shared.table.load_full(), counted_at.elapsed());
+        let traffic = (time >= REPORT_EVERY).then(|| {
+            counted_at += time;
+            Traffic { seconds: time.as_secs_f64(), tallies: table.take_tallies() }
+        });
         let rest = shared.report.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let report =
-            serde_json::to_string(&Report { targets: shared.table.load().states(), ..rest })
-                .unwrap_or_default();
+        let report = serde_json::to_string(&Report { targets: table.states(), traffic, ..rest })
+            .unwrap_or_default();
+        drop(table);
         let request = SubmitTargetHealthRequest { gateway: id.to_owned(), report };
         match &client {
-            Ok(own) if own.call::<SubmitTargetHealth>(&request).await.is_ok() => {
-                drop(timeout(REPORT_EVERY, shared.news.notified()).await)
-            }
+            Ok(own) if own.call::<SubmitTargetHealth>(&request).await.is_ok() => drop(
+                timeout(REPORT_EVERY.saturating_sub(counted_at.elapsed()), shared.news.notified())
+                    .await,
+            ),
             _ => {
                 drop(timeout(Duration::from_millis(500), shared.news.notified()).await);
                 client = home.client();

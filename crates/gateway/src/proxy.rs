@@ -53,6 +53,7 @@ pub async fn answer(
         return refusal(StatusCode::MISDIRECTED_REQUEST).map(|_| Either::Right(advice.into()));
     };
     let (method, uri, mut target) = (head.method.clone(), head.uri.clone(), None);
+    let (mut counter, mut is_relayed) = (&balancer.counter, false);
     let outcome = match route.action(caller, host, &head) {
         _ if !caller.is_admitted_by(balancer) => Err(StatusCode::FORBIDDEN),
         _ if route.is_unsure_of(uri.path()) => Err(StatusCode::BAD_REQUEST),
@@ -60,6 +61,7 @@ pub async fn answer(
         action @ Action::Forward(_) => match routing::group(&table, action) {
             None => Err(StatusCode::SERVICE_UNAVAILABLE),
             Some(group) => {
+                counter = &group.counter;
                 let upgrade = prepare(&mut head, caller, balancer, route);
                 head.headers.insert(header::HOST, authority.clone());
                 // Other streams' bytes say nothing of this one.
@@ -69,7 +71,10 @@ pub async fn answer(
                 let body = Upload(body, activity.clone());
                 tokio::select! {
                     biased;
-                    sent = forward(group, head, body, &mut target) => sent.map(|it| relay(it, upgrade, group, caller, balancer)),
+                    sent = forward(group, head, body, &mut target) => {
+                        is_relayed = sent.is_ok();
+                        sent.map(|it| relay(it, upgrade, group, caller, balancer))
+                    }
                     () = activity.quiet(balancer.idle) => Err(StatusCode::GATEWAY_TIMEOUT),
                 }
             }
@@ -77,6 +82,7 @@ pub async fn answer(
         own => respond(own, route, host, &uri).ok_or(StatusCode::INTERNAL_SERVER_ERROR),
     };
     let reply = outcome.unwrap_or_else(refusal);
+    counter.request(reply.status(), is_relayed.then_some(began));
     shared.observer.request(
         &balancer.plan.name,
         caller,

@@ -10,12 +10,13 @@ use model::Name;
 use model::network::balancing::{
     ALGORITHM, Action, IDLE_TIMEOUT, Listener, Protocol, STICKINESS, STICKINESS_SECONDS,
 };
-use model::network::plan::{BalancerPlan, GroupPlan, Plan, TargetState};
+use model::network::plan::{BalancerPlan, GroupPlan, Plan, Tally, TargetState};
 use overlay::Namespace;
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
 use crate::routing::Test;
+use crate::tally::Counter;
 use crate::target::{Lease, Target, Way};
 use crate::{health, tls};
 
@@ -35,6 +36,7 @@ pub struct Balancer {
     pub plan: BalancerPlan,
     pub idle: Duration,
     pub routes: Vec<Route>,
+    pub counter: Counter,
 }
 
 pub struct Route {
@@ -48,6 +50,7 @@ pub struct Group {
     /// In the same order. Each ends a target's checks once no table has it.
     checks: Vec<Arc<DropGuard>>,
     pub stickiness: Option<Duration>,
+    pub counter: Counter,
     prefers_idle: bool,
     turn: Arc<AtomicUsize>,
 }
@@ -82,7 +85,7 @@ impl Table {
         });
         Self {
             leaving: leaving.collect(),
-            balancers: plan.balancers.iter().map(Balancer::new).collect(),
+            balancers: plan.balancers.iter().map(|it| Balancer::new(it, earlier)).collect(),
             groups: plan.groups.iter().map(group).collect(),
             certificates: certificates.collect(),
             members: members.collect(),
@@ -90,9 +93,19 @@ impl Table {
         }
     }
 
-    /// Call it once it is the one in use.
+    /// Call it once it is the one in use, since the last one's weights may still lead to them.
     pub fn drain_leavers(&self) {
         self.leaving.iter().for_each(|(_, target)| target.drain());
+        for group in self.groups.values() {
+            let all = group.plan.targets.values().zip(&group.targets);
+            all.filter(|(own, _)| own.is_draining).for_each(|(_, target)| target.drain());
+        }
+    }
+
+    pub fn take_tallies(&self) -> BTreeMap<Name, Tally> {
+        let balancers = self.balancers.iter().map(|it| (&it.plan.id, &it.counter));
+        let groups = self.groups.iter().map(|(id, it)| (id, &it.counter));
+        balancers.chain(groups).map(|(id, counter)| (id.clone(), counter.take())).collect()
     }
 
     pub async fn first_checks(&self, earlier: &Self) {
@@ -114,7 +127,8 @@ impl Table {
 }
 
 impl Balancer {
-    fn new(plan: &BalancerPlan) -> Self {
+    fn new(plan: &BalancerPlan, earlier: &Table) -> Self {
+        let same = earlier.balancers.iter().find(|it| it.plan.id == plan.id);
         let routes = plan.listeners.iter().map(|(listener, rules)| Route {
             listener: listener.clone(),
             rules: rules
@@ -126,6 +140,7 @@ impl Balancer {
         Self {
             idle: plan.attributes.seconds(IDLE_TIMEOUT, if is_tcp { 350 } else { 60 }),
             routes: routes.collect(),
+            counter: same.map(|it| it.counter.clone()).unwrap_or_default(),
             plan: plan.clone(),
         }
     }
@@ -170,9 +185,6 @@ impl Group {
                 || Arc::new(health::watch(target.clone(), settings.check.clone())),
                 |(_, check)| Arc::clone(check),
             );
-            if own.is_draining {
-                target.drain();
-            }
             all.0.push(target);
             all.1.push(check);
         }
@@ -184,6 +196,7 @@ impl Group {
                 .is(STICKINESS, "true")
                 .then(|| attributes.seconds(STICKINESS_SECONDS, 86_400)),
             prefers_idle: attributes.is(ALGORITHM, "least_outstanding_requests"),
+            counter: earlier.map(|it| it.counter.clone()).unwrap_or_default(),
             turn: earlier.map(|it| it.turn.clone()).unwrap_or_default(),
             plan: plan.clone(),
         }

@@ -174,7 +174,15 @@ impl OpenServer {
         if is_remote && listen.ip().is_unspecified() && args.advertise.is_none() {
             tracing::warn!("launched machines will look for the server at {url}: set --advertise");
         }
-        let ServerArgs { account_id, region, history_limit, advertise, security, .. } = args;
+        let ServerArgs {
+            account_id,
+            region,
+            history_limit,
+            advertise,
+            security,
+            allow_destinations,
+            ..
+        } = args;
         let SecurityArgs { task_credentials_life, host_key_life, rate_limit, audit_limit, .. } =
             security;
         // The operator's certificate is unlikely to name the address that we listen on.
@@ -201,6 +209,7 @@ impl OpenServer {
                 address,
             }),
             history_limit,
+            allowed_destinations: allow_destinations,
             clusters: host.iter().flat_map(|(_, own)| ["default", own]).map(Into::into).collect(),
             host_ready: host.map(|(ready, _)| ready),
         };

@@ -88,11 +88,9 @@ fn summary(counts: &Counts) -> String {
     let of =
         |table: &str| counts.iter().find(|(name, _)| *name == table).map_or(0, |(_, count)| *count);
     let count = |number, thing| crate::commands::output::count(number, thing);
-    // A stopped task has two rows.
-    let (records, stopped) =
-        (count(of("records"), "record"), count(of("history") / 2, "older task"));
+    let (records, past) = (count(of("records"), "record"), count(of("history"), "row"));
     format!(
-        "{records}, {stopped}, {} and {}",
+        "{records}, {past} of older tasks and metrics, {} and {}",
         count(of("audit"), "audited call"),
         count(of("streams"), "log stream")
     )

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DefinitionId, InstanceId, Invalid, TaskId, require, uuid};
 
 /// The one account and region of an installation. It spells every ARN.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub id: String,
     pub region: String,

@@ -6,6 +6,8 @@ pub enum News {
     Routine,
     /// All is up, and the circuit breaker still watches.
     OnProbation,
+    /// A release has shifted traffic, or waits for its time or for a hook.
+    Staged,
     Unplaced,
     /// Its bounds leave no room.
     Hemmed,
@@ -23,6 +25,10 @@ impl News {
             ("keeps its older tasks", Self::Unplaced),
             ("was unable to stop or start", Self::Hemmed),
             ("is unable to consistently start", Self::Crashing),
+            (") now has ", Self::Staged),
+            (") is baking with ", Self::Staged),
+            (") is waiting at ", Self::Staged),
+            ("was scaled", Self::Routine),
             ("has started", Self::Routine),
             ("has stopped", Self::Routine),
             (") deployment ", Self::Routine),

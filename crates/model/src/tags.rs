@@ -10,6 +10,8 @@ const TIME_LIMIT: &str = "homeport:timeout";
 const SETTLE: &str = "homeport:settle";
 const PROVIDER_FALLBACK: &str = "homeport:provider-fallback";
 pub const STOP_FIRST: &str = "homeport:stop-first";
+pub const SKIP_IF_RUNNING: &str = "homeport:skip-if-running";
+pub const SCALE_IN_AFTER: &str = "homeport:scale-in-after";
 const REPLACE_LOST: &str = "homeport:replace-lost";
 
 /// A resource's tags. Those under `aws:` are ours to set, and do not count towards the limit.
@@ -82,6 +84,16 @@ impl Tags {
         self.0.get(STOP_FIRST).is_some_and(|value| value == "true")
     }
 
+    /// Whether a schedule whose tasks have these tags lets the last one finish first.
+    pub fn skips_if_running(&self) -> bool {
+        self.0.get(SKIP_IF_RUNNING).is_some_and(|value| value == "true")
+    }
+
+    /// How long the load of a service with these tags must have been low before it shrinks.
+    pub fn scale_in_after(&self) -> Option<Duration> {
+        parse_duration(self.0.get(SCALE_IN_AFTER)?)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -105,8 +117,8 @@ fn check_addition(key: &str, value: &str) -> Result<(), Invalid> {
             parse_duration(value).is_some_and(|limit| limit.as_secs() > 0),
             "a duration of a second or more, like 15m",
         ),
-        SETTLE => (parse_duration(value).is_some(), "a duration, like 10s"),
-        PROVIDER_FALLBACK | REPLACE_LOST | STOP_FIRST => {
+        SCALE_IN_AFTER | SETTLE => (parse_duration(value).is_some(), "a duration, like 10s"),
+        PROVIDER_FALLBACK | REPLACE_LOST | SKIP_IF_RUNNING | STOP_FIRST => {
             (value.parse::<bool>().is_ok(), "true or false")
         }
         _ => {

@@ -12,6 +12,21 @@ impl Timestamp {
     pub fn now() -> Self {
         Self(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
+
+    /// As events have it.
+    pub fn to_the_second(self) -> String {
+        format!("{:.0}", jiff::Timestamp::from_millisecond(self.0).unwrap_or_default())
+    }
+
+    pub fn to_the_millisecond(self) -> String {
+        format!("{:.3}", jiff::Timestamp::from_millisecond(self.0).unwrap_or_default())
+    }
+
+    /// The start of the `period` that it is in.
+    pub fn floor(self, period: Duration) -> Self {
+        let period = period.as_millis().try_into().unwrap_or(i64::MAX).max(1);
+        Self(self.0.saturating_sub(self.0.rem_euclid(period)))
+    }
 }
 
 impl Add<Duration> for Timestamp {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use control::State;
 use control::network::targets;
 use model::network::balancing::Gateway;
-use model::network::plan::{Report, TargetState};
+use model::network::plan::{Report, Tally, TargetState, Traffic};
 use model::{Name, Timestamp};
 use tokio::sync::{Notify, watch};
 
@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Gateways {
     reports: Mutex<BTreeMap<Name, (Instant, Arc<Report>)>>,
+    /// Of each gateway: requests a minute, by target group, in the last span that it told of.
+    rates: Mutex<BTreeMap<Name, BTreeMap<Name, f64>>>,
     news: Notify,
     heard: watch::Sender<()>,
 }
@@ -30,6 +32,7 @@ impl Gateways {
             state.all::<Gateway>().map(|it| (it.id.clone(), (Instant::now(), Arc::default())));
         Self {
             reports: Mutex::new(known.collect()),
+            rates: Mutex::default(),
             news: Notify::new(),
             heard: Default::default(),
         }
@@ -52,6 +55,24 @@ impl Gateways {
         let mut heard = self.heard.subscribe();
         let tried = heard.wait_for(|()| self.live().values().all(|(_, it)| has_tried(it)));
         drop(tokio::time::timeout(Duration::from_secs(2), tried).await);
+    }
+
+    pub fn note_traffic(&self, id: &Name, traffic: &Traffic) {
+        let rate = |it: &Tally| it.requests as f64 * 60.0 / traffic.seconds.max(1.0);
+        let rates = traffic.tallies.iter().map(|(group, it)| (group.clone(), rate(it)));
+        self.rates
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(id.clone(), rates.collect());
+    }
+
+    /// `None` unless every gateway has told of its traffic, since too few requests would scale in.
+    pub fn requests_a_minute(&self, groups: &[&Name]) -> Option<f64> {
+        let (live, mut rates) =
+            (self.ids(), self.rates.lock().unwrap_or_else(PoisonError::into_inner));
+        rates.retain(|id, _| live.contains(id));
+        let all = rates.values().flat_map(|own| groups.iter().filter_map(|group| own.get(*group)));
+        (!live.is_empty() && rates.len() == live.len()).then(|| all.sum())
     }
 
     pub fn ids(&self) -> BTreeSet<Name> {

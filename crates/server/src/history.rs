@@ -59,8 +59,8 @@ impl Summary {
 }
 
 impl History {
-    pub fn new(series: Series, limit: u32) -> Self {
-        Self { series: Arc::new(series), limit }
+    pub fn new(series: Arc<Series>, limit: u32) -> Self {
+        Self { series, limit }
     }
 
     pub async fn find(&self, cluster: &str, id: TaskId) -> Result<Option<Task>, Error> {

@@ -3,6 +3,7 @@
 mod agents;
 mod api;
 mod audit;
+mod automation;
 mod drivers;
 mod exec;
 mod files;
@@ -12,6 +13,7 @@ mod journal;
 mod listener;
 mod logs;
 mod metrics;
+mod monitoring;
 mod node;
 mod reach;
 mod replica;
@@ -35,6 +37,7 @@ use control::State;
 pub use drivers::local::run_guest as run_local_instance;
 pub use drivers::{DriverKind, DriverSettings};
 use model::Account;
+use model::network::vpc::IpNet;
 use ring::rand::{SystemRandom, generate};
 use store::Stores;
 use store::postgres::Database;
@@ -73,6 +76,8 @@ pub struct Settings {
     pub driver: Option<DriverSettings>,
     /// How many stopped tasks are kept.
     pub history_limit: u32,
+    /// The loopback and link-local addresses that HTTP targets may have.
+    pub allowed_destinations: Vec<IpNet>,
     /// They are made, if they do not exist, whenever this server begins to lead.
     pub clusters: Vec<String>,
     /// Whether the host inside this process can take tasks, if there is one.

@@ -20,7 +20,7 @@ pub struct Reach {
 pub struct Peer(pub IpAddr);
 
 /// The listener puts it in a request that a standby has forwarded.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Origin {
     pub address: Option<IpAddr>,
     pub is_tls: bool,

@@ -19,10 +19,14 @@ use tokio_util::task::TaskTracker;
 use crate::agents::{Returning, UnknownTasks, Wakers};
 use crate::api::{self, Api};
 use crate::audit::Audit;
+use crate::automation::destinations::Destinations;
+use crate::automation::invocations::{self, Invocations};
+use crate::automation::{Rules, courier};
 use crate::gateways::Gateways;
 use crate::history::History;
 use crate::logs::LogStore;
 use crate::metrics::Metrics;
+use crate::monitoring::store::MetricStore;
 use crate::node::Node;
 use crate::reach::Reach;
 use crate::replica::Replica;
@@ -30,7 +34,7 @@ use crate::sealing::{SIGNING_KEY, Sealer};
 use crate::succession::{Permit, Roster};
 use crate::usage::Usage;
 use crate::writer::{Committer, Writer, WriterThread};
-use crate::{Fatal, drivers, exec, listener, random_bytes};
+use crate::{Fatal, drivers, exec, listener, monitoring, random_bytes};
 
 /// What every request and every agent's socket works with.
 pub struct Shared {
@@ -48,6 +52,10 @@ pub struct Shared {
     pub history: History,
     pub logs: LogStore,
     pub usage: Usage,
+    pub monitoring: MetricStore,
+    pub rules: Rules,
+    pub destinations: Destinations,
+    pub invocations: Invocations,
     pub exec: exec::Sessions,
     pub console: console::Console<api::access::Credential>,
     pub wakers: Arc<Wakers>,
@@ -108,6 +116,7 @@ impl Reign {
         }
         let api = Api::new(settings.root_key.clone(), &signing_key, settings.access);
         api.sessions.load_keys(&writer.snapshot(), &*sealer).map_err(|e| Fatal(e.to_string()))?;
+        let series = Arc::new(stores.history);
         let shared = Arc::new(Shared {
             account,
             api,
@@ -120,9 +129,13 @@ impl Reign {
             audit: Audit::start(stores.audit, settings.access.audit_limit)?,
             writer,
             policy: settings.policy.clone(),
-            history: History::new(stores.history, settings.history_limit),
+            history: History::new(series.clone(), settings.history_limit),
             logs: LogStore::new(stores.logs),
             usage: Usage::default(),
+            monitoring: MetricStore::new(series),
+            rules: Rules::default(),
+            destinations: Destinations::new(settings.allowed_destinations.clone()),
+            invocations: Invocations::default(),
             exec: exec::Sessions::default(),
             console: console::Console::default(),
             wakers,
@@ -155,6 +168,9 @@ impl Reign {
                 usage.tend(writer),
                 gateways.tend(writer, wakers),
                 drivers::tend(shared.clone(), node.driver.clone()),
+                courier::tend(shared),
+                invocations::tend(shared),
+                monitoring::tend(shared),
                 watch_listeners
             )
         };
@@ -171,6 +187,9 @@ impl Reign {
 
     /// Commits what is queued. An error is why the writer failed.
     pub async fn end(mut self) -> Result<(), Fatal> {
+        if self.term.is_in_force() {
+            monitoring::save_at_last(&self.term.shared).await;
+        }
         self.thread.stop().await
     }
 }

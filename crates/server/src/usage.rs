@@ -1,10 +1,11 @@
-//! What tasks have used of late. It is only in memory, and no decision rests on it.
+//! What tasks have used of late. It is only in memory. Services' and clusters' sums are metrics.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use control::State;
+use control::tasks::Task;
 use model::{InstanceId, TaskId, Timestamp};
 
 use crate::writer::Writer;
@@ -15,8 +16,6 @@ const FRESH_FOR: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Subject {
-    Cluster(u64),
-    Service(u64),
     Instance(InstanceId),
     Task(TaskId),
 }
@@ -43,6 +42,11 @@ impl Usage {
         self.ledger().series.get(&subject).cloned().unwrap_or_default()
     }
 
+    /// Each that a fresh report tells of.
+    pub fn each_task(&self, state: &State, visit: impl FnMut(&Task, Amount)) {
+        self.ledger().each_task(state, Timestamp::now(), visit);
+    }
+
     /// Runs for ever.
     pub async fn tend(&self, writer: &Writer) {
         loop {
@@ -57,24 +61,25 @@ impl Usage {
 }
 
 impl Ledger {
-    fn sample(&mut self, state: &State, now: Timestamp) {
+    fn each_task(&mut self, state: &State, now: Timestamp, mut visit: impl FnMut(&Task, Amount)) {
         self.reports.retain(|_, (at, _)| now - *at < FRESH_FOR);
-        let mut sums = HashMap::<Subject, Amount>::new();
         for (instance, (_, report)) in &self.reports {
             for task in state.live_tasks_on(*instance) {
-                let Some((cpu, memory)) = report.get(&task.id) else { continue };
-                let always = [
-                    Subject::Cluster(task.cluster.0),
-                    Subject::Instance(*instance),
-                    Subject::Task(task.id),
-                ];
-                let service = task.owner.map(|owner| Subject::Service(owner.service.0));
-                for subject in always.into_iter().chain(service) {
-                    let sum = sums.entry(subject).or_default();
-                    *sum = (sum.0 + cpu, sum.1 + memory);
-                }
+                report.get(&task.id).into_iter().for_each(|amount| visit(task, *amount));
             }
         }
+    }
+
+    fn sample(&mut self, state: &State, now: Timestamp) {
+        let mut sums = HashMap::<Subject, Amount>::new();
+        self.each_task(state, now, |task, (cpu, memory)| {
+            for subject in
+                task.instance.map(Subject::Instance).into_iter().chain([Subject::Task(task.id)])
+            {
+                let sum = sums.entry(subject).or_default();
+                *sum = (sum.0 + cpu, sum.1 + memory);
+            }
+        });
         for (subject, sum) in sums {
             self.series.entry(subject).or_default().push_back((now, sum));
         }

@@ -1,6 +1,7 @@
 //! What the agent serves on its own host: metadata for containers, and introspection on loopback.
 
 mod documents;
+mod functions;
 mod introspection;
 pub mod link_local;
 mod metadata;
@@ -11,6 +12,8 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use aws::client::Body;
@@ -24,6 +27,7 @@ pub use roles::Roles;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::timeout;
 
 use crate::Fatal;
 use crate::config::Config;
@@ -40,6 +44,8 @@ const LARGEST_BODY_BYTES: usize = 1024;
 const HEADER_DEADLINE: Duration = Duration::from_secs(2);
 /// A relayed call may wait 20 s for a log.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(30);
+/// For a function that waits for its next invocation, or a task that waits for a function.
+const FUNCTION_DEADLINE: Duration = Duration::from_hours(24);
 
 pub struct Endpoints {
     /// On loopback and, if there is one, on the bridge.
@@ -58,6 +64,10 @@ pub struct Addresses {
 }
 
 impl Addresses {
+    pub fn serves_bridge(&self) -> bool {
+        self.from_bridge.is_some()
+    }
+
     pub fn for_network(&self, network: Network) -> Option<&str> {
         match network {
             Network::Awsvpc => Some("http://169.254.170.2"),
@@ -189,8 +199,13 @@ pub async fn accept(
         }
         let sources = sources.clone();
         tokio::spawn(async move {
-            let sources = &*sources;
+            let (sources, is_patient) = (&*sources, &AtomicBool::new(false));
             let service = hyper::service::service_fn(|request: Request<_>| async move {
+                let path = request.uri().path();
+                is_patient.store(
+                    path.ends_with("/invocation/next") || path.ends_with("/invocations"),
+                    Relaxed,
+                );
                 Ok::<_, Infallible>(respond(sources, is_metadata, peer, request).await)
             });
             let connection = http1::Builder::new()
@@ -198,7 +213,12 @@ pub async fn accept(
                 .header_read_timeout(HEADER_DEADLINE)
                 .keep_alive(false)
                 .serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
+            let mut connection = std::pin::pin!(connection);
+            if timeout(CONNECTION_DEADLINE, &mut connection).await.is_err()
+                && is_patient.load(Relaxed)
+            {
+                let _ = timeout(FUNCTION_DEADLINE, connection).await;
+            }
             drop((place, share));
         });
     }
@@ -210,12 +230,19 @@ async fn respond(
     peer: IpAddr,
     request: Request<Incoming>,
 ) -> Response<Body> {
-    if is_metadata && request.uri().path() == "/" {
+    let (path, proof) = (request.uri().path(), request.headers().get(http::header::AUTHORIZATION));
+    if is_metadata && (path == "/" || proof.is_some_and(|it| it.as_bytes().starts_with(b"AWS4-"))) {
         return roles::relay(sources, peer, request).await;
+    } else if is_metadata && path.starts_with(functions::PATH) {
+        return functions::answer(sources, peer, request).await;
     }
     let answered = route(sources, is_metadata, peer, request).await;
     let (status, body) = answered.unwrap_or_else(|(status, text)| (status, json!(text)));
-    let mut response = Response::new(whole(body.to_string().into_bytes()));
+    json_reply(status, body.to_string())
+}
+
+fn json_reply(status: StatusCode, text: String) -> Response<Body> {
+    let mut response = Response::new(whole(text.into_bytes()));
     *response.status_mut() = status;
     response
         .headers_mut()

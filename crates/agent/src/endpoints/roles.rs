@@ -26,6 +26,10 @@ impl Roles {
         self.all().insert(task, credentials);
     }
 
+    pub fn get(&self, task: TaskId) -> Option<RoleCredentials> {
+        self.all().get(&task).cloned()
+    }
+
     pub fn forget(&self, task: TaskId) {
         self.all().remove(&task);
     }
@@ -50,7 +54,7 @@ pub async fn credentials(sources: &Sources, peer: IpAddr, id: &str) -> Reply {
         StatusCode::SERVICE_UNAVAILABLE,
         "The server has not sent the credentials yet.".to_owned(),
     );
-    let found = sources.roles.all().get(&task).cloned().ok_or(waiting)?;
+    let found = sources.roles.get(task).ok_or(waiting)?;
     Ok(json!({
         "RoleArn": found.role_arn,
         "AccessKeyId": found.access_key_id,
@@ -88,7 +92,7 @@ pub async fn relay(sources: &Sources, peer: IpAddr, request: Request<Incoming>) 
 }
 
 /// The task at this address, of those that run and whose credentials' id is wanted.
-async fn asker(
+pub(super) async fn asker(
     sources: &Sources,
     peer: IpAddr,
     is_wanted: impl Fn(&str) -> bool + Send + 'static,

@@ -10,13 +10,14 @@ use std::path::PathBuf;
 use engine::runtime::{Call, CallError};
 use engine::{ContainerRequest, TASK_LABEL};
 use model::TaskId;
+use model::automation::FUNCTION_LABEL;
 
 pub use logging::Logging;
 use ports::Ports;
 pub use router::router_directory;
 
 use crate::config::Config;
-use crate::endpoints::Addresses;
+use crate::endpoints::{Addresses, Roles};
 use crate::runtime::Runtime;
 use crate::secrets::Secrets;
 
@@ -26,6 +27,7 @@ pub struct Preparation {
     logging: Logging,
     agent_directory: PathBuf,
     pub secrets: Secrets,
+    roles: Roles,
 }
 
 impl Preparation {
@@ -34,9 +36,9 @@ impl Preparation {
         metadata: Addresses,
         logging: Logging,
         agent_directory: PathBuf,
-        secrets: Secrets,
+        (secrets, roles): (Secrets, Roles),
     ) -> Self {
-        Self { ports: Ports::new(config), metadata, logging, agent_directory, secrets }
+        Self { ports: Ports::new(config), metadata, logging, agent_directory, secrets, roles }
     }
 
     pub async fn complete(
@@ -64,18 +66,20 @@ impl Preparation {
                 .await
                 .map_err(CallError::Refused)?;
             self.introduce(request);
-            self.give_role(request);
+            self.give_role(task, request);
         }
         Ok(call)
     }
 
     /// The variables by which an SDK finds the task role's credentials, and our services.
-    fn give_role(&self, request: &mut ContainerRequest) {
+    fn give_role(&self, task: TaskId, request: &mut ContainerRequest) {
         let Some((id, base)) =
             request.credentials_id.as_ref().zip(self.metadata.for_network(request.network))
         else {
             return;
         };
+        let key =
+            self.roles.get(task).filter(|_| is_function(request) && !self.metadata.is_link_local);
         let (variables, path) =
             (&mut request.container.environment, format!("/v2/credentials/{id}"));
         match self.metadata.is_link_local || request.network == engine::Network::Awsvpc {
@@ -83,6 +87,15 @@ impl Preparation {
             false => variables
                 .insert("AWS_CONTAINER_CREDENTIALS_FULL_URI".to_owned(), base.to_owned() + &path),
         };
+        // SDKs take credentials by plain HTTP from no bridge's address, so it is done as in Lambda.
+        if let Some(key) = key {
+            let named = [
+                ("AWS_ACCESS_KEY_ID", key.access_key_id),
+                ("AWS_SECRET_ACCESS_KEY", key.secret_access_key),
+                ("AWS_SESSION_TOKEN", key.session_token),
+            ];
+            variables.extend(named.map(|(name, value)| (name.to_owned(), value)));
+        }
         // Ours would outrank it.
         if !variables.contains_key("AWS_ENDPOINT_URL") {
             for service in aws::SERVICES {
@@ -95,6 +108,7 @@ impl Preparation {
 
     /// The variables by which SDKs and sidecars find out where they run.
     fn introduce(&self, request: &mut ContainerRequest) {
+        let is_function = is_function(request);
         let container = &mut request.container;
         let arn = container.config.labels.as_ref().and_then(|labels| labels.get(TASK_LABEL));
         let region = arn.and_then(|arn| arn.split(':').nth(3)).unwrap_or_default().to_owned();
@@ -118,6 +132,16 @@ impl Preparation {
             ];
             let url = |path| format!("{base}/{path}/{}", container.metadata_id);
             variables.extend(endpoints.map(|(name, path)| (name.to_owned(), url(path))));
+            if is_function {
+                // Some runtimes insist on a port.
+                let host = base.trim_start_matches("http://");
+                let port = if host.contains(':') { "" } else { ":80" };
+                variables.insert("AWS_LAMBDA_RUNTIME_API".to_owned(), format!("{host}{port}"));
+            }
         }
     }
+}
+
+fn is_function(request: &ContainerRequest) -> bool {
+    request.container.config.labels.as_ref().is_some_and(|it| it.contains_key(FUNCTION_LABEL))
 }

@@ -99,7 +99,7 @@ fn convert(of: Protocol, shape: &Shape, mut node: Node) -> Value {
     }
 }
 
-fn scalar(shape: &Shape, text: &str) -> Option<Value> {
+pub(super) fn scalar(shape: &Shape, text: &str) -> Option<Value> {
     match shape {
         Shape::Boolean => text.to_lowercase().parse().ok().map(Value::Bool),
         Shape::Double | Shape::Integer | Shape::Long => text.parse().ok().map(Value::Number),

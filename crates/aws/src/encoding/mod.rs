@@ -1,11 +1,20 @@
 //! The encodings of requests, replies and errors, as translations to and from JSON.
 
+mod cbor;
+mod event;
 mod form;
+mod rest;
 mod xml;
 
+use std::borrow::Cow;
+use std::io::Read;
+
+pub use event::for_event;
+use flate2::read::GzDecoder;
 use http::request::Parts;
 use http::{HeaderValue, Response, header};
-use serde_json::{Value, json};
+pub use rest::{Binding, Place};
+use serde_json::{Map, Value, json};
 
 use crate::shape::Shape;
 use crate::{Error, Service};
@@ -13,14 +22,15 @@ use crate::{Error, Service};
 const JSON: &str = "application/x-amz-json-1.1";
 const XML: &str = "text/xml";
 const CBOR: &str = "application/cbor";
+const LARGEST_INFLATED_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Json,
     Query,
     Ec2,
-    /// Only refusals are spoken in this: no service of ours uses it.
     Cbor,
+    Rest,
 }
 
 impl Protocol {
@@ -31,7 +41,14 @@ impl Protocol {
         let has_action = request.uri.query().is_some_and(|query| query.contains("Action="));
         if request.headers.contains_key("smithy-protocol") {
             Self::Cbor
-        } else if request.headers.contains_key("x-amz-target") || !(is_form || has_action) {
+        } else if request.headers.contains_key("x-amz-target") {
+            Self::Json
+        } else if signing_name
+            .and_then(Service::signed_as)
+            .is_some_and(|it| !it.bindings.is_empty())
+        {
+            Self::Rest
+        } else if !(is_form || has_action) {
             Self::Json
         } else if signing_name == Some("ec2") {
             Self::Ec2
@@ -41,16 +58,26 @@ impl Protocol {
     }
 
     /// The name of the operation that a request asks for.
-    pub fn operation(self, request: &Parts, body: &[u8]) -> Option<String> {
+    pub fn operation(self, signing_name: &str, request: &Parts, body: &[u8]) -> Option<String> {
         match self {
             Self::Json => header_text(request, "x-amz-target")?.rsplit('.').next().map(Into::into),
             Self::Query | Self::Ec2 => form::action(request, body),
             Self::Cbor => Some(request.uri.path().rsplit_once("/operation/")?.1.to_owned()),
+            Self::Rest => Some(match rest::find(Service::signed_as(signing_name)?, request) {
+                Some((binding, _)) => binding.operation.to_owned(),
+                None => format!("{} {}", request.method, request.uri.path()),
+            }),
         }
     }
 
     /// The request as JSON, still to be checked against its shape.
-    pub fn decode(self, request: &Parts, body: &[u8], shape: &Shape) -> Result<Value, Error> {
+    pub fn decode(
+        self,
+        service: &Service,
+        request: &Parts,
+        body: &[u8],
+        shape: &Shape,
+    ) -> Result<Value, Error> {
         match self {
             Self::Json if body.is_empty() => Ok(json!({})),
             Self::Json => serde_json::from_slice(body).map_err(|error| {
@@ -61,47 +88,43 @@ impl Protocol {
                 })
             }),
             Self::Query | Self::Ec2 => form::decode(self, request, body, shape),
-            Self::Cbor => Err(self.unspoken()),
+            Self::Cbor => cbor::decode(body),
+            Self::Rest => rest::decode(service, request, body, shape),
         }
     }
 
     /// A reply, from its JSON.
     pub fn reply(self, of: &Reply<'_>, json: Vec<u8>) -> Result<Response<Vec<u8>>, Error> {
-        match self {
-            Self::Json => Ok(response(JSON, of.request_id, json)),
+        let members =
+            || serde_json::from_slice::<Map<_, _>>(&json).map_err(|e| Error::server(e.to_string()));
+        Ok(match self {
+            Self::Json => response(JSON, of.request_id, json),
             Self::Query | Self::Ec2 => {
-                let value =
-                    serde_json::from_slice(&json).map_err(|e| Error::server(e.to_string()))?;
-                Ok(response(XML, of.request_id, xml::reply(self, of, &value).into_bytes()))
+                response(XML, of.request_id, xml::reply(self, of, &members()?.into()).into_bytes())
             }
-            Self::Cbor => Err(self.unspoken()),
-        }
+            Self::Cbor => cbor_response(of.request_id, of.shape, &members()?.into()),
+            Self::Rest => rest::reply(of, members()?),
+        })
     }
 
     pub fn refusal(self, error: &Error, request_id: &str) -> Response<Vec<u8>> {
+        let mut body = json!({"__type": error.code, "message": error.message});
+        if !error.resource_ids.is_empty() {
+            body["resourceIds"] = json!(error.resource_ids);
+        }
         let mut refusal = match self {
-            Self::Json => {
-                let mut body = json!({"__type": error.code, "message": error.message});
-                if !error.resource_ids.is_empty() {
-                    body["resourceIds"] = json!(error.resource_ids);
-                }
-                response(JSON, request_id, body.to_string().into_bytes())
-            }
+            Self::Json | Self::Rest => response(JSON, request_id, body.to_string().into_bytes()),
             Self::Query => response(XML, request_id, xml::refusal(error, request_id).into()),
             Self::Ec2 => response(XML, request_id, xml::ec2_refusal(error, request_id).into()),
-            Self::Cbor => {
-                let mut refusal = response(CBOR, request_id, cbor_refusal(error));
-                let protocol = HeaderValue::from_static("rpc-v2-cbor");
-                refusal.headers_mut().insert("smithy-protocol", protocol);
-                refusal
-            }
+            Self::Cbor => cbor_response(request_id, &Shape::Document, &body),
         };
+        if self == Self::Rest
+            && let Ok(code) = error.code.parse()
+        {
+            refusal.headers_mut().insert("x-amzn-errortype", code);
+        }
         *refusal.status_mut() = error.status;
         refusal
-    }
-
-    fn unspoken(self) -> Error {
-        Error::serialization(format!("Homeport does not speak the {self:?} protocol."))
     }
 }
 
@@ -123,17 +146,27 @@ fn response(content_type: &'static str, request_id: &str, body: Vec<u8>) -> Resp
     response
 }
 
-/// A map of two texts is too little to need a CBOR library.
-fn cbor_refusal(error: &Error) -> Vec<u8> {
-    const MAP_OF_TWO: u8 = 0xa2;
-    const TEXT_WITH_LONG_LENGTH: u8 = 0x7b;
-    let mut body = vec![MAP_OF_TWO];
-    for text in ["__type", &error.code, "message", &error.message] {
-        body.push(TEXT_WITH_LONG_LENGTH);
-        body.extend((text.len() as u64).to_be_bytes());
-        body.extend(text.as_bytes());
+/// The SDKs compress large calls of PutMetricData.
+pub fn inflated<'b>(request: &Parts, body: &'b [u8]) -> Result<Cow<'b, [u8]>, Error> {
+    if header_text(request, "content-encoding") != Some("gzip") {
+        return Ok(body.into());
     }
-    body
+    let mut plain = Vec::new();
+    match GzDecoder::new(body).take(LARGEST_INFLATED_BYTES + 1).read_to_end(&mut plain) {
+        Ok(length) if length as u64 <= LARGEST_INFLATED_BYTES => Ok(plain.into()),
+        Ok(_) => Err(Error::serialization(format!(
+            "The request body is larger than {LARGEST_INFLATED_BYTES} bytes once it is inflated."
+        ))),
+        Err(why) => {
+            Err(Error::serialization(format!("The request body is not valid gzip: {why}.")))
+        }
+    }
+}
+
+fn cbor_response(request_id: &str, shape: &Shape, value: &Value) -> Response<Vec<u8>> {
+    let mut response = response(CBOR, request_id, cbor::encode(shape, value));
+    response.headers_mut().insert("smithy-protocol", HeaderValue::from_static("rpc-v2-cbor"));
+    response
 }
 
 pub(crate) fn header_text<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {

@@ -32,6 +32,11 @@ fn content(shape: &Shape, value: &Value) -> String {
         (Shape::List { item, location }, Value::Array(items)) => {
             items.iter().map(|each| element(location, item, each)).collect()
         }
+        (Shape::Map(own), Value::Object(entries)) => (entries.iter())
+            .map(|(key, it)| {
+                format!("<entry><key>{}</key>{}</entry>", text(key), element("value", own, it))
+            })
+            .collect(),
         (Shape::Timestamp, _) => {
             let millis = EpochSeconds(value.as_f64().unwrap_or_default()).millis();
             format!("{:.3}", jiff::Timestamp::from_millisecond(millis).unwrap_or_default())

@@ -2,6 +2,8 @@ mod capacity;
 mod clusters;
 mod hosts;
 mod logs;
+mod scaling;
+mod schedules;
 mod services;
 mod tasks;
 
@@ -23,6 +25,9 @@ pub async fn show(visit: &Visit<'_>, path: &[&str]) -> Result<Response<String>> 
         ["hosts"] => hosts::list(visit).await,
         ["hosts", id] => hosts::one(visit, id).await,
         ["capacity"] => capacity::list(visit).await,
+        ["scaling"] => scaling::list(visit).await,
+        ["schedules"] => schedules::list(visit).await,
+        ["schedules", name @ ..] => schedules::one(visit, &name.join("/")).await,
         ["logs"] => {
             return Ok(crate::reply(StatusCode::OK, "application/json", logs::next(visit).await?));
         }

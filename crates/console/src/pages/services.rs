@@ -41,12 +41,14 @@ pub async fn list(visit: &Visit<'_>) -> Result<Markup> {
 
 pub async fn one(visit: &Visit<'_>, name: &str) -> Result<Markup> {
     let service = visit.cluster.service(name).await?;
+    let release = visit.cluster.release(&service).await.unwrap_or_default();
     let deployments = service.deployments.iter().flatten().map(|each| {
         let has_failed = each.rollout_state == Some(ecs::DeploymentRolloutState::Failed);
         [
             html! { (tail(&each.task_definition)) @if each.status.as_deref() != Some("PRIMARY") { " " small { "outgoing" } } },
             badge(each.rollout_state.map_or("", |state| state.as_str())),
             meter((each.running_count.unwrap_or(0), each.desired_count.unwrap_or(0)), ""),
+            text(release.traffic_of(each)),
             optional(&each.pending_count),
             html! { (optional(&each.failed_tasks)) @if has_failed { " " small { (optional(&each.rollout_state_reason)) } } },
             ago(each.created_at),
@@ -78,7 +80,8 @@ pub async fn one(visit: &Visit<'_>, name: &str) -> Result<Markup> {
         }
         section #deployments data-live {
             h2 { "Deployments" }
-            (table(["Definition", "Rollout", "Running", "Pending", "Failed", "Started"], deployments, text("None.")))
+            (table(["Definition", "Rollout", "Running", "Traffic", "Pending", "Failed", "Started"], deployments, text("None.")))
+            @if release.pause().is_some() { (visit.form("continue", None, html! { button { "Continue the deployment" } })) }
         }
         @if service.load_balancers.as_ref().is_some_and(|all| !all.is_empty()) {
             section #targets data-live {

@@ -180,6 +180,26 @@ fn wait(group: &Group, prospect: Prospect, coming: usize) -> Wait {
     Wait { reason: reason.into(), is_stuck }
 }
 
+impl State {
+    /// `CapacityProviderReservation`: the hosts that are needed, as a percentage of those that there are.
+    pub fn reservation(&self, provider: &Provider) -> Option<(&Cluster, f64)> {
+        let (cluster, group) =
+            (self.clusters_of(&provider.name).next()?, self.active_group(&provider.group).ok()?);
+        let members = || self.members_of(&group.name);
+        let present = members().filter(|it| self.has_arrived(it)).count();
+        let needed = match self.queued_on(&provider.name).next() {
+            Some(_) => (group.desired as usize).max(present + 1),
+            None => members().filter(|it| self.is_busy(it)).count(),
+        };
+        let percent = match (needed, present) {
+            (0, 0) => 100.0,
+            (_, 0) => 200.0,
+            _ => 100.0 * needed as f64 / present as f64,
+        };
+        Some((cluster, percent))
+    }
+}
+
 fn set_wait(tx: &mut Tx<'_>, id: TaskId, wait: Wait) {
     if tx.tasks.get(&id).and_then(|task| task.queued.as_ref()).is_some_and(|q| q.wait != wait) {
         tasks::edit(tx, id, |task, _| task.queued.iter_mut().for_each(|q| q.wait = wait.clone()));

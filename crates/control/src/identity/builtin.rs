@@ -20,7 +20,11 @@ const READS_ECS: &str = "ecs:Describe* ecs:Get* ecs:List* homeport:Describe* \
     homeport:ExplainPlacement homeport:FindResources homeport:GetUsage homeport:ReadTaskLogs \
     homeport:CreateSignInLink autoscaling:Describe* ec2:Describe* \
     elasticloadbalancing:Describe* homeport:FindDefaultNetwork servicediscovery:Discover* \
-    servicediscovery:Get* servicediscovery:List* acm:Describe* acm:List*";
+    servicediscovery:Get* servicediscovery:List* acm:Describe* acm:List* \
+    application-autoscaling:Describe* application-autoscaling:List*";
+const READS_METRICS: &str = "cloudwatch:Describe* cloudwatch:Get* cloudwatch:List*";
+const READS_RULES: &str = "events:Describe* events:List* events:TestEventPattern scheduler:Get* \
+    scheduler:List* homeport:DescribeRules";
 const READS_PARAMETERS: &str = "ssm:Describe* ssm:Get* ssm:List*";
 const PULLS: &str = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetAuthorizationToken \
     ecr:GetDownloadUrlForLayer";
@@ -30,20 +34,19 @@ pub static POLICIES: LazyLock<BTreeMap<Name, ManagedPolicy>> =
     LazyLock::new(|| statements().into_iter().filter_map(policy).collect());
 
 fn statements() -> Vec<(&'static str, Value)> {
-    let passes = json!({
-        "Effect": "Allow", "Action": "iam:PassRole", "Resource": "*",
-        "Condition": {"StringLike": {"iam:PassedToService": "ecs-tasks.amazonaws.com"}},
-    });
+    let passes = passes_to(&["ecs-tasks"]);
     let manages = "ecs:* autoscaling:* ec2:CreateLaunchTemplate ec2:DeleteLaunchTemplate \
         homeport:AddCapacity homeport:DestroyCluster homeport:RemoveCapacity \
-        homeport:PublishService elasticloadbalancing:* servicediscovery:* \
+        homeport:PublishService homeport:AddAlternateTargetGroup elasticloadbalancing:* \
+        servicediscovery:* application-autoscaling:* cloudwatch:DeleteAlarms cloudwatch:PutMetricAlarm \
+        events:DeleteRule events:PutRule events:PutTargets events:RemoveTargets \
         homeport:StartExecSession iam:ListInstanceProfiles iam:ListRoles logs:CreateLogGroup";
     let is_agent = "ec2:DescribeTags ecs:CreateCluster ecs:DeregisterContainerInstance \
         ecs:DiscoverPollEndpoint ecs:ListTagsForResource ecs:Poll ecs:RegisterContainerInstance \
         ecs:StartTelemetrySession ecs:Submit* ecs:UpdateContainerInstancesState";
     // Unlike AWS's, it reads no parameter, since KMS does not guard those here.
     let reads_names = "iam:Get* iam:List* secretsmanager:Describe* secretsmanager:List* \
-        secretsmanager:GetResourcePolicy ssm:Describe* ssm:List*";
+        secretsmanager:GetResourcePolicy ssm:Describe* ssm:List* lambda:Get* lambda:List*";
     vec![
         ("AdministratorAccess", allow(&["*"])),
         ("AmazonEC2ContainerRegistryFullAccess", allow(&["ecr:*"])),
@@ -54,7 +57,31 @@ fn statements() -> Vec<(&'static str, Value)> {
         ("PowerUserAccess", json!({"Effect": "Allow", "NotAction": "iam:*", "Resource": "*"})),
         ("AmazonEC2ContainerRegistryPullOnly", allow(&[PULLS])),
         ("AmazonEC2ContainerRegistryReadOnly", allow(&[PULLS])),
-        ("AmazonECS_FullAccess", json!([allow(&[manages, READS_ECS, READS_LOGS]), passes])),
+        (
+            "AmazonECS_FullAccess",
+            json!([allow(&[manages, READS_ECS, READS_LOGS, READS_METRICS, READS_RULES]), passes]),
+        ),
+        (
+            "AmazonECSInfrastructureRolePolicyForLoadBalancers",
+            allow(&["elasticloadbalancing:Describe* elasticloadbalancing:Modify*"]),
+        ),
+        (
+            "AmazonEventBridgeFullAccess",
+            json!([
+                allow(&["events:* scheduler:*", READS_RULES]),
+                passes_to(&["events", "scheduler"])
+            ]),
+        ),
+        ("AmazonEventBridgeReadOnlyAccess", allow(&[READS_RULES])),
+        (
+            "AmazonEventBridgeSchedulerFullAccess",
+            json!([allow(&["scheduler:* homeport:DescribeRules"]), passes_to(&["scheduler"])]),
+        ),
+        ("AWSLambda_FullAccess", json!([allow(&["lambda:*", READS_LOGS]), passes_to(&["lambda"])])),
+        ("CloudWatchFullAccess", allow(&["cloudwatch:* logs:*"])),
+        ("CloudWatchReadOnlyAccess", allow(&[READS_METRICS, READS_LOGS])),
+        ("service-role/AWSLambdaBasicExecutionRole", allow(&[WRITES_LOGS, "logs:CreateLogGroup"])),
+        ("service-role/AWSLambdaRole", allow(&["lambda:InvokeFunction"])),
         ("AmazonSSMFullAccess", allow(&["ssm:*"])),
         ("AmazonSSMManagedInstanceCore", allow(&["ec2messages:* ssmmessages:*"])),
         ("AmazonSSMReadOnlyAccess", allow(&[READS_PARAMETERS])),
@@ -72,7 +99,7 @@ fn statements() -> Vec<(&'static str, Value)> {
         ("ElasticLoadBalancingFullAccess", allow(&["elasticloadbalancing:* ec2:Describe*"])),
         (GATEWAY, allow(&["homeport:PollGateway homeport:SubmitTargetHealth"])),
         ("IAMReadOnlyAccess", allow(&["iam:Get* iam:List*"])),
-        (READ_ONLY, allow(&[READS_ECS, READS_LOGS, reads_names])),
+        (READ_ONLY, allow(&[READS_ECS, READS_LOGS, READS_METRICS, READS_RULES, reads_names])),
         ("SecretsManagerReadWrite", allow(&["secretsmanager:*"])),
         (
             "service-role/AmazonEC2ContainerServiceAutoscaleRole",
@@ -92,6 +119,14 @@ fn statements() -> Vec<(&'static str, Value)> {
         ),
         (TASK_EXECUTION, allow(&[PULLS, WRITES_LOGS])),
     ]
+}
+
+fn passes_to(services: &[&str]) -> Value {
+    let services = Vec::from_iter(services.iter().map(|it| format!("{it}.amazonaws.com")));
+    json!({
+        "Effect": "Allow", "Action": "iam:PassRole", "Resource": "*",
+        "Condition": {"StringLike": {"iam:PassedToService": services}},
+    })
 }
 
 fn allow(actions: &[&str]) -> Value {

@@ -94,7 +94,8 @@ fn deploys(
         statement["Condition"] = condition;
         statement
     };
-    let in_cluster = "ecs:CreateService ecs:Describe* ecs:GetTaskProtection ecs:List* ecs:RunTask \
+    let in_cluster = "ecs:ContinueServiceDeployment ecs:CreateService homeport:AddAlternateTargetGroup \
+        ecs:Describe* ecs:GetTaskProtection ecs:List* ecs:RunTask \
         ecs:StopServiceDeployment ecs:StopTask ecs:UpdateService homeport:Describe* \
         homeport:ExplainPlacement homeport:Find* homeport:GetUsage homeport:PublishService homeport:ReadTaskLogs";
     let anywhere = "ecs:DescribeTaskDefinition ecs:ListClusters ecs:ListTaskDefinition* \

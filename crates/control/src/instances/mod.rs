@@ -302,6 +302,10 @@ impl State {
         self.instances.get(&id).map(Arc::as_ref).filter(|instance| instance.cluster == cluster)
     }
 
+    pub fn instance_anywhere(&self, id: InstanceId) -> Option<&Instance> {
+        self.instances.get(&id).map(Arc::as_ref)
+    }
+
     pub fn host_of_task(&self, task: &tasks::Task) -> Option<&Instance> {
         self.instance(task.host_cluster(), task.instance?)
     }

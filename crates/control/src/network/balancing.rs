@@ -223,6 +223,19 @@ fn check_listener(state: &State, id: &str, own: &Listener) -> Result<()> {
     check_action(state, own, &own.action)
 }
 
+/// Of a rule, or a listener's default one. If it is refused, nothing is changed.
+pub(crate) fn set_action(tx: &mut Tx<'_>, id: &str, action: Action) -> Result<()> {
+    let listener = tx.find::<Rule>(id).map_or(id.into(), |rule| rule.listener.clone());
+    check_action(tx, tx.find::<Listener>(&listener)?.body, &action)?;
+    if *listener == *id {
+        return edit_listener(tx, id, |own| own.action = action);
+    }
+    edit(tx, id, |own: &mut Rule| {
+        own.action = action;
+        Ok(())
+    })
+}
+
 pub fn delete_listener(tx: &mut Tx<'_>, id: &str) -> Result<()> {
     remove_all::<Rule>(tx, |it| *it.listener == *id);
     remove::<Listener>(tx, id)

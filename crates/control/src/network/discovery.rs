@@ -149,5 +149,6 @@ impl State {
         task.status == Status::Running
             && task.health() <= Some(HealthStatus::Healthy)
             && self.lost_at(task).is_none()
+            && !self.is_standing_by(task)
     }
 }

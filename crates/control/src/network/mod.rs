@@ -129,6 +129,10 @@ pub fn changes_plans(change: &Change) -> bool {
                 delta.map(|it| Some((it.attributes.clone(), it.lost_at, it.is_registered())));
             before != after
         }
+        Change::Service(delta) => {
+            let (before, after) = delta.map(|it| it.networking.gives_names().then(|| it.shares()));
+            before != after
+        }
         Change::Task(delta) => delta.either().is_some_and(|task| task.network.is_some()),
         _ => false,
     }

@@ -12,10 +12,12 @@ use super::balancing::{self, NewBalancer};
 use super::security_groups::{self, DEFAULT_GROUP};
 use super::vpcs;
 use super::{Found, discovery, edit, edit_tags, remove_all};
-use crate::{Result, Tx};
+use crate::{Error, Result, Tx};
 
 /// Its value is `CLUSTER/SERVICE`, or a digest of one that is too long.
 const OWNER_TAG: &str = "homeport:service";
+/// On a target group, the id of the one that it takes turns with.
+const ALTERNATE_TAG: &str = "homeport:alternate-of";
 const OPEN_GROUP: &str = "homeport-published";
 
 pub struct Publication {
@@ -87,9 +89,16 @@ pub fn publish(tx: &mut Tx<'_>, asked: &Publication) -> Result<(Vec<Name>, Optio
         };
         // What the port led to is kept, so that its old tasks serve until there are new ones.
         let listener = tx.listeners_of(&balancer).find(|it| it.port == *port);
-        let led_to = listener.and_then(|it| it.body.action.groups().next());
+        let is_first = |id: &&Name| {
+            tx.network_resource(id).is_some_and(|it| !it.tags.contains_key(ALTERNATE_TAG))
+        };
+        let led_to = listener.and_then(|it| it.body.action.groups().find(is_first));
         let is_free = |it: &Found<'_, TargetGroup>| {
-            is_own(it.tags) && it.protocol == protocol && it.vpc == vpc && !groups.contains(it.id)
+            is_own(it.tags)
+                && is_first(&it.id)
+                && it.protocol == protocol
+                && it.vpc == vpc
+                && !groups.contains(it.id)
         };
         let twin = asked
             .ports
@@ -112,6 +121,8 @@ pub fn publish(tx: &mut Tx<'_>, asked: &Publication) -> Result<(Vec<Name>, Optio
         let earlier =
             tx.listeners_of(&balancer).find(|it| it.port == *port).map(|it| it.id.clone());
         match earlier {
+            // Its weights are a deployment's.
+            Some(id) if tx.find::<Listener>(&id)?.action.groups().any(|it| *it == group) => {}
             Some(id) => balancing::edit_listener(tx, &id, |own| own.action = action)?,
             None => {
                 let own = Listener {
@@ -130,6 +141,38 @@ pub fn publish(tx: &mut Tx<'_>, asked: &Publication) -> Result<(Vec<Name>, Optio
     let registry =
         asked.discovery.as_ref().map(|(zone, name)| ensure_registry(tx, &vpc, zone, name, tags));
     Ok((groups, registry.transpose()?))
+}
+
+/// For a group that `publish` made: one like it, and the listeners that lead to it.
+pub fn add_alternate(
+    tx: &mut Tx<'_>,
+    cluster: &str,
+    service: &str,
+    group: &Name,
+) -> Result<(Name, Vec<Name>)> {
+    let first = tx.find::<TargetGroup>(group)?;
+    if first.tags.get(OWNER_TAG) != Some(&owner(cluster, service)) {
+        return Err(Error::invalid(format!(
+            "The target group {} is not from --publish. Give the service an advancedConfiguration.",
+            first.name
+        )));
+    }
+    let (own, mut tags) = (
+        TargetGroup { name: format!("{}-b", first.name), ..first.body.clone() },
+        first.tags.clone(),
+    );
+    tags.insert(ALTERNATE_TAG.to_owned(), group.to_string());
+    let earlier =
+        tx.all::<TargetGroup>().find(|it| it.tags.get(ALTERNATE_TAG) == tags.get(ALTERNATE_TAG));
+    let id = earlier
+        .map(|it| it.id.clone())
+        .map_or_else(|| balancing::create_group(tx, own.clone(), tags), Ok)?;
+    edit(tx, &id, |alternate: &mut TargetGroup| {
+        *alternate = own;
+        Ok(())
+    })?;
+    let listeners = tx.all::<Listener>().filter(|it| it.action.groups().any(|it| it == group));
+    Ok((id, listeners.map(|it| it.id.clone()).collect()))
 }
 
 /// It is in the VPC's default group, whose members let it in.

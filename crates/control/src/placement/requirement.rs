@@ -28,10 +28,12 @@ pub fn of(task: &TaskDefinition, tags: &Tags) -> impl Iterator<Item = Requiremen
     ];
     // In a VPC, credentials are served whether or not they are on the bridge.
     let is_awsvpc = task.network_mode() == NetworkMode::Awsvpc;
+    // A function's are in its environment.
+    let is_function = task.container_definitions.iter().any(ContainerDefinition::is_function);
     let capabilities = task
         .requires_attributes()
         .into_iter()
-        .filter(move |name| !(is_awsvpc && name.ends_with(".task-iam-role")));
+        .filter(move |name| !((is_awsvpc || is_function) && name.ends_with(".task-iam-role")));
     let capabilities = capabilities.map(Requirement::Capability);
     requirements.into_iter().flatten().chain(capabilities)
 }

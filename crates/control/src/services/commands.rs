@@ -12,6 +12,7 @@ use super::{
     Configuration, Deployment, DeploymentId, DeploymentStatus, Kind, Service, ServiceId,
     ServiceStatus, ServiceUpdate, backoff, service_deployment,
 };
+use crate::automation::{self, scaling};
 use crate::capacity::providers::{check_strategy, choose_strategy};
 use crate::definitions::Selector;
 use crate::network::NetworkingUpdate;
@@ -161,16 +162,26 @@ fn apply(
     let (deploys, count_before) = (to_deploy.is_some(), service.desired_count);
     if let Some(definition) = to_deploy {
         let deployment = Deployment::new(tx, definition, service);
+        service.cancel_hooks(tx);
         service.supersede(tx, deployment);
     }
     service.configure(tx, update)?;
     if deploys {
+        service.begin_progress(tx)?;
         service.deployments.iter().take(1).try_for_each(|new| new.check_network(tx, service))?;
         service_deployment::begin(tx, service);
     } else {
         service.grow_fallback(tx, service.desired_count.saturating_sub(count_before));
     }
     Ok(())
+}
+
+/// For auto scaling, which unlike a user does not lift a back-off.
+pub(crate) fn scale(tx: &mut Tx<'_>, mut service: Service, count: u32, cause: &str) {
+    let before = std::mem::replace(&mut service.desired_count, count);
+    service.grow_fallback(tx, count.saturating_sub(before));
+    service.announce(tx, &format!("was scaled from {before} to {count} tasks: {cause}."));
+    save(tx, service);
 }
 
 pub fn delete(tx: &mut Tx<'_>, cluster: &str, name: &str, force: bool) -> Result<Arc<Service>> {
@@ -181,6 +192,8 @@ pub fn delete(tx: &mut Tx<'_>, cluster: &str, name: &str, force: bool) -> Result
     service.desired_count = 0;
     service.status = service.status.max(ServiceStatus::Draining);
     service.tags = Tags::default();
+    service.cancel_hooks(tx);
+    automation::remove(tx, &scaling::target_id(cluster, name));
     Ok(save(tx, service))
 }
 

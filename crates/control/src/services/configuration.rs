@@ -3,6 +3,7 @@
 use model::attributes::ZONE;
 use model::capacity::ProviderStrategy;
 use model::placement::{Constraint, Criterion, Strategy};
+use model::release::{self, Release};
 use model::{LaunchType, named_enum};
 use serde_json::{Map, Value};
 
@@ -18,8 +19,8 @@ pub struct Configuration {
     pub minimum_healthy_percent: u32,
     pub maximum_percent: u32,
     pub breaker: Breaker,
-    /// The parts that are switched off, kept to be echoed.
-    pub dormant: Map<String, Value>,
+    /// The other parts, as they were asked for.
+    pub document: Map<String, Value>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,7 +56,7 @@ pub struct ServiceUpdate {
     pub minimum_healthy_percent: Option<u32>,
     pub maximum_percent: Option<u32>,
     pub breaker: Option<Breaker>,
-    pub dormant_configuration: Map<String, Value>,
+    pub other_configuration: Map<String, Value>,
     pub health_check_grace_seconds: Option<u32>,
     pub constraints: Option<Vec<Constraint>>,
     pub strategies: Option<Vec<Strategy>>,
@@ -71,8 +72,13 @@ impl Configuration {
     pub(super) fn usual(kind: Kind) -> Self {
         let (minimum_healthy_percent, maximum_percent) =
             if kind == Kind::Daemon { (0, 100) } else { (100, 200) };
-        let (breaker, dormant) = Default::default();
-        Self { minimum_healthy_percent, maximum_percent, breaker, dormant }
+        let (breaker, document) = Default::default();
+        Self { minimum_healthy_percent, maximum_percent, breaker, document }
+    }
+
+    pub fn release(&self) -> Result<Release> {
+        let read = serde_json::from_value(self.document.clone().into());
+        read.map_err(|why| Error::invalid(format!("deploymentConfiguration is invalid: {why}.")))
     }
 
     pub(super) fn ceiling(&self, desired: usize) -> usize {
@@ -114,7 +120,7 @@ impl Service {
         set(&mut self.configuration.minimum_healthy_percent, update.minimum_healthy_percent);
         set(&mut self.configuration.maximum_percent, update.maximum_percent);
         set(&mut self.configuration.breaker, update.breaker);
-        self.configuration.dormant.extend(update.dormant_configuration);
+        self.configuration.document.extend(update.other_configuration);
         set(&mut self.health_check_grace_seconds, update.health_check_grace_seconds);
         set(&mut self.tagging.propagate, update.propagate_tags);
         set(&mut self.tagging.managed, update.managed_tags);
@@ -135,7 +141,25 @@ impl Service {
         let is_daemon = self.kind == Kind::Daemon;
         let is_out_of_range =
             |Threshold { kind, value }| value == 0 || (kind != ThresholdType::Count && value > 100);
+        let (release, ports) = (self.configuration.release()?, &self.networking.load_balancers);
+        release.check()?;
         let faults = [
+            (
+                release.is_staged() && self.kind != Kind::Replica,
+                "Only a REPLICA service with the ECS controller can have a strategy other than ROLLING.",
+            ),
+            (
+                !release.watched_alarms().is_empty() && self.kind == Kind::External,
+                "Deployment alarms need the ECS deployment controller.",
+            ),
+            (
+                release.is_staged() && ports.iter().any(|it| it.shifting.is_none()),
+                "With a strategy other than ROLLING, each of loadBalancers needs an advancedConfiguration.",
+            ),
+            (
+                release.strategy > release::Strategy::BlueGreen && ports.is_empty(),
+                "The LINEAR and CANARY strategies need a load balancer.",
+            ),
             (minimum_healthy_percent > 100, "minimumHealthyPercent must be at most 100."),
             (maximum_percent < 100, "maximumPercent must be at least 100."),
             (

@@ -12,7 +12,7 @@ use model::{DefinitionId, LaunchType, Name, Status, Timestamp, named_enum};
 
 use super::service_deployment::{self, DeploymentStatus, Rollback};
 use super::task_sets::TaskSet;
-use super::{Kind, Service, backoff, events};
+use super::{Kind, Progress, Service, backoff, events};
 use crate::tasks::{Launch, Task};
 use crate::{Error, Result, State, Tx, network};
 
@@ -43,6 +43,8 @@ pub struct Deployment {
     /// What the circuit breaker has counted.
     pub failed_tasks: u32,
     pub last_failure_at: Option<Timestamp>,
+    /// Until it completes or is rolled back to.
+    pub progress: Option<Box<Progress>>,
     pub task_set: Option<TaskSet>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
@@ -57,9 +59,11 @@ named_enum! {
 }
 
 /// Who ends a deployment that has not completed.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Cause {
+    Alarms(String),
     Breaker,
+    Stage(String),
     User,
 }
 
@@ -78,6 +82,7 @@ impl Deployment {
             rollout_reason: None,
             failed_tasks: 0,
             last_failure_at: None,
+            progress: None,
             task_set: None,
             created_at: tx.now,
             updated_at: tx.now,
@@ -148,7 +153,8 @@ impl Service {
 
     fn lead_with(&mut self, primary: Deployment) {
         (self.definition, self.moving) = (Some(primary.definition.clone()), None);
-        (self.strategy, self.networking) = (primary.strategy.clone(), primary.networking.clone());
+        (self.strategy, self.networking) =
+            (primary.strategy.clone(), primary.networking.as_asked().into());
         self.deployments.insert(0, primary);
     }
 
@@ -164,6 +170,7 @@ impl Service {
                 None => DeploymentStatus::Successful,
             };
         });
+        self.deployments.iter_mut().for_each(|each| each.progress = None);
     }
 
     /// What a failure of the PRIMARY deployment could be rolled back to.
@@ -175,13 +182,18 @@ impl Service {
         service_deployment::follow(tx, self);
         let target = self.rollback_target().filter(|_| rolls_back);
         let Some(primary) = self.deployments.first_mut() else { return };
-        let (who, why) = match cause {
+        let (who, why) = match &cause {
+            Cause::Alarms(names) => {
+                ("ECS deployment alarm detected", &*format!("the alarm {names} went off"))
+            }
+            Cause::Stage(why) => ("ECS deployment lifecycle", why.as_str()),
             Cause::Breaker => ("ECS deployment circuit breaker", "tasks failed to start"),
             Cause::User => ("ECS deployment stopped", "a user asked for it"),
         };
         let (id, reason) = (primary.id, format!("{who}: {why}."));
         primary.turn(Rollout::Failed, Some(reason.clone()), tx.now);
         self.announce(tx, &format!("(deployment {id}) deployment failed: {why}."));
+        self.cancel_hooks(tx);
         self.fallback.take_if(|fallback| *fallback == id);
 
         let Some(target) = target else {
@@ -198,8 +210,11 @@ impl Service {
         let (to, started_at) = (earlier.id, tx.now);
         let rolling_back = format!("{who}: rolling back to deploymentId {to}.");
         earlier.turn(Rollout::InProgress, Some(rolling_back), tx.now);
-        earlier.failed_tasks = 0;
+        (earlier.failed_tasks, earlier.progress) = (0, None);
+        let ports = self.deployments.iter().take(1).flat_map(|it| &it.networking.load_balancers);
+        let shifted = ports.filter(|it| it.shifting.is_some()).cloned().collect::<Vec<_>>();
         self.lead_with(earlier);
+        self.take_traffic_back(tx, shifted);
         self.announce(tx, &format!("rolling back to deployment {to}."));
         backoff::reset(tx, self.id);
         service_deployment::edit(tx, self, |record| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use model::{InstanceId, Name, TaskId, Timestamp};
 
-use super::{DeploymentId, Service};
+use super::{DeploymentId, HookRun, HookStatus, Service};
 use crate::Tx;
 use crate::placement::{Failure, Reason};
 use crate::tasks::Task;
@@ -15,6 +15,8 @@ const CLOSEST: &str = "The closest matching (container-instance ";
 
 pub const STEADY: &str = "has reached a steady state.";
 pub const BACKING_OFF: &str = "is unable to consistently start tasks successfully.";
+pub const UNPLACED: &str =
+    "was unable to place a task because no container instance met all of its requirements.";
 pub const NO_ROOM: &str = "was unable to stop or start tasks during a deployment because of the \
     service deployment configuration. Update the minimumHealthyPercent or maximumPercent value \
     and try again.";
@@ -105,6 +107,28 @@ pub fn on_probation(deployment: DeploymentId) -> String {
     )
 }
 
+pub fn shifted(deployment: DeploymentId, share: u32) -> String {
+    format!("(deployment {deployment}) now has {}% of the traffic.", f64::from(share) / 10.0)
+}
+
+pub fn baking(deployment: DeploymentId, share: u32, until: Timestamp) -> String {
+    let (percent, until) = (f64::from(share) / 10.0, until.to_the_second());
+    format!("(deployment {deployment}) is baking with {percent}% of the traffic until {until}.")
+}
+
+pub fn awaiting_hook(deployment: DeploymentId, run: &HookRun) -> String {
+    let HookRun { id, stage, trouble, .. } = run;
+    let advice = match run.status {
+        HookStatus::AwaitingAction => {
+            "ContinueServiceDeployment or `homeport continue` lets it go on."
+        }
+        _ => trouble.as_deref().unwrap_or_default(),
+    };
+    format!("(deployment {deployment}) is waiting at {stage} for (hook {id}). {advice}")
+        .trim_end()
+        .into()
+}
+
 pub fn awaiting_agent(host: InstanceId) -> String {
     format!("is waiting to hear from (container-instance {host}) before it goes on.")
 }
@@ -146,8 +170,7 @@ pub fn balance(zones: &BTreeMap<&str, usize>, is_moving: bool) -> String {
 
 /// It leaves out the free amounts, which would make a new event of every change on the host.
 pub fn unplaced(failure: &Failure) -> String {
-    let head =
-        "was unable to place a task because no container instance met all of its requirements.";
+    let head = UNPLACED;
     let Some(instance) = failure.instance else {
         return format!("{head} Reason: {}", failure.detail);
     };
@@ -164,6 +187,29 @@ pub fn unplaced(failure: &Failure) -> String {
     format!("{head} {CLOSEST}{instance}) {miss}")
 }
 
+/// The code that a placement failure's event has, from what [`unplaced`] wrote.
+pub fn placement_reason(text: &str) -> String {
+    let known = [
+        ("has insufficient CPU", Reason::Cpu),
+        ("has insufficient memory", Reason::Memory),
+        ("has insufficient GPU", Reason::Gpu),
+        ("is already using a port", Reason::Ports),
+        ("is missing an attribute", Reason::Attribute),
+    ];
+    let named = text.split_once("encountered error \"").and_then(|it| it.1.split('"').next());
+    let known = known.into_iter().find(|it| text.contains(it.0)).map(|it| it.1);
+    named.map_or_else(|| known.unwrap_or(Reason::NoInstances).to_string(), str::to_owned)
+}
+
+#[test]
+fn a_placement_failure_keeps_its_reason() {
+    for reason in Reason::ALL.iter().copied() {
+        let instance = (reason != Reason::NoInstances).then_some(InstanceId::MIN);
+        let failure = Failure { instance, reason, detail: String::new() };
+        assert_eq!(placement_reason(&unplaced(&failure)), reason.to_string());
+    }
+}
+
 #[test]
 fn the_command_line_knows_what_these_mean() {
     use model::News::{self, *};
@@ -177,6 +223,8 @@ fn the_command_line_knows_what_these_mean() {
         (on_probation(DeploymentId(1)), OnProbation),
         (started(&[], 0), Routine),
         (stopped(&[]), Routine),
+        (shifted(DeploymentId(1), 50), Staged),
+        (baking(DeploymentId(1), 50, Timestamp(0)), Staged),
         (HALTED.into(), Other),
     ];
     for (message, meaning) in meanings {

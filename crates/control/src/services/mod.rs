@@ -5,6 +5,8 @@ mod commands;
 mod configuration;
 mod deployment;
 mod events;
+mod hooks;
+mod progress;
 mod protection;
 mod scheduler;
 mod service_deployment;
@@ -16,14 +18,18 @@ use std::time::Duration;
 
 pub use backoff::Backoff;
 pub(crate) use backoff::{BackoffKey, expire_backoff, failing_tasks};
+pub(crate) use commands::scale;
 pub use commands::{NewService, create, delete, stop_deployment, update};
 pub use configuration::{Breaker, Configuration, ServiceUpdate, Threshold, ThresholdType};
 pub(crate) use deployment::note_exit;
 pub use deployment::{Deployment, DeploymentId, Digests, Rollout};
-pub use events::Event;
+pub use events::{BACKING_OFF, Event, STEADY, UNPLACED, placement_reason};
+pub(crate) use hooks::hear_from_hook;
+pub use hooks::{HOOK_SOURCE, HookRun, HookStatus, continue_deployment};
 use model::capacity::ProviderStrategy;
 use model::network::Networking;
 use model::{DefinitionId, LaunchType, Name, Tags, TaskId, Timestamp, named_enum};
+pub use progress::Progress;
 pub use protection::{Unprotectable, protect, protectable};
 pub use scheduler::explain;
 pub(crate) use scheduler::{daemon_templates, reconcile};
@@ -128,6 +134,10 @@ impl Service {
 }
 
 impl State {
+    pub fn service_with_id(&self, id: ServiceId) -> Option<&Service> {
+        self.services.get(&id).map(Arc::as_ref)
+    }
+
     pub fn service(&self, cluster: ClusterId, name: &str) -> Option<&Service> {
         let id = self.indexes.service_by_name.get(&(cluster, name.into()))?;
         self.services.get(id).map(Arc::as_ref)

@@ -7,7 +7,7 @@ use model::capacity::ProviderStrategy;
 use model::network::Networking;
 use model::{DefinitionId, LaunchType, Timestamp, named_enum};
 
-use super::{Configuration, DeploymentId, Digests, Service, ServiceId};
+use super::{Configuration, DeploymentId, Digests, Progress, Service, ServiceId};
 use crate::{State, Tx};
 
 /// For each service.
@@ -31,6 +31,7 @@ pub struct ServiceDeployment {
     pub failed_tasks: u32,
     /// Of the circuit breaker.
     pub has_tripped: bool,
+    pub progress: Option<Box<Progress>>,
     pub status: DeploymentStatus,
     pub reason: Option<String>,
     pub rollback: Option<Rollback>,
@@ -86,6 +87,7 @@ pub(super) fn begin(tx: &mut Tx<'_>, service: &mut Service) {
         desired_count: service.desired_count,
         failed_tasks: 0,
         has_tripped: false,
+        progress: primary.progress.clone(),
         status: DeploymentStatus::InProgress,
         reason: None,
         rollback: None,
@@ -105,6 +107,7 @@ pub(super) fn follow(tx: &mut Tx<'_>, service: &Service) {
             record.configuration.clone_from(&service.configuration);
             record.desired_count = service.desired_count;
             record.failed_tasks = deployment.failed_tasks;
+            record.progress.clone_from(&deployment.progress);
         }
         tx.put(record);
     }

@@ -1,12 +1,15 @@
 //! Derived state that readers need too. It follows from the changes, and is never stored.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use model::automation::{Delivery, Lane, Rule};
 use model::network::Body;
 use model::{DefinitionId, DesiredStatus, InstanceId, MachineId, Name, Status, TaskId, Timestamp};
 
 use super::{Change, Delta};
+use crate::automation::Automation;
 use crate::capacity::machines::Phase;
 use crate::clusters::{Cluster, ClusterId};
 use crate::instances::Instance;
@@ -48,6 +51,14 @@ pub(crate) struct Indexes {
     pub addresses: OrdSet<(Name, Ipv4Addr)>,
     /// How many hosts each has in the pool.
     pub pools: OrdMap<ClusterId, u32>,
+    /// Those that are enabled, and have a pattern and a target.
+    pub listening_rules: OrdMap<Name, Arc<Automation>>,
+    pub deliveries_due: OrdSet<(Lane, Timestamp, String)>,
+    /// The weight of each one's deliveries, and of all.
+    pub lanes: OrdMap<Lane, u32>,
+    pub delivery_weight: u64,
+    /// By the rule, schedule or function.
+    pub live_tasks_by_trigger: OrdSet<(Name, TaskId)>,
 }
 
 impl Indexes {
@@ -104,6 +115,19 @@ impl Indexes {
                 before.iter().flatten().for_each(|held| drop(self.addresses.remove(held)));
                 self.addresses.extend(after.into_iter().flatten());
             }
+            Change::Automation(delta) => {
+                let listening = |record: &Option<Arc<Automation>>| {
+                    let rule = record.as_ref()?.as_kind::<Rule>()?;
+                    let listens =
+                        rule.is_enabled() && rule.pattern.is_some() && !rule.targets.is_empty();
+                    Some((rule.id.clone(), record.clone().filter(|_| listens)?))
+                };
+                remap(
+                    &mut self.listening_rules,
+                    (listening(&delta.before), listening(&delta.after)),
+                );
+            }
+            Change::Delivery(delta) => self.apply_delivery(delta),
             Change::Service(delta) => self.apply_service(delta),
             Change::Task(delta) => self.apply_task(delta),
             Change::Account(_)
@@ -139,6 +163,21 @@ impl Indexes {
         self.clusters_by_provider.extend(after.into_iter().flatten());
     }
 
+    fn apply_delivery(&mut self, delta: &Delta<Delivery>) {
+        reset(
+            &mut self.deliveries_due,
+            delta.map(|d| Some((d.lane.clone(), d.due_at, d.id.clone()))),
+        );
+        let Some(Delivery { lane, .. }) = delta.either() else { return };
+        let (before, after) = delta.map(|d| Some(d.weight()));
+        let (before, after) = (before.unwrap_or(0), after.unwrap_or(0));
+        self.delivery_weight = self.delivery_weight + u64::from(after) - u64::from(before);
+        match self.lanes.get(lane).unwrap_or(&0) + after - before {
+            0 => self.lanes.remove(lane),
+            weight => self.lanes.insert(lane.clone(), weight),
+        };
+    }
+
     fn apply_service(&mut self, delta: &Delta<Service>) {
         remap(&mut self.service_by_name, delta.map(|s| Some(((s.cluster, s.name.clone()), s.id))));
         for deployment in delta.before.iter().flat_map(|service| &service.deployments) {
@@ -155,6 +194,8 @@ impl Indexes {
         reset(&mut self.live_tasks_by_instance, hosts);
         let owners = delta.map(|t| t.is_live().then_some((t.owner?.service, t.id)));
         reset(&mut self.live_tasks_by_service, owners);
+        let by = |t: &Task| t.trigger.as_ref().filter(|_| t.is_live())?.by.clone();
+        reset(&mut self.live_tasks_by_trigger, delta.map(|t| Some((by(t)?, t.id))));
         let queue = |t: &Task| t.queued.as_ref().and(t.provider.clone());
         reset(&mut self.queue, delta.map(|t| Some((queue(t)?, t.created_at, t.id))));
         recount(&mut self.queue_lengths, delta.map(queue));

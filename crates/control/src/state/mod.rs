@@ -5,11 +5,13 @@ mod indexes;
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use model::automation::Delivery;
 use model::{Account, DefinitionId, InstanceId, MachineId, Name, TaskId};
 
 pub use indexes::Counts;
 pub(crate) use indexes::Indexes;
 
+use crate::automation::{Automation, deliveries};
 use crate::capacity::activities::Activity;
 use crate::capacity::groups::Group;
 use crate::capacity::machines::Machine;
@@ -130,6 +132,8 @@ tables! {
     secrets: Name => Secret, by |secret| secret.name.clone();
     parameters: Name => Parameter, by |parameter| parameters::key_of(&parameter.name);
     network: Name => NetworkResource, by |record| record.id.clone();
+    automations: Name => Automation, by |record| record.id.clone();
+    deliveries: deliveries::Key => Delivery, by deliveries::key;
     sealed: Name => Sealed, by |sealed| sealed.label.clone();
 }
 

@@ -8,11 +8,13 @@ mod v1;
 use std::sync::Arc;
 
 use model::Account;
+use model::automation::Delivery;
 use serde::Deserialize;
 use serde::de::Error as _;
 use serde_with::ser::SerializeAsWrap;
-use serde_with::{As, DeserializeAs, SerializeAs};
+use serde_with::{As, DeserializeAs, Same, SerializeAs};
 
+use crate::automation::Automation;
 use crate::capacity::activities::Activity;
 use crate::capacity::groups::Group;
 use crate::capacity::machines::Machine;
@@ -86,10 +88,14 @@ kinds! {
     "access-key": AccessKey as v1::AccessKey, by |key| key.id.to_string();
     "account": Account as v1::Account, by |_| String::new();
     "auto-scaling-group": Group as v1::Group, by |group| group.name.to_string();
+    "automation": Automation as v1::Automation, by |each| each.id.to_string();
     "capacity-provider": Provider as v1::Provider, by |provider| provider.name.to_string();
     "client-token": ClientToken as v1::ClientToken, by |t| format!("{}/{}", t.key.0.0, t.key.1);
     "cluster": Cluster as v1::Cluster, by |cluster| cluster.id.0.to_string();
     "container-instance": Instance as v1::Instance, by |instance| instance.id.to_string();
+    "delivery": Delivery as Same, by |Delivery { lane, id, .. }| {
+        format!("{} {} {} {id}", lane.source, lane.target, lane.is_loop)
+    };
     "entity": Entity as v1::Entity, by |e| format!("{}/{}", e.kind, identity::key_of(&e.head.name));
     "family": Family as v1::Family, by |family| family.name.to_string();
     "host-key": HostKey as v1::HostKey, by |key| key.id.to_string();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use model::automation::Trigger;
 use model::capacity::ProviderStrategy;
 use model::network::{Networking, TaskNetwork};
 use model::placement::Placement;
@@ -46,6 +47,7 @@ pub struct Launch {
     pub allows_exec: bool,
     pub placement: Placement,
     pub networking: Arc<Networking>,
+    pub trigger: Option<Arc<Trigger>>,
 }
 
 impl Launch {
@@ -134,6 +136,7 @@ impl Template {
             allows_exec: launch.allows_exec,
             network: network.map(Box::new),
             pool: None,
+            trigger: launch.trigger,
             resources: demand.resources.clone(),
             containers: containers.collect(),
             status: Status::Pending,

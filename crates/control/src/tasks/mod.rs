@@ -12,6 +12,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use model::automation::Trigger;
 use model::network::{Interface, TaskNetwork};
 use model::placement::Placement;
 use model::{
@@ -24,6 +25,7 @@ pub(crate) use launch::Template;
 pub use launch::{Launch, PropagateTags, Tagging};
 pub(crate) use launcher::Launcher;
 pub use report::{report, report_health};
+pub(crate) use run::check_run;
 pub use run::{ClientToken, Idempotency, Launched, TokenKey, explain, explain_draft, run, start};
 pub(crate) use run::{expire_token, release_token};
 pub use support::check_placeable;
@@ -59,6 +61,7 @@ pub struct Task {
     pub network: Option<Box<TaskNetwork>>,
     /// The cluster of its host, if that is not its own.
     pub pool: Option<ClusterId>,
+    pub trigger: Option<Arc<Trigger>>,
     /// Charged to the instance until the task has stopped.
     pub resources: Resources,
     pub containers: Vec<Container>,
@@ -363,6 +366,12 @@ impl State {
     pub fn live_tasks_of(&self, service: ServiceId) -> impl Iterator<Item = &Task> {
         let range = (service, TaskId::MIN)..=(service, TaskId::MAX);
         self.look_up(self.indexes.live_tasks_by_service.range(range).map(|(_, id)| id))
+    }
+
+    /// By a rule, a schedule or a function.
+    pub fn live_tasks_started_by(&self, id: &Name) -> impl Iterator<Item = &Task> + use<'_> {
+        let range = (id.clone(), TaskId::MIN)..=(id.clone(), TaskId::MAX);
+        self.look_up(self.indexes.live_tasks_by_trigger.range(range).map(|(_, id)| id))
     }
 
     fn look_up<'a>(

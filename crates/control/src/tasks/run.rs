@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use model::capacity::ProviderStrategy;
 use model::{InstanceId, LaunchType, Name, TaskId, Timestamp};
 
 use super::{Launch, Launcher, Task, Template};
@@ -45,7 +46,7 @@ pub fn run(
     tx: &mut Tx<'_>,
     cluster: &str,
     definition: &Selector,
-    mut launch: Launch,
+    launch: Launch,
     count: u8,
     idempotency: Option<Idempotency>,
 ) -> Result<Launched> {
@@ -59,10 +60,8 @@ pub fn run(
         };
     }
 
-    let strategy = choose_strategy(tx, &cluster, launch.launch_type, launch.strategy.clone())?;
-    launch.launch_type = Some(strategy.launch_type(launch.launch_type.unwrap_or(LaunchType::Ec2)));
-    let template = template(tx, &cluster, definition, launch)?
-        .guarded_by(idempotency.as_ref().map(|each| each.token.clone()));
+    let (template, strategy) = prepare(tx, &cluster, definition, launch)?;
+    let template = template.guarded_by(idempotency.as_ref().map(|each| each.token.clone()));
     let mut launched = Launched::default();
     let has = running_on(tx, &template);
     let mut launcher = Launcher::new(template, strategy, has);
@@ -83,6 +82,27 @@ pub fn run(
         tx.put(ClientToken { key, fingerprint, launched, used_at: tx.now, last_stop_at: None });
     }
     Ok(launched)
+}
+
+/// Whether [`run`] would take it, whatever the hosts.
+pub(crate) fn check_run(
+    state: &State,
+    cluster: &str,
+    definition: &Selector,
+    launch: Launch,
+) -> Result<()> {
+    prepare(state, state.open_cluster(cluster)?, definition, launch).map(drop)
+}
+
+fn prepare(
+    state: &State,
+    cluster: &Cluster,
+    definition: &Selector,
+    mut launch: Launch,
+) -> Result<(Template, ProviderStrategy)> {
+    let strategy = choose_strategy(state, cluster, launch.launch_type, launch.strategy.clone())?;
+    launch.launch_type = Some(strategy.launch_type(launch.launch_type.unwrap_or(LaunchType::Ec2)));
+    Ok((template(state, cluster, definition, launch)?, strategy))
 }
 
 pub fn start(

@@ -1,6 +1,7 @@
 //! The command line. Scripts depend on these names.
 
 pub mod access;
+pub mod automation;
 pub mod user;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -225,6 +226,10 @@ pub struct ServerArgs {
     /// What new load balancers' names end in. Point *.DOMAIN at your gateways
     #[arg(long, env = "HOMEPORT_BALANCER_DOMAIN", value_name = "DOMAIN", default_value = "elb.localhost", value_parser = domain)]
     pub balancer_domain: String,
+
+    /// Loopback or link-local ranges that rules' HTTP targets may reach, such as 127.0.0.1/32
+    #[arg(long, env = "HOMEPORT_ALLOW_DESTINATIONS", value_name = "CIDRS", value_delimiter = ',')]
+    pub allow_destinations: Vec<model::network::vpc::IpNet>,
 
     #[command(flatten)]
     pub capacity: CapacityArgs,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueHint};
 
-use super::at_least;
+use super::{at_least, automation};
 
 /// A command's own arguments, and those that all have.
 #[derive(Args)]
@@ -35,7 +35,7 @@ pub(super) use examples;
 #[derive(Subcommand)]
 pub enum UserCommand {
     /// Create or update services from a task definition or a Compose file, and wait until they serve
-    #[command(after_help = examples!("deploy web.json --count 3", "deploy compose.yaml --dry-run", "deploy web.json --service service.json"))]
+    #[command(after_help = examples!("deploy web.json --count 3", "deploy compose.yaml --dry-run", "deploy web.json --service service.json", "deploy web.json --publish 80:8080 --canary 10 --bake 5m --alarm web-errors"))]
     Deploy(With<Deploy>),
     /// Run one task, stream its output, and exit with its code
     #[command(after_help = examples!("run busybox echo hello", "run -e DEBUG=1 migrate.json -- ./migrate --up"))]
@@ -64,6 +64,18 @@ pub enum UserCommand {
     /// Return a service to its previous version
     #[command(after_help = examples!("rollback web"))]
     Rollback(With<Rollback>),
+    /// Let a deployment that is paused at a hook go on
+    #[command(after_help = examples!("continue web", "continue web --rollback"))]
+    Continue(With<automation::Continue>),
+    /// Show or set how a service scales by itself
+    #[command(after_help = examples!("autoscale web --min 2 --max 10 --cpu 60", "autoscale web", "autoscale web --off"))]
+    Autoscale(With<automation::Autoscale>),
+    /// List, add or remove schedules, which run tasks
+    #[command(after_help = examples!("schedule", "schedule add report 'cron(0 3 * * ? *)' report.json", "schedule history report"))]
+    Schedule(With<automation::Schedule>),
+    /// List rules, schedules and functions, and show the deliveries that failed
+    #[command(after_help = examples!("rules", "rules label-hosts"))]
+    Rules(With<automation::Rules>),
     /// Stop tasks. A service replaces its own
     #[command(after_help = examples!("stop 3fa8 91c2"))]
     Stop(With<Stop>),
@@ -98,7 +110,7 @@ pub struct Waiting {
     /// Return at once, without waiting for the outcome
     #[arg(short, long)]
     pub detach: bool,
-    /// How long to wait
+    /// How long to wait, besides the time that a deployment bakes
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = at_least(1))]
     pub timeout: Duration,
 }
@@ -151,11 +163,22 @@ pub struct Deploy {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = at_least(0))]
     pub min_uptime: Duration,
     #[command(flatten)]
+    pub release: automation::Release,
+    #[command(flatten)]
     pub waiting: Waiting,
 }
 
 #[derive(Args)]
 pub struct Run {
+    /// Print the task's id, and return
+    #[arg(short, long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+#[derive(Args)]
+pub struct Job {
     /// Set a variable. A bare NAME passes on its value here
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,
@@ -171,9 +194,6 @@ pub struct Run {
     /// Stop the task after this long
     #[arg(long, value_name = "TIME", value_parser = at_least(1))]
     pub timeout: Option<Duration>,
-    /// Print the task's id, and return
-    #[arg(short, long)]
-    pub detach: bool,
     /// An image, or a task definition or a Compose file, and a command in place of its own
     #[arg(required = true, trailing_var_arg = true, value_names = ["IMAGE|FILE", "COMMAND"], num_args = 1..)]
     pub words: Vec<String>,

@@ -1,4 +1,4 @@
-//! `scale`, `rollback`, `stop`, `drain` and `attributes`.
+//! `scale`, `rollback`, `continue`, `stop`, `drain` and `attributes`.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use model::News;
 use super::context::Context;
 use super::output::{count, table};
 use super::{exit_code, rollout};
+use crate::cli::automation::Continue;
 use crate::cli::user::{Attributes, Drain, Rollback, Scale, Stop, Waiting};
 
 /// For tasks of a version that has served before.
@@ -29,6 +30,23 @@ pub async fn rollback(context: &Context, args: Rollback) -> Result<ExitCode> {
         tail(&service.task_definition)
     ));
     follow(context, service, &args.waiting).await
+}
+
+pub async fn resume(context: &Context, args: Continue) -> Result<ExitCode> {
+    use ecs::DeploymentLifecycleHookAction as Action;
+    let (cluster, name) = (context.cluster(), context.service(&args.service).await?);
+    let paused = cluster
+        .resume(&name, if args.rollback { Action::Rollback } else { Action::Continue })
+        .await?;
+    let id = |service: &ecs::Service| service.primary().and_then(|it| it.id.clone());
+    let turned_back =
+        async || Ok(Some(cluster.service(&name).await?).filter(|it| id(it) != id(&paused)));
+    let back = if args.rollback {
+        args.waiting.until("for the rollback", turned_back).await?
+    } else {
+        None
+    };
+    follow(context, back.unwrap_or(paused), &args.waiting).await
 }
 
 async fn follow(context: &Context, service: ecs::Service, waiting: &Waiting) -> Result<ExitCode> {

@@ -56,17 +56,19 @@ pub async fn status(context: &Context, args: Status) -> Result<()> {
         service.condition(),
         share(service.running_count, service.desired_count)
     ));
+    let release = cluster.release(&service).await.unwrap_or_default();
     let deployments = service.deployments.iter().flatten().map(|each| {
         let state = each.rollout_state.map_or("", |state| state.as_str()).into();
         [
             tail(&each.task_definition).into(),
             state,
             share(each.running_count, each.desired_count),
+            release.traffic_of(each),
             each.failed_tasks.unwrap_or(0).to_string(),
             age(each.created_at),
         ]
     });
-    table(["DEPLOYMENT", "STATE", "RUNNING", "FAILED", "AGE"], deployments);
+    table(["DEPLOYMENT", "STATE", "RUNNING", "TRAFFIC", "FAILED", "AGE"], deployments);
     context.out.say("");
     let filter =
         ecs::ListTasksRequest { service_name: service.service_name.clone(), ..Default::default() };

@@ -1,6 +1,7 @@
 //! The commands for daily work. Each is a client of the API, and has no other way in.
 
 mod access;
+mod autoscale;
 mod capacity;
 mod changes;
 mod context;
@@ -10,12 +11,14 @@ mod diff;
 mod doctor;
 mod exec;
 mod explain;
+mod job;
 mod lists;
 mod logs;
 pub mod output;
 mod removal;
 mod rollout;
 mod run;
+mod schedules;
 
 use std::process::ExitCode;
 
@@ -73,6 +76,10 @@ async fn dispatch(data: &DataDir, command: UserCommand) -> Result<ExitCode> {
         Doctor(common) => return doctor::doctor(data, &common).await,
         Scale(it) => return changes::scale(&open(&it.common)?, it.args).await,
         Rollback(it) => return changes::rollback(&open(&it.common)?, it.args).await,
+        Continue(it) => return changes::resume(&open(&it.common)?, it.args).await,
+        Autoscale(it) => autoscale::autoscale(&open(&it.common)?, it.args).await?,
+        Schedule(it) => schedules::schedule(&open(&it.common)?, it.args).await?,
+        Rules(it) => schedules::rules(&open(&it.common)?, it.args.name).await?,
         Stop(it) => changes::stop(&open(&it.common)?, it.args).await?,
         Drain(it) => changes::drain(&open(&it.common)?, it.args).await?,
         Attributes(it) => changes::attributes(&open(&it.common)?, it.args).await?,

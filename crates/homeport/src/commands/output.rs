@@ -110,11 +110,10 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
 
 fn tone(condition: &str) -> Option<u8> {
     match condition {
-        "ACTIVE" | "COMPLETED" | "HEALTHY" | "LEADER" | "OK" | "RUNNING" | "STANDBY" | "STEADY" => {
-            Some(32)
-        }
+        "ACTIVE" | "COMPLETED" | "DONE" | "HEALTHY" | "LEADER" | "OK" | "RUNNING" | "STANDBY"
+        | "STEADY" => Some(32),
         "DISCONNECTED" | "FAILED" | "SILENT" | "UNFIT" | "UNHEALTHY" => Some(31),
-        "DELETED" | "STOPPED" => None,
+        "DELETED" | "DISABLED" | "STOPPED" => None,
         _ => Some(33),
     }
 }

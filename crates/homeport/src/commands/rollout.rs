@@ -6,6 +6,7 @@ use anyhow::Result;
 use aws::ecs::{self, DeploymentRolloutState as Rollout};
 use aws::{brief, homeport, short_id, tail};
 use model::News;
+use model::release::Release;
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -45,6 +46,10 @@ pub async fn follow(
 ) -> Result<Outcome> {
     let (name, deployment) =
         (service.name().to_owned(), service.primary().cloned().unwrap_or_default());
+    let release =
+        serde_json::from_value::<Release>(serde_json::json!(service.deployment_configuration));
+    let baking = release.map(|it| it.total_time()).unwrap_or_default();
+    let waiting = &Waiting { timeout: waiting.timeout + baking, ..*waiting };
     let mut watch = Watch {
         context,
         service,

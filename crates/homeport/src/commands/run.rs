@@ -1,23 +1,19 @@
 //! `homeport run`.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail};
 use aws::homeport::ReadTaskLogsRequest;
 use aws::{brief, ecs, short_id};
-use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::context::Context;
-use super::definitions;
+use super::job;
 use super::logs::{self, Style};
 use super::output::{self, warn};
 use crate::cli::user::Run;
-use crate::files::{self, App, Settings};
+use crate::files::App;
 
-/// It is no limit.
-const USUAL_RESERVATION_MIB: i32 = 16;
 /// As timeout(1) has it.
 const TIMED_OUT: u8 = 124;
 /// Of a container that has obeyed SIGTERM, or been killed for not doing so.
@@ -25,22 +21,15 @@ const STOPPED_CODES: [i32; 3] = [0, 137, 143];
 const INTERRUPTED: u8 = 130;
 
 pub async fn run(context: &Context, args: Run) -> Result<ExitCode> {
-    let (source, command) = args.words.split_first().context("name an image or a file")?;
-    let command = command.strip_prefix(&["--".to_owned()]).unwrap_or(command);
-    let app = app(source, args.container.as_deref())?;
+    let (app, main) = &job::load(&args.job)?;
     let containers = &app.document.container_definitions;
-    let main = containers.iter().find(|each| {
-        args.container.as_ref().map_or(each.is_essential(), |name| each.name == *name)
-    });
-    let main =
-        &main.with_context(|| format!("{source} has no container {}", json!(args.container)))?.name;
 
     // From here on, a signal must stop the task and not only us.
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut signalled =
         async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
-    let task = start(context, &app, overrides(&args, main, command), &args).await?;
+    let task = start(context, job::prepare(context, &args.job, app, main).await?).await?;
     if args.detach {
         context.out.result(&task, || context.out.say(task.id()));
         return Ok(ExitCode::SUCCESS);
@@ -67,88 +56,12 @@ pub async fn run(context: &Context, args: Run) -> Result<ExitCode> {
         },
         code = stop => return code,
     }
-    let code = exit_code(context, &context.cluster().task(task.id()).await?, &app, main);
+    let code = exit_code(context, &context.cluster().task(task.id()).await?, app, main);
     if is_interrupted.get() { Ok(INTERRUPTED.into()) } else { code }
 }
 
-fn app(source: &str, container: Option<&str>) -> Result<App> {
-    let is_file = source == "-"
-        || source.starts_with(['.', '/'])
-        || [".json", ".yaml", ".yml"].iter().any(|end| source.ends_with(end));
-    if !is_file {
-        let name = source
-            .rsplit('/')
-            .next()
-            .and_then(|name| name.split([':', '@']).next())
-            .unwrap_or_default();
-        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let own = json!({"name": container.unwrap_or(&name), "image": source, "memoryReservation": USUAL_RESERVATION_MIB});
-        return App::new(
-            json!({"family": format!("run-{name}"), "containerDefinitions": [own]}),
-            Settings::new(),
-        );
-    }
-    let mut loaded = files::load_job(Path::new(source))?;
-    loaded.warnings.iter().for_each(warn);
-    if loaded.apps.len() > 1 {
-        loaded
-            .apps
-            .retain(|app| container.is_some_and(|name| app.document.container(name).is_some()));
-    }
-    loaded
-        .apps
-        .pop()
-        .with_context(|| format!("{source} has several services: name one with --container"))
-}
-
-fn overrides(args: &Run, container: &str, command: &[String]) -> ecs::ContainerOverride {
-    let variables = args.env.iter().filter_map(|text| {
-        let (name, value) = match text.split_once('=') {
-            Some((name, value)) => (name, value.to_owned()),
-            None => (&**text, std::env::var(text).ok()?),
-        };
-        Some(ecs::KeyValuePair { name: Some(name.to_owned()), value: Some(value) })
-    });
-    ecs::ContainerOverride {
-        name: Some(container.to_owned()),
-        command: (!command.is_empty()).then(|| command.to_vec()),
-        environment: Some(variables.collect()),
-        memory: args.memory,
-        memory_reservation: args.memory,
-        cpu: args.cpu,
-        ..Default::default()
-    }
-}
-
-async fn start(
-    context: &Context,
-    app: &App,
-    own: ecs::ContainerOverride,
-    args: &Run,
-) -> Result<ecs::Task> {
-    definitions::create_log_groups(context, definitions::missing_log_groups(context, app).await?)
-        .await?;
-    let limit = |time: std::time::Duration| ecs::Tag {
-        key: Some("homeport:timeout".to_owned()),
-        value: Some(format!("{}s", time.as_secs())),
-    };
-    let is_awsvpc = app.document.network_mode() == model::task_definition::NetworkMode::Awsvpc;
-    let request = ecs::RunTaskRequest {
-        network_configuration: if is_awsvpc {
-            Some(definitions::default_network(context).await?)
-        } else {
-            None
-        },
-        cluster: context.cluster().named(),
-        task_definition: definitions::register(context, app).await?,
-        overrides: Some(ecs::TaskOverride {
-            container_overrides: Some(vec![own]),
-            ..Default::default()
-        }),
-        started_by: Some("homeport-run".to_owned()),
-        tags: args.timeout.map(|time| vec![limit(time)]),
-        ..Default::default()
-    };
+async fn start(context: &Context, request: ecs::RunTaskRequest) -> Result<ecs::Task> {
+    let request = ecs::RunTaskRequest { started_by: Some("homeport-run".to_owned()), ..request };
     let reply = context.cluster().call::<ecs::RunTask>(request).await?;
     let failure = reply.failures.into_iter().flatten().find_map(|each| each.detail.or(each.reason));
     reply.tasks.into_iter().flatten().next().with_context(|| {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::Kind;
 use crate::{Name, Timestamp, named_enum};
 
 /// Tags of a load balancer: the host names that it answers, and the gateways' address that it has.
@@ -209,4 +210,17 @@ pub struct Gateway {
 pub fn may_be_target(address: IpAddr) -> bool {
     let IpAddr::V4(own) = address else { return false };
     !(own.is_loopback() || own.is_link_local() || own.is_multicast() || own.octets()[0] == 0)
+}
+
+impl Rule {
+    /// What ends the id of a listener's default rule, which is no record of its own.
+    const DEFAULT: &str = "/0000000000000000";
+
+    pub fn default_of(listener: &str) -> String {
+        listener.replacen(Listener::PREFIX, Self::PREFIX, 1) + Self::DEFAULT
+    }
+
+    pub fn listener_of_default(id: &str) -> Option<String> {
+        Some(id.strip_suffix(Self::DEFAULT)?.replacen(Self::PREFIX, Listener::PREFIX, 1))
+    }
 }

@@ -9,47 +9,10 @@ pub mod vpc;
 
 use balancing::{Certificate, Gateway, Listener, LoadBalancer, Rule, TargetGroup};
 use discovery::{Namespace, Registry};
-use serde::{Deserialize, Serialize};
 pub use task::*;
 use vpc::{InternetGateway, RouteTable, SecurityGroup, Subnet, Vpc};
 
-/// One kind of record. They share a table, in which each kind's ids begin alike.
-pub trait Kind: Clone + Into<Body> + 'static {
-    const PREFIX: &str;
-    const NOUN: &str;
-    /// AWS's error code for an id that does not exist.
-    const MISSING: &str;
-
-    fn of(body: &Body) -> Option<&Self>;
-}
-
-macro_rules! kinds {
-    ($($kind:ident: $prefix:literal, $noun:literal, $missing:literal;)+) => {
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        pub enum Body {
-            $($kind($kind),)+
-        }
-
-        $(impl Kind for $kind {
-            const PREFIX: &str = $prefix;
-            const NOUN: &str = $noun;
-            const MISSING: &str = $missing;
-
-            fn of(body: &Body) -> Option<&Self> {
-                if let Body::$kind(own) = body { Some(own) } else { None }
-            }
-        }
-
-        impl From<$kind> for Body {
-            fn from(own: $kind) -> Self {
-                Self::$kind(own)
-            }
-        })+
-    };
-}
-
-kinds! {
+crate::kinds! {
     Certificate: "certificate/", "certificate", "ResourceNotFoundException";
     Gateway: "gateway/", "gateway", "ResourceNotFoundException";
     InternetGateway: "igw-", "internet gateway", "InvalidInternetGatewayID.NotFound";

@@ -133,6 +133,27 @@ pub struct Report {
     pub faults: BTreeMap<Name, String>,
     /// By load balancer, the ports that it has opened, or tried to.
     pub ports: BTreeMap<Name, Vec<u16>>,
+    pub traffic: Option<Traffic>,
+}
+
+/// What a gateway has served since it last told of that.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traffic {
+    pub seconds: f64,
+    /// By target group and, for what reached none, by load balancer.
+    pub tallies: BTreeMap<Name, Tally>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    /// Or TCP connections.
+    pub requests: u64,
+    /// By the first digit of the status, from 2 to 5.
+    pub by_targets: [u64; 4],
+    pub by_balancer: [u64; 4],
+    pub seconds: crate::metrics::Stats,
 }
 
 named_enum! {

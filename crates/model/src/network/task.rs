@@ -25,6 +25,16 @@ impl Networking {
         !self.registries.is_empty() || self.connect.iter().any(|it| !it.services.is_empty())
     }
 
+    /// As its service was given it, whichever group a deployment is in.
+    pub fn as_asked(&self) -> Self {
+        let mut own = self.clone();
+        let ports = own.load_balancers.iter_mut();
+        ports
+            .filter(|it| it.shifting.as_ref().is_some_and(|it| it.is_swapped))
+            .for_each(TargetPort::swap);
+        own
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -46,6 +56,31 @@ pub struct TargetPort {
     pub group: Name,
     pub container: String,
     pub port: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shifting: Option<Shifting>,
+}
+
+/// ECS's `advancedConfiguration`: deployments take turns in two target groups.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shifting {
+    pub alternate: Name,
+    /// Each is a rule or a listener.
+    pub production: Name,
+    pub test: Option<Name>,
+    /// Recorded only.
+    pub role: Option<String>,
+    /// The two groups are not as they were asked for.
+    pub is_swapped: bool,
+}
+
+impl TargetPort {
+    pub fn swap(&mut self) {
+        if let Some(own) = &mut self.shifting {
+            std::mem::swap(&mut self.group, &mut own.alternate);
+            own.is_swapped ^= true;
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

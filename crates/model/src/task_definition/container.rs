@@ -68,6 +68,12 @@ impl ContainerDefinition {
         self.environment.iter().filter_map(variable).collect()
     }
 
+    pub fn is_function(&self) -> bool {
+        self.docker_labels
+            .as_ref()
+            .is_some_and(|it| it.contains_key(crate::automation::FUNCTION_LABEL))
+    }
+
     pub fn has_probe(&self) -> bool {
         let mut labels = self.docker_labels.iter().flat_map(BTreeMap::keys);
         labels.any(|label| label.starts_with(crate::probe::LABEL_PREFIX))

@@ -28,7 +28,7 @@ impl Renewals {
         let life = shared.api.settings.task_credentials_life;
         // SDKs want a quarter of an hour left, and an outage of ours must not use that up.
         self.0.insert(task.id, Timestamp::now() + life / 6);
-        let role = roles::trusting(state, &shared.account, role, arn)?;
+        let role = roles::trusting(state, &shared.account, (role, roles::assumer(task)), arn)?;
         let session = roles::session_for(role, task.id, life);
         let key = shared.api.sessions.issue(&session);
         Ok(Some(RoleCredentials {

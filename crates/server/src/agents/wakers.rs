@@ -14,6 +14,7 @@ pub struct Wakers {
     driver: Notify,
     network: watch::Sender<()>,
     connections: watch::Sender<()>,
+    automation: watch::Sender<()>,
 }
 
 impl Wakers {
@@ -44,7 +45,17 @@ impl Wakers {
         self.connections.subscribe()
     }
 
+    pub fn for_automation(&self) -> watch::Receiver<()> {
+        self.automation.subscribe()
+    }
+
     pub fn wake_for(&self, changes: &[Change]) {
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Automation(_) | Change::Delivery(_)))
+        {
+            self.automation.send_replace(());
+        }
         if changes.iter().any(|change| matches!(change, Change::Connection(_))) {
             self.connections.send_replace(());
         }
@@ -67,6 +78,7 @@ impl Wakers {
     }
 
     pub fn wake_all(&self) {
+        self.automation.send_replace(());
         self.network.send_replace(());
         self.driver.notify_one();
         self.senders().values().for_each(|sender| sender.send_replace(()));

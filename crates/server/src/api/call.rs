@@ -8,10 +8,12 @@ use aws::{Error, Protocol};
 use control::vault::Seal;
 use control::{State, Tx};
 use http::request::Parts;
+use model::automation::Causes;
 use model::{Account, Timestamp};
 
 use super::access::{Credential, DENIED, Needs, Principal};
 use super::errors::Result;
+use crate::automation::calls::Trail;
 use crate::history::History;
 use crate::logs::LogStore;
 use crate::reach::Origin;
@@ -32,6 +34,8 @@ pub struct Call {
     pub action: String,
     /// The state on which it was authorized. What a name stood for there is what it may act on.
     pub seen: Arc<State>,
+    /// Its event, if some rule may want that.
+    pub trail: Option<Arc<Trail>>,
 }
 
 /// A request whose signature is still to be checked.
@@ -60,10 +64,17 @@ impl Stranger<'_> {
             Ok((credential.prove(&shared, &seen, claim, self.request, body)?, credential))
         });
         match proved {
-            Ok((principal, credential)) => {
-                Call { shared, credential, principal, origin, id: self.id.to_owned(), action, seen }
-                    .within_rate()
+            Ok((principal, credential)) => Call {
+                shared,
+                credential,
+                principal,
+                origin,
+                id: self.id.to_owned(),
+                action,
+                seen,
+                trail: None,
             }
+            .within_rate(),
             Err(refusal) => {
                 let error = refusal.into_error(self.protocol);
                 let key = claim.as_ref().ok().map(|claim| short(&claim.access_key_id));
@@ -93,7 +104,16 @@ impl Call {
         let seen = shared.writer.snapshot();
         let principal =
             credential.principal(&shared, &seen).map_err(|why| why.into_error(Protocol::Json))?;
-        Ok(Self { shared, credential, principal, origin, id: request_id(), action, seen })
+        Ok(Self {
+            shared,
+            credential,
+            principal,
+            origin,
+            id: request_id(),
+            action,
+            seen,
+            trail: None,
+        })
     }
 
     pub fn within_rate(self) -> Result<Self> {
@@ -177,7 +197,7 @@ impl Call {
         &self,
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Result<(T, State)> {
-        Ok(self.shared.writer.write(command).await?)
+        Ok(self.shared.writer.write(self.trailed(command)).await?)
     }
 
     /// As `write`, for a command that stores a secret.
@@ -194,7 +214,25 @@ impl Call {
         &self,
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Result<(T, State)> {
-        Ok(self.shared.writer.write_for_agent(command).await?)
+        Ok(self.shared.writer.write_for_agent(self.trailed(command)).await?)
+    }
+
+    /// So that a change is never stored without its event.
+    fn trailed<T, C: FnOnce(&mut Tx<'_>) -> control::Result<T>>(
+        &self,
+        command: C,
+    ) -> impl FnOnce(&mut Tx<'_>) -> control::Result<T> + use<T, C> {
+        let trail = self.trail.clone();
+        move |tx| command(tx).inspect(|_| trail.iter().for_each(|it| it.record(tx)))
+    }
+
+    /// The rules that led to it, if a task or a function of theirs has made it.
+    pub fn causes(&self) -> Causes {
+        let Principal::Role(_, session) = &self.principal else { return Causes::default() };
+        let task = session.task.and_then(|id| self.seen.task_anywhere(id));
+        let own = |task: &control::tasks::Task| task.trigger.as_ref().map(|it| it.causes.clone());
+        task.and_then(|it| self.shared.invocations.causes(it).or_else(|| own(it)))
+            .unwrap_or_default()
     }
 }
 

@@ -26,8 +26,8 @@ pub fn refuse_any<const N: usize>(settings: [(&str, bool); N]) -> Result<()> {
 }
 
 impl ApiError {
-    /// The Query services have other codes for a bad parameter and a denial.
-    pub fn spoken_in(self, protocol: Protocol) -> Error {
+    /// Other services have other codes for a bad parameter and a denial.
+    pub fn spoken_in(self, protocol: Protocol, signing_name: &str) -> Error {
         let general = ["ClientException", "InvalidParameterException", "SerializationException"];
         let status = match (protocol, self.0.code.as_str()) {
             (Protocol::Query | Protocol::Ec2, DENIED) => {
@@ -38,16 +38,25 @@ impl ApiError {
                 };
                 return Error::new(code, self.0.message).with_status(StatusCode::FORBIDDEN);
             }
-            (_, "NoSuchEntity") => StatusCode::NOT_FOUND,
+            (Protocol::Rest, DENIED) => StatusCode::FORBIDDEN,
+            (Protocol::Rest, "ConflictException" | "ResourceConflictException") => {
+                StatusCode::CONFLICT
+            }
+            (Protocol::Rest, "TooManyRequestsException") => StatusCode::TOO_MANY_REQUESTS,
+            (Protocol::Rest, "ResourceNotFoundException")
+            | (_, "NoSuchEntity" | "ResourceNotFound") => StatusCode::NOT_FOUND,
             (_, "DeleteConflict" | "EntityAlreadyExists") => StatusCode::CONFLICT,
             _ => self.0.status,
         };
-        match protocol {
-            _ if !general.contains(&self.0.code.as_str()) => self.0.with_status(status),
-            Protocol::Query => Error::new("ValidationError", self.0.message),
-            Protocol::Ec2 => Error::new("InvalidParameterValue", self.0.message),
-            Protocol::Json | Protocol::Cbor => self.0,
-        }
+        let code = match (signing_name, protocol) {
+            _ if !general.contains(&self.0.code.as_str()) => return self.0.with_status(status),
+            ("application-autoscaling" | "events" | "scheduler", _) => "ValidationException",
+            ("lambda", _) => "InvalidParameterValueException",
+            ("monitoring", _) | (_, Protocol::Ec2) => "InvalidParameterValue",
+            (_, Protocol::Query) => "ValidationError",
+            _ => return self.0,
+        };
+        Error::new(code, self.0.message)
     }
 }
 

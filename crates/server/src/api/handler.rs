@@ -8,15 +8,20 @@ use serde_json::Value;
 
 use super::access::{DENIED, Needs, Principal};
 use super::errors::{Result, unsupported};
+use crate::automation::calls::Trail;
 
 /// Operations that begin so change nothing, and are audited only when they are denied.
-const READS: [&str; 8] =
-    ["Describe", "Discover", "Explain", "Filter", "Find", "Get", "List", "Read"];
+const READS: [&str; 9] =
+    ["Describe", "Discover", "Explain", "Filter", "Find", "Get", "List", "Read", "Test"];
 /// Except for these, which give out secrets.
 const SECRET_READS: [&str; 2] = ["GetParameter", "GetSecretValue"];
 /// What tasks and agents write all day. A secret that a task is given is audited as its role's.
-const ROUTINE: [&str; 7] = [
+const ROUTINE: [&str; 11] = [
+    "Invoke",
     "Poll",
+    "PutEvents",
+    "PutMetricData",
+    "SubmitInvocationResult",
     "SubmitTargetHealth",
     "CreateLogStream",
     "PutLogEvents",
@@ -76,13 +81,21 @@ impl Route {
     }
 
     pub fn action(&self) -> String {
-        format!("{}:{}", self.service.signing_name, self.operation)
+        super::action(self.service.signing_name, self.operation)
     }
 
-    pub async fn run(&self, call: Call, input: Result<Value>) -> Result<Vec<u8>> {
+    pub async fn run(&self, mut call: Call, input: Result<Value>) -> Result<Vec<u8>> {
         let mut needs = Needs::of(&call.action, Vec::new());
         let job = input.and_then(|mut input| {
             self.check(&mut input)?;
+            if self.is_audited && !self.operation.starts_with("Get") {
+                call.trail = Trail::begin(
+                    &call,
+                    (self.service.signing_name, self.operation),
+                    self.input,
+                    &input,
+                );
+            }
             (self.prepare)(&call, input, &mut needs)
         });
         let job = match job {
@@ -91,8 +104,12 @@ impl Route {
             Err(error) => call.check_possible(&call.action).and(Err(error)),
         };
         let is_audited = self.is_audited && job.is_ok();
+        let (service, output) = (self.service.signing_name, self.output);
         let run = async move {
             let outcome = async { job?(call.clone()).await }.await;
+            if let Some(trail) = &call.trail {
+                trail.complete(&call, service, output, &outcome).await;
+            }
             let error = outcome.as_ref().err().map(|error| &error.0);
             if is_audited || error.is_some_and(|error| error.code == DENIED) {
                 call.audit(&call.principal, &call.action, &needs.resources, error).await;

@@ -2,21 +2,27 @@
 
 pub mod access;
 mod acm;
+mod application_autoscaling;
+mod automation;
 mod autoscaling;
 mod body;
 pub mod call;
+mod cloudwatch;
 pub mod console;
 mod ec2;
 pub mod ecs;
 mod elbv2;
 pub mod errors;
+mod events;
 mod exec;
 mod filters;
 mod handler;
 mod homeport;
 mod iam;
-mod logs;
+mod lambda;
+pub mod logs;
 mod paging;
+mod scheduler;
 mod secretsmanager;
 mod servicediscovery;
 mod ssm;
@@ -25,7 +31,7 @@ mod sts;
 use std::sync::Arc;
 use std::time::Instant;
 
-use aws::encoding::Reply;
+use aws::encoding::{Reply, inflated};
 use aws::sigv4::{AccessKey, Claim, Refusal};
 use aws::{Error, Protocol};
 use axum::extract::{Request, State};
@@ -83,19 +89,38 @@ impl Api {
 fn routes() -> Vec<Route> {
     let services = [
         acm::routes,
+        application_autoscaling::routes,
+        automation::routes,
         autoscaling::routes,
+        cloudwatch::routes,
         ec2::routes,
         ecs::routes,
         elbv2::routes,
+        events::routes,
         homeport::routes,
         iam::routes,
+        lambda::routes,
         logs::routes,
+        scheduler::routes,
         secretsmanager::routes,
         servicediscovery::routes,
         ssm::routes,
         sts::routes,
     ];
     services.iter().flat_map(|routes| routes()).collect()
+}
+
+/// What a service's actions and ARNs begin with.
+fn action_prefix(signing_name: &str) -> &str {
+    if signing_name == "monitoring" { "cloudwatch" } else { signing_name }
+}
+
+/// As policies name it.
+fn action(signing_name: &str, operation: &str) -> String {
+    match (action_prefix(signing_name), operation) {
+        ("lambda", "Invoke") => "lambda:InvokeFunction".to_owned(),
+        (prefix, _) => format!("{prefix}:{operation}"),
+    }
 }
 
 /// An output from its JSON, for the services whose types have far more members than we fill.
@@ -155,20 +180,33 @@ impl Exchange<'_> {
     ) -> Result<Response<Vec<u8>>, Error> {
         let Self { shared, request, protocol, id, .. } = self;
         let signing_name = claim.as_ref().map_or("", |claim| &claim.signing_name);
-        let operation = protocol.operation(request, body);
-        let action = format!("{signing_name}:{}", operation.as_deref().unwrap_or_default());
+        // Only the signature is about what was sent.
+        let plain = inflated(request, body);
+        let operation =
+            protocol.operation(signing_name, request, plain.as_deref().unwrap_or_default());
+        let action = action(signing_name, operation.as_deref().unwrap_or_default());
         let stranger = Stranger { shared, request, protocol: *protocol, id };
-        let call =
-            stranger.authenticate(claim, body, action).await.map_err(|e| e.spoken_in(*protocol))?;
+        let call = stranger
+            .authenticate(claim, body, action)
+            .await
+            .map_err(|e| e.spoken_in(*protocol, signing_name))?;
+        let plain = plain?;
         let route = shared.api.route(signing_name, operation.as_deref())?;
         self.route = Some(route);
-        if !route.service.protocols.contains(protocol) {
+        // Our own client speaks JSON to every service.
+        if !route.service.protocols.contains(protocol)
+            && (*protocol, route.service.bindings.is_empty()) != (Protocol::Json, false)
+        {
             let message = format!("{signing_name} does not speak the {protocol:?} protocol.");
             return Err(Error::serialization(message));
         }
 
-        let input = protocol.decode(request, body, route.input).map_err(Into::into);
-        let json = route.run(call, input).await.map_err(|error| error.spoken_in(*protocol))?;
+        let input =
+            protocol.decode(route.service, request, &plain, route.input).map_err(Into::into);
+        let json = route
+            .run(call, input)
+            .await
+            .map_err(|error| error.spoken_in(*protocol, signing_name))?;
         let Route { service, operation, output: shape, .. } = route;
         protocol.reply(&Reply { service, operation, shape, request_id: &self.id }, json)
     }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use control::{Change, State, stored};
+use control::automation::deliveries;
+use control::{Change, Delta, State, stored};
+use model::automation::{Delivery, Lane};
 use store::{Revision, Store};
 
 use crate::Fatal;
+use crate::automation::changes::Herald;
 use crate::metrics::Metrics;
 use crate::replica::Replica;
 
@@ -14,10 +17,19 @@ pub struct Committer {
     store: Box<dyn Store>,
     revision: Revision,
     metrics: Arc<Metrics>,
+    herald: Herald,
+}
+
+/// What has come of the events that a commit amounts to.
+pub struct Told {
+    /// They were stored with it.
+    pub deliveries: Vec<Arc<Delivery>>,
+    /// For lack of room.
+    pub dropped: Vec<Lane>,
 }
 
 pub enum Outcome {
-    Committed,
+    Committed(Told),
     /// The commit may have been applied all the same: only the store knows.
     Failed {
         cause: String,
@@ -27,17 +39,28 @@ pub enum Outcome {
     Lost(Fatal),
 }
 
+impl Told {
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        let all = self.deliveries.iter().cloned();
+        all.map(|it| Change::Delivery(Delta { before: None, after: Some(it) }))
+    }
+}
+
 impl Committer {
     pub fn new(store: Box<dyn Store>, revision: Revision, metrics: Arc<Metrics>) -> Self {
-        Self { store, revision, metrics }
+        Self { store, revision, metrics, herald: Herald::default() }
     }
 
-    pub fn commit(&mut self, changes: &[Change]) -> Outcome {
+    /// `state` is as the changes have left it. Events are made here, to keep that from the writer.
+    pub fn commit(&mut self, mut changes: Vec<Change>, state: &State) -> Outcome {
         let began = Instant::now();
-        let written = self.write(changes);
+        let (admitted, dropped) = deliveries::admit(state, self.herald.tell(state, &changes));
+        let told = Told { deliveries: admitted.into_iter().map(Arc::new).collect(), dropped };
+        changes.extend(told.changes());
+        let written = self.write(&changes);
         self.metrics.commit(began.elapsed(), written.is_ok());
         let cause = match written {
-            Ok(()) => return Outcome::Committed,
+            Ok(()) => return Outcome::Committed(told),
             Err(error) if matches!(error.downcast_ref(), Some(store::Error::Stale)) => {
                 return Outcome::Lost(Fatal(error.to_string()));
             }
@@ -60,7 +83,9 @@ impl Committer {
             let write = stored::encode(change)?;
             writes.extend(write.map(|w| store::Write { kind: w.kind, key: w.key, body: w.body }));
         }
-        self.revision = self.store.commit(self.revision, &writes)?;
+        if !writes.is_empty() {
+            self.revision = self.store.commit(self.revision, &writes)?;
+        }
         Ok(())
     }
 }

@@ -11,11 +11,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use control::automation::deliveries;
 use control::pipeline::{Batch, Pipeline, Step};
 use control::{Change, Control, Policy, State};
 use model::Timestamp;
 
-use super::committer::{Committer, Outcome};
+use super::committer::{Committer, Outcome, Told};
 use super::{Command, Reply};
 use crate::agents::Wakers;
 use crate::{Fatal, journal};
@@ -36,7 +37,7 @@ pub struct MainLoop {
     control: Control,
     policy: Policy,
     pipeline: Pipeline<Reply>,
-    commits: Sender<Vec<Change>>,
+    commits: Sender<(Vec<Change>, State)>,
     committer: JoinHandle<()>,
     snapshot: Arc<ArcSwap<State>>,
     wakers: Arc<Wakers>,
@@ -54,10 +55,10 @@ impl MainLoop {
         snapshot: Arc<ArcSwap<State>>,
         wakers: Arc<Wakers>,
     ) -> Result<Self, Fatal> {
-        let (commits, batches) = mpsc::channel::<Vec<Change>>();
+        let (commits, batches) = mpsc::channel();
         let committer = super::spawn("committer", move || {
-            for changes in batches {
-                let _ = inbox.send(Message::Outcome(committer.commit(&changes)));
+            for (changes, state) in batches {
+                let _ = inbox.send(Message::Outcome(committer.commit(changes, &state)));
             }
         })?;
         Ok(Self {
@@ -97,12 +98,12 @@ impl MainLoop {
                 let (changes, reply) = command(&mut self.control, Timestamp::now());
                 self.pipeline.push(changes, Some(reply));
             }
-            Message::Outcome(Outcome::Committed) => {
+            Message::Outcome(Outcome::Committed(told)) => {
                 if self.failure.take().is_some() {
                     tracing::info!("the store takes writes again");
                 }
                 if let Some(batch) = self.pipeline.committed() {
-                    self.release(batch);
+                    self.release_with(batch, &told);
                 }
             }
             Message::Outcome(Outcome::Failed { cause, reloaded }) => {
@@ -134,9 +135,25 @@ impl MainLoop {
     fn advance(&mut self) {
         match self.pipeline.advance(self.control.state()) {
             // `run` notices if the committer has gone.
-            Some(Step::Commit(changes)) => drop(self.commits.send(changes)),
+            Some(Step::Commit(changes)) => {
+                drop(self.commits.send((changes, self.control.state().clone())))
+            }
             Some(Step::Release(batch)) => self.release(*batch),
             None => {}
+        }
+    }
+
+    fn release_with(&mut self, mut batch: Batch<Reply>, told: &Told) {
+        self.control.adopt(&told.deliveries);
+        batch.state.adopt(&told.deliveries);
+        batch.changes.extend(told.changes());
+        self.release(batch);
+        if !told.dropped.is_empty() {
+            let reported = self.control.execute(Timestamp::now(), |tx| {
+                deliveries::report_dropped(tx, &told.dropped);
+                Ok(())
+            });
+            self.pipeline.push(reported.map(|it| it.1).unwrap_or_default(), None);
         }
     }
 

@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "CertificateManager",
     xml_namespace: "",
     protocols: &[crate::Protocol::Json],
+    bindings: &[],
 };
 
 operation!(DeleteCertificate, DeleteCertificateRequest, shapes::DELETE_CERTIFICATE_REQUEST, crate::Empty, crate::shape::EMPTY);

@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "",
     xml_namespace: "http://autoscaling.amazonaws.com/doc/2011-01-01/",
     protocols: &[crate::Protocol::Query],
+    bindings: &[],
 };
 
 operation!(CancelInstanceRefresh, CancelInstanceRefreshType, shapes::CANCEL_INSTANCE_REFRESH_TYPE, CancelInstanceRefreshAnswer, shapes::CANCEL_INSTANCE_REFRESH_ANSWER);

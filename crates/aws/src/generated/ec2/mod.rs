@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "",
     xml_namespace: "http://ec2.amazonaws.com/doc/2016-11-15",
     protocols: &[crate::Protocol::Ec2],
+    bindings: &[],
 };
 
 operation!(AssociateRouteTable, AssociateRouteTableRequest, shapes::ASSOCIATE_ROUTE_TABLE_REQUEST, AssociateRouteTableResult, shapes::ASSOCIATE_ROUTE_TABLE_RESULT);

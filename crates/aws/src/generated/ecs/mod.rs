@@ -12,8 +12,10 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "AmazonEC2ContainerServiceV20141113",
     xml_namespace: "",
     protocols: &[crate::Protocol::Json],
+    bindings: &[],
 };
 
+operation!(ContinueServiceDeployment, ContinueServiceDeploymentRequest, shapes::CONTINUE_SERVICE_DEPLOYMENT_REQUEST, ContinueServiceDeploymentResponse, shapes::CONTINUE_SERVICE_DEPLOYMENT_RESPONSE);
 operation!(CreateCapacityProvider, CreateCapacityProviderRequest, shapes::CREATE_CAPACITY_PROVIDER_REQUEST, CreateCapacityProviderResponse, shapes::CREATE_CAPACITY_PROVIDER_RESPONSE);
 operation!(CreateCluster, CreateClusterRequest, shapes::CREATE_CLUSTER_REQUEST, CreateClusterResponse, shapes::CREATE_CLUSTER_RESPONSE);
 operation!(CreateService, CreateServiceRequest, shapes::CREATE_SERVICE_REQUEST, CreateServiceResponse, shapes::CREATE_SERVICE_RESPONSE);

@@ -265,6 +265,14 @@ pub static CONTAINER_STATE_CHANGE: Shape = Shape::Structure(&[
     Member::optional("runtimeId", &Shape::String),
     Member::optional("status", &Shape::String),
 ]);
+pub static CONTINUE_SERVICE_DEPLOYMENT_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("action", &DEPLOYMENT_LIFECYCLE_HOOK_ACTION),
+    Member::required("hookId", &Shape::String),
+    Member::required("serviceDeploymentArn", &Shape::String),
+]);
+pub static CONTINUE_SERVICE_DEPLOYMENT_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("serviceDeploymentArn", &Shape::String),
+]);
 pub static CPU_MANUFACTURER: Shape = Shape::Enum(&["intel", "amd", "amazon-web-services"]);
 pub static CREATE_CAPACITY_PROVIDER_REQUEST: Shape = Shape::Structure(&[
     Member::optional("autoScalingGroupProvider", &AUTO_SCALING_GROUP_PROVIDER),

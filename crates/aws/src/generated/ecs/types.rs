@@ -503,6 +503,20 @@ pub struct ContainerStateChange {
     pub status: Option<String>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContinueServiceDeploymentRequest {
+    pub action: Option<DeploymentLifecycleHookAction>,
+    #[serde(rename = "hookId")] pub hook_id: String,
+    #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContinueServiceDeploymentResponse {
+    #[serde(rename = "serviceDeploymentArn")] pub service_deployment_arn: Option<String>,
+}
+
 enumeration!(CpuManufacturer {
     Intel = "intel",
     Amd = "amd",

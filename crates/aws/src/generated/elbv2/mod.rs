@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "",
     xml_namespace: "http://elasticloadbalancing.amazonaws.com/doc/2015-12-01/",
     protocols: &[crate::Protocol::Query],
+    bindings: &[],
 };
 
 operation!(AddListenerCertificates, AddListenerCertificatesInput, shapes::ADD_LISTENER_CERTIFICATES_INPUT, AddListenerCertificatesOutput, shapes::ADD_LISTENER_CERTIFICATES_OUTPUT);

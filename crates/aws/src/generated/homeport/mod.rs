@@ -12,8 +12,10 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "Homeport",
     xml_namespace: "",
     protocols: &[crate::Protocol::Json],
+    bindings: &[],
 };
 
+operation!(AddAlternateTargetGroup, AddAlternateTargetGroupRequest, shapes::ADD_ALTERNATE_TARGET_GROUP_REQUEST, AddAlternateTargetGroupResponse, shapes::ADD_ALTERNATE_TARGET_GROUP_RESPONSE);
 operation!(AddCapacity, AddCapacityRequest, shapes::ADD_CAPACITY_REQUEST, AddCapacityResponse, shapes::ADD_CAPACITY_RESPONSE);
 operation!(AddUser, AddUserRequest, shapes::ADD_USER_REQUEST, AddUserResponse, shapes::ADD_USER_RESPONSE);
 operation!(AdoptUnknownTask, AdoptUnknownTaskRequest, shapes::ADOPT_UNKNOWN_TASK_REQUEST, AdoptUnknownTaskResponse, shapes::ADOPT_UNKNOWN_TASK_RESPONSE);
@@ -21,6 +23,7 @@ operation!(CreateJoinToken, CreateJoinTokenRequest, shapes::CREATE_JOIN_TOKEN_RE
 operation!(CreateSignInLink, CreateSignInLinkRequest, shapes::CREATE_SIGN_IN_LINK_REQUEST, CreateSignInLinkResponse, shapes::CREATE_SIGN_IN_LINK_RESPONSE);
 operation!(DeleteJoinToken, DeleteJoinTokenRequest, shapes::DELETE_JOIN_TOKEN_REQUEST, DeleteJoinTokenResponse, shapes::DELETE_JOIN_TOKEN_RESPONSE);
 operation!(DescribeCapacity, DescribeCapacityRequest, shapes::DESCRIBE_CAPACITY_REQUEST, DescribeCapacityResponse, shapes::DESCRIBE_CAPACITY_RESPONSE);
+operation!(DescribeRules, DescribeRulesRequest, shapes::DESCRIBE_RULES_REQUEST, DescribeRulesResponse, shapes::DESCRIBE_RULES_RESPONSE);
 operation!(DescribeServers, DescribeServersRequest, shapes::DESCRIBE_SERVERS_REQUEST, DescribeServersResponse, shapes::DESCRIBE_SERVERS_RESPONSE);
 operation!(DescribeServiceTargets, DescribeServiceTargetsRequest, shapes::DESCRIBE_SERVICE_TARGETS_REQUEST, DescribeServiceTargetsResponse, shapes::DESCRIBE_SERVICE_TARGETS_RESPONSE);
 operation!(DescribeTaskTimeline, DescribeTaskTimelineRequest, shapes::DESCRIBE_TASK_TIMELINE_REQUEST, DescribeTaskTimelineResponse, shapes::DESCRIBE_TASK_TIMELINE_RESPONSE);
@@ -35,6 +38,7 @@ operation!(JoinCluster, JoinClusterRequest, shapes::JOIN_CLUSTER_REQUEST, JoinCl
 operation!(ListJoinTokens, ListJoinTokensRequest, shapes::LIST_JOIN_TOKENS_REQUEST, ListJoinTokensResponse, shapes::LIST_JOIN_TOKENS_RESPONSE);
 operation!(ListUnknownTasks, ListUnknownTasksRequest, shapes::LIST_UNKNOWN_TASKS_REQUEST, ListUnknownTasksResponse, shapes::LIST_UNKNOWN_TASKS_RESPONSE);
 operation!(PollGateway, PollGatewayRequest, shapes::POLL_GATEWAY_REQUEST, PollGatewayResponse, shapes::POLL_GATEWAY_RESPONSE);
+operation!(PollInvocation, PollInvocationRequest, shapes::POLL_INVOCATION_REQUEST, PollInvocationResponse, shapes::POLL_INVOCATION_RESPONSE);
 operation!(PollNetwork, PollNetworkRequest, shapes::POLL_NETWORK_REQUEST, PollNetworkResponse, shapes::POLL_NETWORK_RESPONSE);
 operation!(PublishService, PublishServiceRequest, shapes::PUBLISH_SERVICE_REQUEST, PublishServiceResponse, shapes::PUBLISH_SERVICE_RESPONSE);
 operation!(ReadAuditLog, ReadAuditLogRequest, shapes::READ_AUDIT_LOG_REQUEST, ReadAuditLogResponse, shapes::READ_AUDIT_LOG_RESPONSE);
@@ -46,5 +50,6 @@ operation!(RotateHostKey, RotateHostKeyRequest, shapes::ROTATE_HOST_KEY_REQUEST,
 operation!(RotateSealingKey, RotateSealingKeyRequest, shapes::ROTATE_SEALING_KEY_REQUEST, RotateSealingKeyResponse, shapes::ROTATE_SEALING_KEY_RESPONSE);
 operation!(StartExecSession, StartExecSessionRequest, shapes::START_EXEC_SESSION_REQUEST, StartExecSessionResponse, shapes::START_EXEC_SESSION_RESPONSE);
 operation!(StopUnknownTask, StopUnknownTaskRequest, shapes::STOP_UNKNOWN_TASK_REQUEST, StopUnknownTaskResponse, shapes::STOP_UNKNOWN_TASK_RESPONSE);
+operation!(SubmitInvocationResult, SubmitInvocationResultRequest, shapes::SUBMIT_INVOCATION_RESULT_REQUEST, SubmitInvocationResultResponse, shapes::SUBMIT_INVOCATION_RESULT_RESPONSE);
 operation!(SubmitTargetHealth, SubmitTargetHealthRequest, shapes::SUBMIT_TARGET_HEALTH_REQUEST, SubmitTargetHealthResponse, shapes::SUBMIT_TARGET_HEALTH_RESPONSE);
 operation!(SubmitTaskLogs, SubmitTaskLogsRequest, shapes::SUBMIT_TASK_LOGS_REQUEST, SubmitTaskLogsResponse, shapes::SUBMIT_TASK_LOGS_RESPONSE);

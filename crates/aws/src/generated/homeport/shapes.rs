@@ -8,6 +8,15 @@ pub static ACTIVITY: Shape = Shape::Structure(&[
     Member::optional("message", &Shape::String),
     Member::required("status", &Shape::String),
 ]);
+pub static ADD_ALTERNATE_TARGET_GROUP_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("cluster", &Shape::String),
+    Member::required("service", &Shape::String),
+    Member::required("targetGroupArn", &Shape::String),
+]);
+pub static ADD_ALTERNATE_TARGET_GROUP_RESPONSE: Shape = Shape::Structure(&[
+    Member::required("alternateTargetGroupArn", &Shape::String),
+    Member::required("listenerArns", &Shape::List { item: &Shape::String, location: "member" }),
+]);
 pub static ADD_CAPACITY_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
     Member::optional("imageId", &Shape::String),
@@ -100,6 +109,14 @@ pub static DESCRIBE_CAPACITY_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DESCRIBE_CAPACITY_RESPONSE: Shape = Shape::Structure(&[
     Member::required("providers", &Shape::List { item: &CAPACITY, location: "member" }),
+]);
+pub static DESCRIBE_RULES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("name", &Shape::String),
+    Member::optional("nextToken", &Shape::String),
+]);
+pub static DESCRIBE_RULES_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("nextToken", &Shape::String),
+    Member::required("rules", &Shape::List { item: &RULE, location: "member" }),
 ]);
 pub static DESCRIBE_SERVERS_REQUEST: Shape = Shape::Structure(&[
 ]);
@@ -197,6 +214,12 @@ pub static INTERRUPT_INSTANCES_REQUEST: Shape = Shape::Structure(&[
 pub static INTERRUPT_INSTANCES_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("terminationTime", &Shape::Timestamp),
 ]);
+pub static INVOCATION: Shape = Shape::Structure(&[
+    Member::required("deadline", &Shape::Timestamp),
+    Member::required("functionArn", &Shape::String),
+    Member::required("id", &Shape::String),
+    Member::required("payload", &Shape::String),
+]);
 pub static JOIN_CLUSTER_REQUEST: Shape = Shape::Structure(&[
     Member::required("accessKeyId", &Shape::String),
     Member::required("secretAccessKey", &Shape::String),
@@ -212,6 +235,13 @@ pub static JOIN_TOKEN: Shape = Shape::Structure(&[
     Member::optional("group", &Shape::String),
     Member::required("id", &Shape::String),
     Member::required("usesLeft", &Shape::Integer),
+]);
+pub static JOURNAL_ENTRY: Shape = Shape::Structure(&[
+    Member::required("at", &Shape::Timestamp),
+    Member::required("cause", &Shape::String),
+    Member::required("count", &Shape::Long),
+    Member::required("outcome", &Shape::String),
+    Member::required("summary", &Shape::String),
 ]);
 pub static LIST_JOIN_TOKENS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("cluster", &Shape::String),
@@ -252,6 +282,12 @@ pub static POLL_GATEWAY_REQUEST: Shape = Shape::Structure(&[
 pub static POLL_GATEWAY_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("plan", &Shape::String),
     Member::required("version", &Shape::String),
+]);
+pub static POLL_INVOCATION_REQUEST: Shape = Shape::Structure(&[
+    Member::required("task", &Shape::String),
+]);
+pub static POLL_INVOCATION_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("invocation", &INVOCATION),
 ]);
 pub static POLL_NETWORK_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),
@@ -344,6 +380,19 @@ pub static ROTATE_SEALING_KEY_REQUEST: Shape = Shape::Structure(&[
 pub static ROTATE_SEALING_KEY_RESPONSE: Shape = Shape::Structure(&[
     Member::required("resealedCount", &Shape::Integer),
 ]);
+pub static RULE: Shape = Shape::Structure(&[
+    Member::required("arn", &Shape::String),
+    Member::required("entries", &Shape::List { item: &JOURNAL_ENTRY, location: "member" }),
+    Member::required("isEnabled", &Shape::Boolean),
+    Member::required("kind", &Shape::String),
+    Member::required("name", &Shape::String),
+    Member::optional("nextAt", &Shape::Timestamp),
+    Member::optional("pattern", &Shape::String),
+    Member::optional("schedule", &Shape::String),
+    Member::required("targets", &Shape::List { item: &Shape::String, location: "member" }),
+    Member::optional("timeZone", &Shape::String),
+    Member::required("waitingCount", &Shape::Integer),
+]);
 pub static SAMPLE: Shape = Shape::Structure(&[
     Member::required("at", &Shape::Timestamp),
     Member::required("cpu", &Shape::Double),
@@ -381,6 +430,14 @@ pub static STOP_UNKNOWN_TASK_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static STOP_UNKNOWN_TASK_RESPONSE: Shape = Shape::Structure(&[
     Member::required("taskArn", &Shape::String),
+]);
+pub static SUBMIT_INVOCATION_RESULT_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("invocation", &Shape::String),
+    Member::required("isError", &Shape::Boolean),
+    Member::required("payload", &Shape::Blob),
+    Member::required("task", &Shape::String),
+]);
+pub static SUBMIT_INVOCATION_RESULT_RESPONSE: Shape = Shape::Structure(&[
 ]);
 pub static SUBMIT_TARGET_HEALTH_REQUEST: Shape = Shape::Structure(&[
     Member::required("gateway", &Shape::String),

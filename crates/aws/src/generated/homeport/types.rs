@@ -14,6 +14,21 @@ pub struct Activity {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddAlternateTargetGroupRequest {
+    pub cluster: Option<String>,
+    pub service: String,
+    #[serde(rename = "targetGroupArn")] pub target_group_arn: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddAlternateTargetGroupResponse {
+    #[serde(rename = "alternateTargetGroupArn")] pub alternate_target_group_arn: String,
+    #[serde(rename = "listenerArns")] pub listener_arns: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AddCapacityRequest {
     pub cluster: Option<String>,
     #[serde(rename = "imageId")] pub image_id: Option<String>,
@@ -151,6 +166,20 @@ pub struct DescribeCapacityRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeCapacityResponse {
     pub providers: Vec<Capacity>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeRulesRequest {
+    pub name: Option<String>,
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeRulesResponse {
+    #[serde(rename = "nextToken")] pub next_token: Option<String>,
+    pub rules: Vec<Rule>,
 }
 
 #[skip_serializing_none]
@@ -317,6 +346,15 @@ pub struct InterruptInstancesResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Invocation {
+    pub deadline: crate::EpochSeconds,
+    #[serde(rename = "functionArn")] pub function_arn: String,
+    pub id: String,
+    pub payload: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JoinClusterRequest {
     #[serde(rename = "accessKeyId")] pub access_key_id: String,
     #[serde(rename = "secretAccessKey")] pub secret_access_key: String,
@@ -338,6 +376,16 @@ pub struct JoinToken {
     pub group: Option<String>,
     pub id: String,
     #[serde(rename = "usesLeft")] pub uses_left: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JournalEntry {
+    pub at: crate::EpochSeconds,
+    pub cause: String,
+    pub count: i64,
+    pub outcome: String,
+    pub summary: String,
 }
 
 #[skip_serializing_none]
@@ -408,6 +456,18 @@ pub struct PollGatewayRequest {
 pub struct PollGatewayResponse {
     pub plan: Option<String>,
     pub version: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PollInvocationRequest {
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PollInvocationResponse {
+    pub invocation: Option<Invocation>,
 }
 
 #[skip_serializing_none]
@@ -563,6 +623,22 @@ pub struct RotateSealingKeyResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub arn: String,
+    pub entries: Vec<JournalEntry>,
+    #[serde(rename = "isEnabled")] pub is_enabled: bool,
+    pub kind: String,
+    pub name: String,
+    #[serde(rename = "nextAt")] pub next_at: Option<crate::EpochSeconds>,
+    pub pattern: Option<String>,
+    pub schedule: Option<String>,
+    pub targets: Vec<String>,
+    #[serde(rename = "timeZone")] pub time_zone: Option<String>,
+    #[serde(rename = "waitingCount")] pub waiting_count: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub at: crate::EpochSeconds,
     pub cpu: f64,
@@ -618,6 +694,20 @@ pub struct StopUnknownTaskRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StopUnknownTaskResponse {
     #[serde(rename = "taskArn")] pub task_arn: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitInvocationResultRequest {
+    pub invocation: Option<String>,
+    #[serde(rename = "isError")] pub is_error: bool,
+    pub payload: String,
+    pub task: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubmitInvocationResultResponse {
 }
 
 #[skip_serializing_none]

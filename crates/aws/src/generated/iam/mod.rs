@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "",
     xml_namespace: "https://iam.amazonaws.com/doc/2010-05-08/",
     protocols: &[crate::Protocol::Query],
+    bindings: &[],
 };
 
 operation!(AddRoleToInstanceProfile, AddRoleToInstanceProfileRequest, shapes::ADD_ROLE_TO_INSTANCE_PROFILE_REQUEST, crate::Empty, crate::shape::EMPTY);

@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "Logs_20140328",
     xml_namespace: "",
     protocols: &[crate::Protocol::Json],
+    bindings: &[],
 };
 
 operation!(CreateLogGroup, CreateLogGroupRequest, shapes::CREATE_LOG_GROUP_REQUEST, crate::Empty, crate::shape::EMPTY);

@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "secretsmanager",
     xml_namespace: "",
     protocols: &[crate::Protocol::Json],
+    bindings: &[],
 };
 
 operation!(CreateSecret, CreateSecretRequest, shapes::CREATE_SECRET_REQUEST, CreateSecretResponse, shapes::CREATE_SECRET_RESPONSE);

@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "Route53AutoNaming_v20170314",
     xml_namespace: "",
     protocols: &[crate::Protocol::Cbor, crate::Protocol::Json],
+    bindings: &[],
 };
 
 operation!(CreateHttpNamespace, CreateHttpNamespaceRequest, shapes::CREATE_HTTP_NAMESPACE_REQUEST, CreateHttpNamespaceResponse, shapes::CREATE_HTTP_NAMESPACE_RESPONSE);

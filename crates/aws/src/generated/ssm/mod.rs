@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "AmazonSSM",
     xml_namespace: "",
     protocols: &[crate::Protocol::Json],
+    bindings: &[],
 };
 
 operation!(AddTagsToResource, AddTagsToResourceRequest, shapes::ADD_TAGS_TO_RESOURCE_REQUEST, AddTagsToResourceResult, shapes::ADD_TAGS_TO_RESOURCE_RESULT);

@@ -12,6 +12,7 @@ pub static SERVICE: crate::Service = crate::Service {
     target_prefix: "",
     xml_namespace: "https://sts.amazonaws.com/doc/2011-06-15/",
     protocols: &[crate::Protocol::Query],
+    bindings: &[],
 };
 
 operation!(AssumeRole, AssumeRoleRequest, shapes::ASSUME_ROLE_REQUEST, AssumeRoleResponse, shapes::ASSUME_ROLE_RESPONSE);

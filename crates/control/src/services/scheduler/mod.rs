@@ -10,6 +10,7 @@ mod pass;
 mod providers;
 mod rebalancing;
 mod replica;
+mod stages;
 
 use census::{Census, Fitness, Role};
 use model::network::balancing::Gateway;
@@ -101,8 +102,13 @@ impl Pass<'_, '_> {
             // The change wakes us again, with the roles as they then are.
             return self.service.fail(self.tx, Cause::Breaker, rolls_back);
         }
+        if let Some((cause, rolls_back)) = self.verdict() {
+            return self.service.fail(self.tx, cause, rolls_back);
+        }
         self.reset_breaker();
+        let is_in_stages = self.follow_stages();
         match self.service.kind {
+            _ if is_in_stages => {}
             Kind::Daemon => self.schedule_daemons(),
             Kind::Replica | Kind::External => self.schedule_replicas(),
         }
@@ -114,8 +120,12 @@ impl Pass<'_, '_> {
             self.note("is waiting for a `homeport gateway` to check its targets.");
         }
         let rollout = self.target().rollout;
-        let is_whole = self.is_whole();
-        if rollout == Rollout::InProgress && is_whole && self.has_proved_itself() {
+        let is_whole = self.is_whole() && !is_in_stages;
+        if rollout == Rollout::InProgress
+            && is_whole
+            && self.has_proved_itself()
+            && self.has_baked()
+        {
             self.service.complete(self.tx);
             self.service.conditions.clear();
         }

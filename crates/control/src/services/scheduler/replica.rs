@@ -13,7 +13,7 @@ use crate::services::{DeploymentId, events};
 use crate::tasks::Template;
 
 /// Why missing tasks were not started.
-enum Blocked {
+pub(super) enum Blocked {
     ByMaximumPercent,
     ByPlacement(Failure, Box<Template>),
 }
@@ -76,7 +76,7 @@ impl<'a> Pass<'a, '_> {
         self.keep_best(Role::Outgoing, short_by.saturating_sub(self.census.healthy(Role::Kept)));
     }
 
-    fn keep_best(&mut self, role: Role, count: usize) {
+    pub(super) fn keep_best(&mut self, role: Role, count: usize) {
         let mut victims = self.census.worst_first(|member| member.role == role);
         let surplus = victims.len().saturating_sub(count);
         if let Some(fallback) = self.fallback().filter(|_| role == Role::Kept && surplus > 0) {
@@ -109,7 +109,12 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Brings a role up to `count`. If it cannot, it tells why, and how many are missing.
-    fn start(&mut self, of: DeploymentId, role: Role, count: usize) -> Option<(Blocked, usize)> {
+    pub(super) fn start(
+        &mut self,
+        of: DeploymentId,
+        role: Role,
+        count: usize,
+    ) -> Option<(Blocked, usize)> {
         let missing = count.saturating_sub(self.census.count(role));
         if missing == 0 || self.is_backing_off(of, None) {
             return None;
@@ -139,6 +144,11 @@ impl<'a> Pass<'a, '_> {
     /// How many more tasks `maximumPercent` allows.
     pub(super) fn room(&self) -> usize {
         let (census, configuration) = (&self.census, &self.service.configuration);
+        if self.service.blue().is_some()
+            && self.service.progress().is_some_and(|it| it.is_side_by_side())
+        {
+            return usize::MAX;
+        }
         // 100% is how people ask for "never more than this", so there a stopping task counts.
         let stopping = if configuration.maximum_percent == 100 { census.stopping.len() } else { 0 };
         let wanted = census.members.iter().filter(|each| each.fitness != Fitness::Lost).count();
@@ -230,7 +240,7 @@ impl<'a> Pass<'a, '_> {
         (older, bundles)
     }
 
-    fn tell_of_lost_hosts(&mut self) {
+    pub(super) fn tell_of_lost_hosts(&mut self) {
         let all = || self.census.members.iter().chain(&self.census.stopping);
         let is_held = all().any(|each| each.presence == Presence::Held);
         let is_short = self.census.healthy(Role::Current) < self.desired;

@@ -18,7 +18,8 @@ use serde_with::{As, DeserializeAs, DisplayFromStr, Same, SerializeAs};
 
 use crate::services::task_sets;
 use crate::{
-    clusters, definitions, instances, network, placement, services, settings, tasks, teardown,
+    automation, clusters, definitions, instances, network, placement, services, settings, tasks,
+    teardown,
 };
 
 /// Declares each form for its domain type, which serde wants named again in a string. A field of
@@ -103,6 +104,13 @@ forms! {
         body: model::network::Body,
     }
 
+    Automation for automation::Automation as "automation::Automation" {
+        id: Name,
+        tags: model::capacity::Ec2Tags,
+        created_at: Timestamp,
+        body: model::automation::Body,
+    }
+
     Family for definitions::Family as "definitions::Family" {
         name: Name,
         last_revision: u32,
@@ -166,6 +174,8 @@ forms! {
         network: Option<Box<TaskNetwork>>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pool: Option<clusters::ClusterId> as "As::<Option<ClusterId>>",
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trigger: Option<Arc<model::automation::Trigger>>,
         resources: Resources,
         containers: Vec<tasks::Container> as "As::<Vec<Container>>",
         status: Status,
@@ -272,7 +282,8 @@ forms! {
         minimum_healthy_percent: u32,
         maximum_percent: u32,
         breaker: services::Breaker as "Breaker",
-        dormant: Map<String, Value>,
+        #[serde(rename = "dormant")]
+        document: Map<String, Value>,
     }
     Breaker for services::Breaker as "services::Breaker" {
         enable: bool,
@@ -298,9 +309,29 @@ forms! {
         rollout_reason: Option<String>,
         failed_tasks: u32,
         last_failure_at: Option<Timestamp>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        progress: Option<Box<services::Progress>> as "As::<Option<Box<Progress>>>",
         task_set: Option<task_sets::TaskSet> as "As::<Option<TaskSet>>",
         created_at: Timestamp,
         updated_at: Timestamp,
+    }
+    Progress for services::Progress as "services::Progress" {
+        release: model::release::Release,
+        stage: model::release::Stage,
+        since: Timestamp,
+        share: u32,
+        hooks: Vec<services::HookRun> as "As::<Vec<HookRun>>",
+        ignored_alarms: Vec<String>,
+        triggered_alarms: Vec<String>,
+    }
+    HookRun for services::HookRun as "services::HookRun" {
+        id: String,
+        position: usize,
+        stage: model::release::Stage,
+        status: services::HookStatus,
+        expires_at: Timestamp,
+        trouble: Option<String>,
+        details: Option<Value>,
     }
     TaskSet for task_sets::TaskSet as "task_sets::TaskSet" {
         status: task_sets::TaskSetStatus,
@@ -326,6 +357,8 @@ forms! {
         desired_count: u32,
         failed_tasks: u32,
         has_tripped: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        progress: Option<Box<services::Progress>> as "As::<Option<Box<Progress>>>",
         status: services::DeploymentStatus,
         reason: Option<String>,
         rollback: Option<services::Rollback> as "As::<Option<Rollback>>",

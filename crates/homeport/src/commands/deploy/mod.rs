@@ -2,6 +2,7 @@
 
 mod network;
 mod plan;
+mod release;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -43,6 +44,7 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
         app.settings =
             shared.clone().into_iter().chain(std::mem::take(&mut app.settings)).collect();
         apply_flags(app, &args)?;
+        release::apply_flags(app, &args.release)?;
     }
     warnings.iter().for_each(warn);
     if args.dry_run {
@@ -62,6 +64,9 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
         for app in apps.iter_mut().filter(|app| network::is_published(app)) {
             network::publish(&context, app).await?;
         }
+    }
+    for app in &mut apps {
+        release::supply(&context, app, &args.release).await?;
     }
     let (has_cluster, plans) = plan(&context, &apps, args.force).await?;
     plans.iter().try_for_each(Plan::check)?;

@@ -1,7 +1,7 @@
 //! What `deploy` supplies by itself: the default VPC, load balancers, and a name.
 
 use anyhow::{Context as _, Result, ensure};
-use aws::homeport;
+use aws::{ecs, homeport};
 use model::task_definition::NetworkMode;
 use serde_json::{Value, json};
 
@@ -13,17 +13,7 @@ use crate::files::App;
 pub async fn supply(context: &Context, app: &mut App, is_rehearsal: bool) -> Result<()> {
     let is_awsvpc = app.document.network_mode() == NetworkMode::Awsvpc;
     if is_awsvpc && !app.settings.contains_key("networkConfiguration") {
-        let names = [app.name().to_owned()];
-        let found = if context.has_cluster().await? {
-            context.cluster().services(&names).await?
-        } else {
-            Vec::new()
-        };
-        let own = match found
-            .into_iter()
-            .find(|it| it.status.as_deref() == Some("ACTIVE"))
-            .and_then(|it| it.network_configuration)
-        {
+        let own = match current(context, app).await?.and_then(|it| it.network_configuration) {
             Some(own) => own,
             None => definitions::default_network(context).await?,
         };
@@ -34,6 +24,15 @@ pub async fn supply(context: &Context, app: &mut App, is_rehearsal: bool) -> Res
         context.out.say(format!("{} would be published on port {}", app.name(), port.port));
     }
     Ok(())
+}
+
+/// The service that a deployment would change.
+pub async fn current(context: &Context, app: &App) -> Result<Option<ecs::Service>> {
+    if !context.has_cluster().await? {
+        return Ok(None);
+    }
+    let found = context.cluster().services(&[app.name().to_owned()]).await?;
+    Ok(found.into_iter().find(|it| it.status.as_deref() == Some("ACTIVE")))
 }
 
 /// That of each published port.

@@ -16,7 +16,7 @@ use crate::api::logs::group_arn;
 const JOIN: &str = "homeport:JoinCluster";
 const REGISTER: &str = "ecs:RegisterContainerInstance";
 
-pub const ACTIONS: [&str; 16] = [
+pub const ACTIONS: [&str; 18] = [
     JOIN,
     REGISTER,
     "ecs:DiscoverPollEndpoint",
@@ -28,9 +28,11 @@ pub const ACTIONS: [&str; 16] = [
     "ecs:UpdateContainerInstancesState",
     "ecs:UpdateTaskProtection",
     "homeport:AnswerExecSession",
+    "homeport:PollInvocation",
     "homeport:PollNetwork",
     "homeport:ResolveTaskSecrets",
     "homeport:RotateHostKey",
+    "homeport:SubmitInvocationResult",
     "homeport:SubmitTaskLogs",
     "logs:DescribeLogStreams",
 ];

@@ -108,8 +108,8 @@ impl Needs {
             ["tags", "Tags", "TagSpecifications/Tags"].iter().flat_map(|path| at(input, path))
         {
             let member = |names: [&str; 2]| names.iter().find_map(|name| tags.get(name)).map(text);
-            // Only Logs has them as a map.
-            let pairs: Vec<_> = match tags.as_object().filter(|_| service == "logs:") {
+            let is_map = ["application-autoscaling:", "lambda:", "logs:"].contains(&&*service);
+            let pairs: Vec<_> = match tags.as_object().filter(|_| is_map) {
                 Some(all) => all.iter().map(|(key, value)| (key.clone(), text(value))).collect(),
                 None => vec![(
                     member(["key", "Key"]).unwrap_or_default(),

@@ -6,12 +6,15 @@ use std::time::Duration;
 use control::State;
 use control::identity::entities::Entity;
 use control::identity::presets::ECS_TASKS;
+use control::tasks::Task;
 use model::iam::{Request, Target, Verdict};
 use model::{Account, TaskDefinition, TaskId, TaskOverride};
 
 use super::Needs;
 use super::sessions::Session;
 use crate::api::handler::Call;
+
+pub const LAMBDA: &str = "lambda.amazonaws.com";
 
 /// With its path, if it exists.
 pub fn role_arn(call: &Call, text: &str) -> String {
@@ -42,31 +45,36 @@ pub fn add_needs(
     sized.memory_mib().into_iter().for_each(|mib| needs.key("ecs:task-memory", mib));
 }
 
-/// `source` is the task's ARN.
+/// The service that assumes a task's roles.
+pub fn assumer(task: &Task) -> &'static str {
+    if task.function().is_some() { LAMBDA } else { ECS_TASKS }
+}
+
+/// `source` is the ARN of what the service acts for.
 pub fn trusting<'a>(
     state: &'a State,
     account: &Account,
-    role: &str,
+    (role, service): (&str, &str),
     source: &str,
 ) -> Result<&'a Arc<Entity>, String> {
     let facts = vec![("aws:SourceAccount", account.id.as_str()), ("aws:SourceArn", source)];
-    let request = Request {
-        action: "sts:assumerole",
-        target: Target::Principal(&[ECS_TASKS]),
-        facts: &facts,
-    };
+    let request =
+        Request { action: "sts:assumerole", target: Target::Principal(&[service]), facts: &facts };
     let why = match state.role(role) {
         Some(found)
             if found.trust.as_ref().is_some_and(|it| it.judge(&request) == Verdict::Allow) =>
         {
             return Ok(found);
         }
-        Some(_) => format!("Its trust policy does not allow {ECS_TASKS}, for {source}."),
+        Some(_) => format!("Its trust policy does not allow {service}, for {source}."),
         None => format!("The account {} has no such role.", account.id),
     };
-    Err(format!(
-        "ECS was unable to assume the role '{role}' that was provided for this task. {why}"
-    ))
+    Err(match service {
+        ECS_TASKS => format!(
+            "ECS was unable to assume the role '{role}' that was provided for this task. {why}"
+        ),
+        _ => format!("The role '{role}' cannot be assumed. {why}"),
+    })
 }
 
 pub fn session_for(role: &Entity, task: TaskId, life: Duration) -> Session {

@@ -39,6 +39,11 @@ pub fn in_state(state: &State, arn: &str) -> Option<Ec2Tags> {
         ("iam", Some("instance-profile")) => &state.profile(last).ok()?.head.tags,
         ("iam", Some("policy")) => &state.policy_at(arn).ok()?.head.tags,
         ("iam", Some(kind)) => &state.entity(Kind::parse(kind)?, last).ok()?.head.tags,
+        (
+            service
+            @ ("application-autoscaling" | "cloudwatch" | "events" | "lambda" | "scheduler"),
+            _,
+        ) => &state.automation(&format!("{service}:{}", arn.splitn(6, ':').nth(5)?))?.tags,
         ("secretsmanager", _) => &state.secret(arn).ok()?.tags,
         ("ssm", _) => &state.parameter(arn).ok()?.tags,
         _ => return None,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use aws::{Error, ecs};
 use control::definitions::{Definition, Selector};
+use control::identity::presets::ECS_TASKS;
 use model::{DefinitionId, TaskOverride};
 
 use super::names::{self, Names};
@@ -57,7 +58,8 @@ pub fn check_task_role(
     let Some(found) = find(call, text)? else { return Ok(()) };
     if let [Some(role), _] = model::roles(Some(&found.document), overrides) {
         let source = names.member_arn(names::TASK, "*")?;
-        roles::trusting(&call.seen, call.account(), role, &source).map_err(Error::client)?;
+        roles::trusting(&call.seen, call.account(), (role, ECS_TASKS), &source)
+            .map_err(Error::client)?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ mod definitions;
 mod instances;
 pub mod launching;
 pub mod names;
-mod networking;
+pub mod networking;
 pub mod parameters;
 pub mod placement;
 mod protection;
@@ -60,6 +60,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<DescribeServiceDeployments>(),
         Route::to::<DescribeServiceRevisions>(),
         Route::to::<StopServiceDeployment>(),
+        Route::to::<ContinueServiceDeployment>(),
         Route::to::<CreateTaskSet>(),
         Route::to::<DescribeTaskSets>(),
         Route::to::<UpdateTaskSet>(),

@@ -11,7 +11,7 @@ use model::network::*;
 use serde_json::json;
 
 use crate::api::errors::{Result, invalid, refuse_any};
-use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::handler::{Call, Handler, any_resource, is_blank};
 use crate::api::paging::PageSize;
 use control::network::Found;
 use model::{Account, Name};
@@ -45,10 +45,10 @@ pub fn of_service(
     registries: Option<Vec<ecs::ServiceRegistry>>,
 ) -> Result<NetworkingUpdate> {
     let target = |it: ecs::LoadBalancer| {
-        refuse_any([
-            ("classic load balancers", it.load_balancer_name.is_some_and(|name| !name.is_empty())),
-            ("advancedConfiguration", it.advanced_configuration.is_some()),
-        ])?;
+        refuse_any([(
+            "classic load balancers",
+            it.load_balancer_name.is_some_and(|name| !name.is_empty()),
+        )])?;
         let group = it
             .target_group_arn
             .ok_or_else(|| invalid("Each of loadBalancers needs a targetGroupArn."))?;
@@ -56,6 +56,11 @@ pub fn of_service(
             group: elbv2::id_of(call, &group)?,
             container: it.container_name.unwrap_or_default(),
             port: port(it.container_port)?,
+            shifting: it
+                .advanced_configuration
+                .filter(|it| !is_blank(&json!(it)))
+                .map(|it| shifting(call, it))
+                .transpose()?,
         })
     };
     let optional =
@@ -78,6 +83,25 @@ pub fn of_service(
             .transpose()?,
         connect: None,
         platform_version: text("platformVersion", version, 32)?,
+    })
+}
+
+fn shifting(call: &Call, asked: ecs::AdvancedConfiguration) -> Result<Shifting> {
+    let id = |arn: Option<String>| {
+        arn.filter(|it| !it.is_empty()).map(|it| elbv2::id_of(call, &it)).transpose()
+    };
+    let both = id(asked.alternate_target_group_arn)?.zip(id(asked.production_listener_rule)?);
+    let (alternate, production) = both.ok_or_else(|| {
+        invalid(
+            "advancedConfiguration needs an alternateTargetGroupArn and a productionListenerRule.",
+        )
+    })?;
+    Ok(Shifting {
+        alternate,
+        production,
+        test: id(asked.test_listener_rule)?,
+        role: text("roleArn", asked.role_arn, 2048)?,
+        is_swapped: false,
     })
 }
 
@@ -156,9 +180,15 @@ pub fn show_balancers(account: &Account, own: &Networking) -> Option<Vec<ecs::Lo
         target_group_arn: Some(elbv2::arn_in(account, &it.group)),
         container_name: Some(it.container.clone()),
         container_port: Some(it.port.into()),
+        advanced_configuration: it.shifting.as_ref().map(|own| ecs::AdvancedConfiguration {
+            alternate_target_group_arn: Some(elbv2::arn_in(account, &own.alternate)),
+            production_listener_rule: Some(elbv2::arn_in(account, &own.production)),
+            test_listener_rule: own.test.as_ref().map(|id| elbv2::arn_in(account, id)),
+            role_arn: own.role.clone(),
+        }),
         ..Default::default()
     };
-    Some(own.load_balancers.iter().map(show).collect())
+    Some(own.as_asked().load_balancers.iter().map(show).collect())
 }
 
 pub fn show_registries(account: &Account, own: &Networking) -> Option<Vec<ecs::ServiceRegistry>> {

@@ -4,9 +4,10 @@ use aws::ecs;
 use control::State;
 use control::services::{self, Service, ServiceDeployment};
 use model::Account;
+use model::release::HookAction;
 
 use super::names::{self, Names, SERVICE, SERVICE_DEPLOYMENT, SERVICE_REVISION, ServicePart};
-use super::parameters::check_batch;
+use super::parameters::{check_batch, convert};
 use super::views::{self, Batch};
 use crate::api::errors::Result;
 use crate::api::handler::{Call, Handler};
@@ -113,6 +114,33 @@ impl Handler for ecs::StopServiceDeployment {
             .await?;
         let arn = part.names.part_arn(SERVICE_DEPLOYMENT, part.service, id.digits());
         Ok(ecs::StopServiceDeploymentResponse { service_deployment_arn: Some(arn) })
+    }
+}
+
+impl Handler for ecs::ContinueServiceDeployment {
+    const TAKES: &str = "action hookId serviceDeploymentArn";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resources(
+            call.account(),
+            SERVICE_DEPLOYMENT,
+            std::slice::from_ref(&input.service_deployment_arn),
+        )
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let part =
+            ServicePart::parse(call.account(), SERVICE_DEPLOYMENT, &input.service_deployment_arn)?;
+        let id = part.id.ok_or(control::Error::ServiceDeploymentNotFound)?;
+        let (cluster, service, hook) =
+            (part.names.cluster.clone(), part.service.to_owned(), input.hook_id);
+        let action = convert::<Option<_>>(&input.action)?.unwrap_or(HookAction::Continue);
+        call.write(move |tx| {
+            services::continue_deployment(tx, (&cluster, &service), (id, &hook), action)
+        })
+        .await?;
+        let arn = part.names.part_arn(SERVICE_DEPLOYMENT, part.service, id.digits());
+        Ok(ecs::ContinueServiceDeploymentResponse { service_deployment_arn: Some(arn) })
     }
 }
 

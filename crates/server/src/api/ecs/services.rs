@@ -1,4 +1,4 @@
-use crate::api::access::Needs;
+use crate::api::access::{Needs, roles};
 use aws::ecs;
 use control::network::NetworkingUpdate;
 use control::services::{self, Breaker, Kind, NewService, ServiceStatus, ServiceUpdate, Threshold};
@@ -10,7 +10,7 @@ use super::names::{Names, SERVICE, member_resources};
 use super::parameters::{self, check_batch, convert, count, includes};
 use super::views::{self, Batch};
 use super::{launching, networking, placement};
-use crate::api::errors::{Result, invalid, unsupported};
+use crate::api::errors::{Result, invalid, refuse_any, unsupported};
 use crate::api::handler::{Call, Handler, Route, any_resource};
 use crate::api::paging::PageSize;
 
@@ -66,38 +66,28 @@ fn breaker(asked: &ecs::DeploymentCircuitBreaker) -> Result<Breaker> {
 }
 
 fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<ServiceUpdate> {
+    // All are named, so that one which a newer model adds is not ignored.
     let ecs::DeploymentConfiguration {
-        alarms,
-        bake_time_in_minutes,
-        canary_configuration,
+        alarms: _,
+        bake_time_in_minutes: _,
+        canary_configuration: _,
         deployment_circuit_breaker,
         early_success_criteria,
-        lifecycle_hooks,
-        linear_configuration,
+        lifecycle_hooks: _,
+        linear_configuration: _,
         maximum_percent,
         minimum_healthy_percent,
-        strategy,
+        strategy: _,
     } = &configuration;
-    let switched_on = [
-        ("alarms", alarms.as_ref().is_some_and(|alarms| alarms.enable)),
-        ("bakeTimeInMinutes", bake_time_in_minutes.is_some_and(|minutes| minutes != 0)),
-        ("canaryConfiguration", canary_configuration.is_some()),
-        ("earlySuccessCriteria", early_success_criteria.is_some()),
-        ("lifecycleHooks", lifecycle_hooks.as_ref().is_some_and(|hooks| !hooks.is_empty())),
-        ("linearConfiguration", linear_configuration.is_some()),
-        (
-            "strategy other than ROLLING",
-            strategy.is_some_and(|s| s != ecs::DeploymentStrategy::Rolling),
-        ),
-    ];
-    if let Some((name, _)) = switched_on.into_iter().find(|(_, is_on)| *is_on) {
-        return Err(unsupported(format_args!("deploymentConfiguration.{name}")));
-    }
+    refuse_any([(
+        "deploymentConfiguration.earlySuccessCriteria",
+        early_success_criteria.is_some(),
+    )])?;
     Ok(ServiceUpdate {
         minimum_healthy_percent: count("minimumHealthyPercent", *minimum_healthy_percent)?,
         maximum_percent: count("maximumPercent", *maximum_percent)?,
         breaker: deployment_circuit_breaker.as_ref().map(breaker).transpose()?,
-        dormant_configuration: convert(&ecs::DeploymentConfiguration {
+        other_configuration: convert(&ecs::DeploymentConfiguration {
             deployment_circuit_breaker: None,
             maximum_percent: None,
             minimum_healthy_percent: None,
@@ -105,6 +95,14 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
         })?,
         ..Default::default()
     })
+}
+
+/// A hook's function is invoked with its role.
+fn pass_hook_roles(needs: &mut Needs, call: &Call, asked: &Option<ecs::DeploymentConfiguration>) {
+    let hooks = asked.iter().flat_map(|it| it.lifecycle_hooks.iter().flatten());
+    for role in hooks.filter_map(|it| it.role_arn.as_ref()) {
+        needs.pass_role(roles::role_arn(call, role), "ecs.amazonaws.com");
+    }
 }
 
 fn new_service(
@@ -168,6 +166,7 @@ impl Handler for ecs::CreateService {
     }
 
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        pass_hook_roles(needs, call, &input.deployment_configuration);
         input
             .task_definition
             .iter()
@@ -197,6 +196,7 @@ impl Handler for ecs::UpdateService {
     }
 
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        pass_hook_roles(needs, call, &input.deployment_configuration);
         input
             .task_definition
             .iter()

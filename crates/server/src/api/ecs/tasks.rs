@@ -16,7 +16,7 @@ use crate::api::handler::{Call, Handler};
 
 /// RunTask and StartTask have these parameters in common, but not a type.
 macro_rules! launch {
-    ($input:ident) => {
+    ($call:ident, $input:ident) => {
         Launch {
             overrides: $input.overrides.as_ref().map(convert).transpose()?.map(Arc::new),
             group: parameters::text("group", $input.group, 255)?.map(Name::from),
@@ -24,6 +24,9 @@ macro_rules! launch {
             tags: parameters::tags($input.tags)?,
             tagging: tagging($input.propagate_tags, $input.enable_ecs_managed_tags)?,
             allows_exec: $input.enable_execute_command == Some(true),
+            trigger: Some($call.causes())
+                .filter(|it| !it.is_empty())
+                .map(|causes| Arc::new(model::automation::Trigger { by: None, causes })),
             ..Launch::default()
         }
     };
@@ -63,7 +66,8 @@ impl Handler for ecs::RunTask {
         let strategy = parameters::strategy(call.account(), input.capacity_provider_strategy)?
             .unwrap_or_default();
         let networking = networking::of_task(input.network_configuration, input.platform_version)?;
-        let launch = Launch { launch_type, strategy, placement, networking, ..launch!(input) };
+        let launch =
+            Launch { launch_type, strategy, placement, networking, ..launch!(call, input) };
         launching::check_task_role(
             &call,
             &names,
@@ -120,7 +124,8 @@ impl Handler for ecs::StartTask {
         let instances = instances.collect::<Result<Vec<_>>>()?;
         let definition = launching::selector(&call, &input.task_definition)?;
         let networking = networking::of_task(input.network_configuration, None)?;
-        let (cluster, launch) = (names.cluster.clone(), Launch { networking, ..launch!(input) });
+        let (cluster, launch) =
+            (names.cluster.clone(), Launch { networking, ..launch!(call, input) });
         launching::check_task_role(
             &call,
             &names,

@@ -14,10 +14,6 @@ use crate::api::reply;
 use control::State;
 use control::network::{self, Found};
 use model::Name;
-use model::network::Kind;
-
-/// What ends the ARN of a listener's default rule.
-const DEFAULT: &str = "0000000000000000";
 
 pub fn action(call: &Call, mut asked: Vec<elbv2::Action>) -> Result<Action> {
     let only = asked
@@ -190,7 +186,7 @@ fn show(call: &Call, own: Found<'_, Rule>) -> Value {
 }
 
 fn show_default(call: &Call, own: Found<'_, Listener>) -> Value {
-    let id = format!("{}/{DEFAULT}", own.id.replacen(Listener::PREFIX, Rule::PREFIX, 1));
+    let id = Rule::default_of(own.id);
     json!({
         "RuleArn": arn(call, &id), "Priority": "default", "IsDefault": true,
         "Conditions": [], "Actions": show_action(call, &own.action),
@@ -198,11 +194,8 @@ fn show_default(call: &Call, own: Found<'_, Listener>) -> Value {
 }
 
 fn show_all(call: &Call, state: &State, ids: &[Name]) -> Result<Value> {
-    let one = |id: &Name| match id.strip_suffix(DEFAULT) {
-        Some(path) => Ok(show_default(
-            call,
-            state.find(&path.trim_end_matches('/').replacen(Rule::PREFIX, Listener::PREFIX, 1))?,
-        )),
+    let one = |id: &Name| match Rule::listener_of_default(id) {
+        Some(listener) => Ok(show_default(call, state.find(&listener)?)),
         None => Ok(show(call, state.find(id)?)),
     };
     Ok(json!({"Rules": ids.iter().map(one).collect::<Result<Value>>()?}))

@@ -8,6 +8,7 @@ use crate::api::ecs::names::{self, Names, cluster_resource};
 use crate::api::ecs::views;
 use crate::api::errors::{Result, invalid};
 use crate::api::handler::{Call, Handler};
+use crate::monitoring::sources;
 use crate::usage::Subject;
 
 /// Of each kind. It is enough to show that a prefix is ambiguous.
@@ -67,22 +68,35 @@ impl Handler for homeport::GetUsage {
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let (names, state) = (Names::new(call.account(), input.cluster.as_deref())?, call.read());
         let cluster = names.cluster(&state)?.id;
-        let subject = match (input.service, input.task, input.container_instance) {
-            (None, None, None) => Some(Subject::Cluster(cluster.0)),
-            (Some(name), None, None) => Some(Subject::Service(names.service(&state, &name)?.id.0)),
+        let of_agents = |subject: Option<Subject>| {
+            let all = subject.into_iter().flat_map(|subject| call.shared.usage.of(subject));
+            all.map(|(at, (cpu, memory))| (at, [cpu, memory].map(f64::from))).collect()
+        };
+        let samples = match (input.service, input.task, input.container_instance) {
+            (service, None, None) => {
+                let service =
+                    service.map(|name| names.service(&state, &name).map(|it| it.name.clone()));
+                let (service, cluster, shared) =
+                    (service.transpose()?, names.cluster, call.shared.clone());
+                let read = crate::blocking(move || {
+                    sources::utilized(&shared.monitoring, &cluster, service.as_deref())
+                });
+                read.await.map_err(|it| aws::Error::server(it.0))??
+            }
             (None, Some(id), None) => {
-                state.task(cluster, names.task(&id)?).map(|task| Subject::Task(task.id))
+                of_agents(state.task(cluster, names.task(&id)?).map(|task| Subject::Task(task.id)))
             }
-            (None, None, Some(id)) => {
-                state.instance(cluster, names.instance(&id)?).map(|host| Subject::Instance(host.id))
-            }
+            (None, None, Some(id)) => of_agents(
+                state
+                    .instance(cluster, names.instance(&id)?)
+                    .map(|host| Subject::Instance(host.id)),
+            ),
             _ => return Err(invalid("Give at most one of service, task and containerInstance.")),
         };
-        let samples = subject.into_iter().flat_map(|subject| call.shared.usage.of(subject));
-        let samples = samples.map(|(at, (cpu, memory))| homeport::Sample {
+        let samples = samples.into_iter().map(|(at, [cpu, memory])| homeport::Sample {
             at: EpochSeconds::from_millis(at.0),
-            cpu: cpu.into(),
-            memory: memory.into(),
+            cpu,
+            memory,
         });
         Ok(homeport::GetUsageResponse { samples: samples.collect() })
     }

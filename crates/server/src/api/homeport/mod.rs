@@ -7,6 +7,7 @@ mod lookup;
 mod output;
 mod plans;
 mod publishing;
+mod rules;
 mod secrets;
 mod servers;
 mod task_secrets;
@@ -70,6 +71,10 @@ pub fn routes() -> Vec<Route> {
         Route::to::<homeport::ListUnknownTasks>(),
         Route::to::<homeport::AdoptUnknownTask>(),
         Route::to::<homeport::StopUnknownTask>(),
+        Route::to::<homeport::AddAlternateTargetGroup>(),
+        Route::to::<homeport::DescribeRules>(),
+        Route::to::<homeport::PollInvocation>(),
+        Route::to::<homeport::SubmitInvocationResult>(),
     ]
 }
 

@@ -7,12 +7,13 @@ use aws::homeport;
 use control::network::{gateways, plans};
 use model::Timestamp;
 use model::network::balancing::Gateway;
-use model::network::plan::Plan;
+use model::network::plan::{Plan, Report};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::errors::{Result, invalid};
 use crate::api::handler::{Call, Handler, any_resource};
+use crate::monitoring::sources;
 use model::Name;
 use model::network::Kind;
 
@@ -106,11 +107,15 @@ impl Handler for homeport::SubmitTargetHealth {
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let report = serde_json::from_str(&input.report)
+        let mut report: Report = serde_json::from_str(&input.report)
             .map_err(|error| invalid(format!("report: {error}.")))?;
-        call.shared
-            .gateways
-            .hear(call.seen.find::<Gateway>(&gateway_id(&input.gateway)?)?.id, report);
+        let (id, gateways) =
+            (call.seen.find::<Gateway>(&gateway_id(&input.gateway)?)?.id, &call.shared.gateways);
+        if let Some(traffic) = report.traffic.take() {
+            sources::record_traffic(&call.shared.monitoring, &call.seen, &report, &traffic);
+            gateways.note_traffic(id, &traffic);
+        }
+        gateways.hear(id, report);
         Ok(homeport::SubmitTargetHealthResponse {})
     }
 }

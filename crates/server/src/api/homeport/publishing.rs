@@ -61,6 +61,29 @@ impl Handler for homeport::PublishService {
     }
 }
 
+impl Handler for homeport::AddAlternateTargetGroup {
+    const TAKES: &str = "cluster service targetGroupArn";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        member_resources(call.account(), &input.cluster, SERVICE, [&input.service])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        let (service, group) = (
+            names.member(SERVICE, &input.service)?.to_owned(),
+            elbv2::id_of(&call, &input.target_group_arn)?,
+        );
+        let cluster = names.cluster;
+        let ((alternate, listeners), _) =
+            call.write(move |tx| publishing::add_alternate(tx, &cluster, &service, &group)).await?;
+        Ok(homeport::AddAlternateTargetGroupResponse {
+            alternate_target_group_arn: elbv2::arn(&call, &alternate),
+            listener_arns: listeners.iter().map(|id| elbv2::arn(&call, id)).collect(),
+        })
+    }
+}
+
 impl Handler for homeport::DescribeServiceTargets {
     const TAKES: &str = "cluster service";
 
@@ -118,6 +141,7 @@ impl Handler for homeport::DescribeServiceTargets {
             join_all(ports.into_iter().map(|port| gateways.await_port(own.id, port))).await;
             answer.faults.extend(gateways.faults(own.id));
         }
+        answer.urls.dedup();
         answer.faults.dedup();
         Ok(answer)
     }

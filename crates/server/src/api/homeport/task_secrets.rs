@@ -72,7 +72,7 @@ fn execution_role(call: &Call, task: &Task, arn: &str) -> std::result::Result<Pr
     let [_, role] = call.seen.roles_of(task);
     let role =
         role.ok_or("The task has no executionRoleArn, with whose rights secrets are read.")?;
-    let role = roles::trusting(&call.seen, call.account(), role, arn)?;
+    let role = roles::trusting(&call.seen, call.account(), (role, roles::assumer(task)), arn)?;
     Ok(Principal::Role(role.clone(), Arc::new(roles::session_for(role, task.id, Duration::ZERO))))
 }
 

@@ -61,7 +61,7 @@ fn group_resource(account: &Account, name: &str) -> Result<Vec<String>> {
 }
 
 /// From a name or an ARN.
-fn group_name(account: &Account, text: &str) -> Result<String> {
+pub fn group_name(account: &Account, text: &str) -> Result<String> {
     match text.split(':').collect::<Vec<_>>()[..] {
         [name] => Ok(name.to_owned()),
         ["arn", _, "logs", _, id, "log-group", name]

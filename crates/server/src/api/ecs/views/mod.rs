@@ -15,7 +15,7 @@ pub use cluster::cluster;
 pub use definition::{definition, definition_status};
 pub use instance::{instance, instance_health};
 pub use provider::{fargate, provider};
-pub use service::{service, strategy, task_set};
+pub use service::{rollout_reason, service, strategy, task_set};
 pub use service_deployment::{service_deployment, service_deployment_brief, service_revision};
 pub use task::task;
 

@@ -112,7 +112,7 @@ pub(super) fn configuration(own: &Configuration) -> Result<ecs::DeploymentConfig
             reset_on_healthy_task: own.breaker.reset_on_healthy_task,
             threshold_configuration: threshold.transpose()?,
         }),
-        ..convert(&own.dormant)?
+        ..convert(&own.document)?
     })
 }
 
@@ -124,12 +124,6 @@ fn deployment(
 ) -> ecs::Deployment {
     let counts = state.service_counts(service.id, Some(deployment.id));
     let is_primary = service.deployments.first().is_some_and(|first| first.id == deployment.id);
-    let progress = match deployment.rollout {
-        Rollout::InProgress => "in progress",
-        Rollout::Completed => "completed",
-        Rollout::Failed => "failed",
-    };
-    let usual_reason = || format!("ECS deployment {} {progress}.", deployment.id);
     ecs::Deployment {
         id: text(deployment.id),
         status: text(if is_primary { "PRIMARY" } else { "ACTIVE" }),
@@ -143,11 +137,21 @@ fn deployment(
         launch_type: launch_type(deployment.launch_type, &deployment.strategy),
         capacity_provider_strategy: shares(&deployment.strategy),
         rollout_state: ecs::DeploymentRolloutState::parse(deployment.rollout.as_str()),
-        rollout_state_reason: Some(deployment.rollout_reason.clone().unwrap_or_else(usual_reason)),
+        rollout_state_reason: Some(rollout_reason(deployment)),
         created_at: time(deployment.created_at),
         updated_at: time(deployment.updated_at),
         ..Default::default()
     }
+}
+
+pub fn rollout_reason(deployment: &Deployment) -> String {
+    let progress = match deployment.rollout {
+        Rollout::InProgress => "in progress",
+        Rollout::Completed => "completed",
+        Rollout::Failed => "failed",
+    };
+    let usual = || format!("ECS deployment {} {progress}.", deployment.id);
+    deployment.rollout_reason.clone().unwrap_or_else(usual)
 }
 
 /// `None` for a deployment that is not one.

@@ -1,7 +1,8 @@
 use aws::ecs;
 use aws::ecs::ServiceDeploymentRollbackMonitorsStatus as Monitor;
 use control::State;
-use control::services::{DeploymentId, Service, ServiceDeployment};
+use control::services::{DeploymentId, HookRun, Progress, Service, ServiceDeployment};
+use model::release::{Hook, WHOLE};
 
 use super::provider::{launch_type, shares};
 use super::service::configuration;
@@ -10,6 +11,7 @@ use crate::api::ecs::names::{Names, SERVICE_DEPLOYMENT, SERVICE_REVISION};
 use crate::api::ecs::networking::{
     show_balancers, show_connect, show_registries, show_version, show_vpc,
 };
+use crate::api::ecs::parameters::convert;
 use crate::api::errors::Result;
 
 pub fn service_deployment_brief(
@@ -49,6 +51,8 @@ pub fn service_deployment(
         None => Monitor::Monitoring,
     };
     let summary = |id| revision_summary(names, state, service, id);
+    let progress = record.progress.as_deref();
+    let is_under_way = record.finished_at.is_none() && record.rollback.is_none();
     let stopped_at = record.rollback.as_ref().map(|rollback| rollback.started_at);
     let is_stopped = brief.status == Some(ecs::ServiceDeploymentStatus::Stopped);
     Ok(ecs::ServiceDeployment {
@@ -75,8 +79,43 @@ pub fn service_deployment(
             started_at: time(rollback.started_at),
             service_revision_arn: revision_arn(names, service, rollback.to),
         }),
-        ..Default::default()
+        lifecycle_stage: convert(&progress.filter(|_| is_under_way).map(|it| it.stage))?,
+        lifecycle_hook_details: progress.map(hooks).transpose()?,
+        alarms: progress.map(|it| alarms(it, is_under_way)),
     })
+}
+
+fn hooks(progress: &Progress) -> Result<Vec<ecs::DeploymentLifecycleHookDetail>> {
+    let all = progress
+        .hooks
+        .iter()
+        .filter_map(|run| Some((run, progress.release.lifecycle_hooks.get(run.position)?)));
+    let show = |(run, hook): (&HookRun, &Hook)| {
+        Ok(ecs::DeploymentLifecycleHookDetail {
+            hook_id: text(&run.id),
+            status: convert(&run.status)?,
+            target_type: convert(&hook.target_type)?,
+            target_arn: hook.hook_target_arn.clone(),
+            expires_at: time(run.expires_at),
+            timeout_action: convert(&hook.timeout_configuration.action)?,
+        })
+    };
+    all.map(show).collect()
+}
+
+fn alarms(progress: &Progress, is_under_way: bool) -> ecs::ServiceDeploymentAlarms {
+    let watched = progress.release.watched_alarms();
+    let status = match is_under_way {
+        _ if watched.is_empty() => Monitor::Disabled,
+        _ if !progress.triggered_alarms.is_empty() => Monitor::Triggered,
+        true => Monitor::Monitoring,
+        false => Monitor::MonitoringComplete,
+    };
+    ecs::ServiceDeploymentAlarms {
+        status: Some(status),
+        alarm_names: Some(watched.to_vec()),
+        triggered_alarm_names: Some(progress.triggered_alarms.clone()),
+    }
 }
 
 pub fn service_revision(
@@ -122,12 +161,20 @@ pub(super) fn revision_summary(
     id: DeploymentId,
 ) -> ecs::ServiceRevisionSummary {
     let counts = state.service_counts(service.id, Some(id));
+    let is_primary = service.deployments.first().is_some_and(|it| it.id == id);
+    let is_blue = service.blue().is_some_and(|it| it.id == id);
+    let is_staged = service.progress().is_some_and(|it| it.release.is_staged());
+    let percent = |share: u32| {
+        let own = if is_primary { share } else { u32::from(is_blue) * (WHOLE - share) };
+        is_staged.then(|| f64::from(own) / 10.0)
+    };
     ecs::ServiceRevisionSummary {
         arn: revision_arn(names, service, id),
         requested_task_count: number(service.deployment(id).map_or(0, |each| each.desired_count)),
         running_task_count: number(counts.running),
         pending_task_count: number(counts.pending),
-        ..Default::default()
+        requested_production_traffic_weight: percent(service.shares().0),
+        requested_test_traffic_weight: percent(service.shares().1),
     }
 }
 

@@ -1,7 +1,10 @@
 //! The calls on a cluster that the command line and the console both make.
 
+mod automation;
+
 use std::collections::BTreeMap;
 
+pub use automation::Scaling;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -281,6 +284,27 @@ impl Cluster<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Lets a release that is paused go on, or rolls it back.
+    pub async fn resume(
+        &self,
+        name: &str,
+        action: ecs::DeploymentLifecycleHookAction,
+    ) -> Result<ecs::Service> {
+        let service = self.service(name).await?;
+        let release = self.release(&service).await?;
+        let not_paused = || {
+            CallError::Refused(Error::invalid_parameter(format!(
+                "{name} has no deployment that is paused."
+            )))
+        };
+        let request = ecs::ContinueServiceDeploymentRequest {
+            hook_id: release.pause().ok_or_else(not_paused)?.to_owned(),
+            service_deployment_arn: release.service_deployment_arn.unwrap_or_default(),
+            action: Some(action),
+        };
+        self.call::<ecs::ContinueServiceDeployment>(request).await.and(Ok(service))
     }
 
     pub async fn stop(&self, task: &str, reason: &str) -> Result<ecs::Task> {
