@@ -8,6 +8,7 @@
 //! One seed in three is elastic: it starts with no host, and its capacity providers launch them.
 #![expect(clippy::unwrap_used, reason = "a panic is how a run fails")]
 
+pub mod automation;
 mod catalogue;
 mod checks;
 mod clock;

@@ -19,15 +19,25 @@ struct Arguments {
     seed: Option<u64>,
 }
 
+/// One seed in a hundred also has a year of schedules, and days of load.
+fn run(seed: u64, is_verbose: bool) -> sim::Trace {
+    let mut trace = sim::run(seed, is_verbose);
+    if seed.is_multiple_of(100) {
+        trace.marks.extend(sim::automation::a_year_of_schedules(seed));
+        sim::automation::days_of_load(seed);
+    }
+    trace
+}
+
 fn main() -> ExitCode {
     let Arguments { seeds, from, seed } = Arguments::parse();
     if let Some(seed) = seed {
-        println!("Seed {seed} passed, with the trace {:016x}.", sim::run(seed, true).digest);
+        println!("Seed {seed} passed, with the trace {:016x}.", run(seed, true).digest);
         return ExitCode::SUCCESS;
     }
     let left = Mutex::new(from..from.saturating_add(seeds));
     let next = || left.lock().ok()?.next();
-    let run = |seed| (seed, std::panic::catch_unwind(|| sim::run(seed, false)).ok());
+    let run = |seed| (seed, std::panic::catch_unwind(|| run(seed, false)).ok());
     let outcomes: BTreeMap<_, _> = thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let work = || std::iter::from_fn(next).map(run).collect::<Vec<_>>();

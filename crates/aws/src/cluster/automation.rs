@@ -66,9 +66,9 @@ impl Cluster<'_> {
         target: scaling::ScalableTarget,
     ) -> Result<Scaling> {
         macro_rules! ask {
-            ($operation:ident, $request:ident { $($more:tt)* }) => {{
+            ($operation:ident, $request:ident { $($name:ident: $value:expr),* }) => {{
                 let (service_namespace, resource_id) = (NAMESPACE.into(), Some(target.resource_id.clone()));
-                let request = scaling::$request { service_namespace, resource_id, $($more)* ..Default::default() };
+                let request = scaling::$request { service_namespace, resource_id, $($name: $value,)* ..Default::default() };
                 self.call::<scaling::$operation>(request).await?
             }};
         }

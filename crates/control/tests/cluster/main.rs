@@ -8,6 +8,8 @@ mod groups;
 mod hosts;
 mod placement;
 mod properties;
+mod releases;
+mod rules;
 mod services;
 mod sessions;
 mod tasks;

@@ -205,7 +205,7 @@ async fn supervise(shared: &Shared, state: &State, function: &Found<'_, Function
         let desk = desks.entry(function.id.clone()).or_default();
         match started {
             Ok((task, _)) => {
-                drop(desk.runners.entry(task).or_insert(Runner::Starting(Timestamp::now())))
+                desk.runners.entry(task).or_insert(Runner::Starting(Timestamp::now()));
             }
             // Those that there are will get to them.
             Err(_) if desk.runners.values().any(|it| !matches!(it, Runner::Retired)) => {}

@@ -2,6 +2,8 @@
 
 #![expect(clippy::disallowed_types, reason = "it reads the clock that the core may not")]
 
+mod rules;
+
 use std::error::Error;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -32,8 +34,8 @@ fn main() -> Outcome<ExitCode> {
         )],
         strategies: vec![Strategy::Spread(format!("attribute:{ZONE}"))],
     };
-    let run_task = |count: u8| {
-        rate(&state, |control| {
+    let run_task = |state: &State, count: u8| {
+        rate(state, |control| {
             for _ in 0..PLACEMENTS / u32::from(count) {
                 let launch = Launch { placement: placement.clone(), ..Launch::default() };
                 control.execute(NOW, |tx| tasks::run(tx, CLUSTER, &small, launch, count, None))?;
@@ -56,12 +58,13 @@ fn main() -> Outcome<ExitCode> {
         settle(control);
         Ok(())
     })?;
-    let (ten, one) = (run_task(10)?, run_task(1)?);
+    let (ten, one) = (run_task(&state, 10)?, run_task(&state, 1)?);
     println!("Placements a second on {HOSTS} hosts (target for the first two: {TARGET})");
     println!(
         "Services of 500:    {service:.0}\nRunTask, count 10:  {ten:.0}\nRunTask, count 1:   {one:.0}"
     );
-    Ok(if service.min(ten) >= TARGET { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_unhindered = rules::compare(&state, |state| run_task(state, 10))?;
+    Ok(if service.min(ten) >= TARGET && is_unhindered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// The median of five runs, each from the same state.
