@@ -26,19 +26,27 @@ def aws(host, daemon):
 @pytest.mark.timeout(300)
 def test_a_busy_service_grows_its_provider_adds_a_host_and_both_shrink(aws):
     script = "echo ECS_CLUSTER=busy >> /etc/ecs/ecs.config"
-    aws.create_group("pool", LaunchTemplate=aws.template("pool", f"#!/bin/sh\n{script}"), NewInstancesProtectedFromScaleIn=True)
+    aws.create_group(
+        "pool",
+        LaunchTemplate=aws.template("pool", f"#!/bin/sh\n{script}"),
+        NewInstancesProtectedFromScaleIn=True,
+    )
     aws.create_provider("pool", managedTerminationProtection="ENABLED")
     aws.create_cluster("busy", share("pool"))
     # A host has the memory for one.
     definition = register(aws.ecs, "busy", container(cpu=128, memory=600))
-    aws.ecs.create_service(cluster="busy", serviceName="busy", taskDefinition=definition, desiredCount=1)
+    aws.ecs.create_service(
+        cluster="busy", serviceName="busy", taskDefinition=definition, desiredCount=1
+    )
     serving(aws.ecs, "busy", 1, cluster="busy")
 
     def homeport(*words):
         return aws.server.output(words[0], "--cluster=busy", *words[1:])
 
     homeport("autoscale", "busy", "--max=2", "--cpu=50", "--scale-in-after=5s")
-    homeport("exec", "busy", "--", "sh", "-c", "timeout 20 sh -c 'while :; do :; done' >/dev/null 2>&1 &")
+    homeport(
+        "exec", "busy", "--", "sh", "-c", "timeout 20 sh -c 'while :; do :; done' >/dev/null 2>&1 &"
+    )
     serving(aws.ecs, "busy", 2, cluster="busy")
     aws.in_service("pool", 2)
     assert "CPUUtilization" in homeport("autoscale", "busy")

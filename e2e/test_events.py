@@ -69,8 +69,14 @@ def test_a_call_that_changes_something_is_an_event_without_its_secrets(up, ecs, 
 def test_bad_patterns_and_targets_are_refused_by_place_and_by_name(up, name):
     events = up.client("events")
     event = json.dumps({"source": "a", "detail": {"n": 5}})
-    for pattern, result in [({"detail": {"n": [{"numeric": [">", 4]}]}}, True), ({"a": [1]}, False)]:
-        assert events.test_event_pattern(EventPattern=json.dumps(pattern), Event=event)["Result"] is result
+    for pattern, result in [
+        ({"detail": {"n": [{"numeric": [">", 4]}]}}, True),
+        ({"a": [1]}, False),
+    ]:
+        assert (
+            events.test_event_pattern(EventPattern=json.dumps(pattern), Event=event)["Result"]
+            is result
+        )
     with refused("InvalidEventPatternException", "line 1 column 13"):
         events.put_rule(Name=name, EventPattern='{"source": [}')
     with refused("InvalidEventPatternException", "$.detail.n[0]", "prefixx"):
@@ -126,7 +132,11 @@ def test_http_targets_are_tried_again_and_a_slow_one_holds_up_no_other(daemon):
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_a_crash_loses_no_event_of_a_change_that_was_stored(daemon, servers, store):
-    all = servers(2, ALLOW_LOOPBACK) if store == "postgres" else [daemon("server", ALLOW_LOOPBACK).start()]
+    all = (
+        servers(2, ALLOW_LOOPBACK)
+        if store == "postgres"
+        else [daemon("server", ALLOW_LOOPBACK).start()]
+    )
     first, statuses = all[0], [503]
     with Receiver(lambda _: statuses[0]) as receiver:
         pattern = {"detail": {"eventName": ["CreateCluster"]}}
@@ -140,7 +150,10 @@ def test_a_crash_loses_no_event_of_a_change_that_was_stored(daemon, servers, sto
             first.start()
 
         def told():
-            return {it["detail"]["responseElements"]["cluster"]["clusterArn"] for it in receiver.bodies("/")}
+            return {
+                it["detail"]["responseElements"]["cluster"]["clusterArn"]
+                for it in receiver.bodies("/")
+            }
 
         wait_for(lambda: told() == made)
 
@@ -157,7 +170,10 @@ def test_whoever_makes_a_task_target_passes_its_roles_and_its_rule_need_not(up, 
         "Arn": CLUSTER,
         "RoleArn": rule_role,
         "EcsParameters": {"TaskDefinitionArn": definition},
-        "InputTransformer": {"InputPathsMap": {"code": "$.detail.code"}, "InputTemplate": overrides},
+        "InputTransformer": {
+            "InputPathsMap": {"code": "$.detail.code"},
+            "InputTemplate": overrides,
+        },
     }
     up.client("events").put_rule(Name=name, EventPattern=json.dumps({"source": [name]}))
 
@@ -181,7 +197,9 @@ def test_whoever_makes_a_task_target_passes_its_roles_and_its_rule_need_not(up, 
 
 def test_a_rule_that_triggers_itself_is_slowed_and_reported(up, ecs, name):
     definition = register(ecs, name, container("true"))
-    pattern = {"detail": {"taskDefinitionArn": [definition], "lastStatus": ["PENDING"], "version": [1]}}
+    pattern = {
+        "detail": {"taskDefinitionArn": [definition], "lastStatus": ["PENDING"], "version": [1]}
+    }
     rule(up, name, pattern, {"Arn": CLUSTER, "EcsParameters": {"TaskDefinitionArn": definition}})
     run(ecs, definition)
     reported(up, name, "triggers itself")

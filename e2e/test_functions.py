@@ -61,7 +61,12 @@ def test_a_rule_invokes_a_function_once_that_permits_it(up, name):
         SourceArn=source,
     )
     assert source in functions.get_policy(FunctionName=name)["Policy"]
-    assert functions.invoke(FunctionName=name, InvocationType="Event", Payload=b'{"n": 2}')["StatusCode"] == 202
+    assert (
+        functions.invoke(FunctionName=name, InvocationType="Event", Payload=b'{"n": 2}')[
+            "StatusCode"
+        ]
+        == 202
+    )
     group = f"/aws/lambda/{name}"
     wait_for(lambda: up.client("logs").describe_log_groups(logGroupNamePrefix=group)["logGroups"])
     wait_for(lambda: sorted(it["n"] for it in logged(up, group)) == [1, 2])

@@ -41,7 +41,10 @@ def test_metrics_and_alarms_in_each_encoding(up, name, protocol):
     (point,) = statistics(client, name)
     assert (point["Sum"], point["Maximum"]) == (sum(range(500)), 499)
     stat = {"Metric": {"Namespace": name, "MetricName": "Load"}, "Period": 7200, "Stat": "p90"}
-    queries = [{"Id": "m", "MetricStat": stat, "ReturnData": False}, {"Id": "e", "Expression": "m / 10"}]
+    queries = [
+        {"Id": "m", "MetricStat": stat, "ReturnData": False},
+        {"Id": "e", "Expression": "m / 10"},
+    ]
     (result,) = client.get_metric_data(MetricDataQueries=queries, **window())["MetricDataResults"]
     assert result["Values"] == [pytest.approx(45, rel=0.03)]
     assert [it["MetricName"] for it in client.list_metrics(Namespace=name)["Metrics"]] == ["Load"]
@@ -55,7 +58,10 @@ def test_metrics_and_alarms_in_each_encoding(up, name, protocol):
 def test_metrics_outlive_a_restart_and_too_many_are_refused(daemon):
     server = daemon("server").start()
     client = server.client("cloudwatch")
-    client.put_metric_data(Namespace="app", MetricData=[{"MetricName": "Load", "Value": 4, "Timestamp": time.time() - 120}])
+    client.put_metric_data(
+        Namespace="app",
+        MetricData=[{"MetricName": "Load", "Value": 4, "Timestamp": time.time() - 120}],
+    )
     server.stop()
     server.start()
     assert [it["Sum"] for it in statistics(client, "app")] == [4]
@@ -85,20 +91,38 @@ def test_an_alarm_steps_a_service_up_and_a_scheduled_action_limits_it(up, ecs, n
     policy = scaling.put_scaling_policy(
         **target,
         PolicyName="steps",
-        StepScalingPolicyConfiguration={"AdjustmentType": "ChangeInCapacity", "StepAdjustments": steps},
+        StepScalingPolicyConfiguration={
+            "AdjustmentType": "ChangeInCapacity",
+            "StepAdjustments": steps,
+        },
     )["PolicyARN"]
-    rule(up, name, {"source": ["aws.cloudwatch"], "detail": {"alarmName": [name]}}, log_target(up, name))
+    rule(
+        up,
+        name,
+        {"source": ["aws.cloudwatch"], "detail": {"alarmName": [name]}},
+        log_target(up, name),
+    )
     alarm(up, name, Period=60, AlarmActions=[policy])
-    cloudwatch.put_metric_data(Namespace=name, MetricData=[{"MetricName": "Load", "Value": 50, "Timestamp": time.time() - 10}])
+    cloudwatch.put_metric_data(
+        Namespace=name,
+        MetricData=[{"MetricName": "Load", "Value": 50, "Timestamp": time.time() - 10}],
+    )
     serving(ecs, name, 3)
     latest = scaling.describe_scaling_activities(**named)["ScalingActivities"][0]
     assert f"alarm {name} in state ALARM triggered policy steps" in latest["Cause"]
     assert wait_for(lambda: logged(up, name))[0]["detail"]["state"]["value"] == "ALARM"
     own = [{"Name": "ClusterName", "Value": "default"}, {"Name": "ServiceName", "Value": name}]
-    assert wait_for(lambda: statistics(cloudwatch, "AWS/ECS", "MemoryUtilization", Dimensions=own))[0]["Maximum"] > 0
+    assert (
+        wait_for(lambda: statistics(cloudwatch, "AWS/ECS", "MemoryUtilization", Dimensions=own))[0][
+            "Maximum"
+        ]
+        > 0
+    )
 
     at = f"at({datetime.now(UTC):%Y-%m-%dT%H:%M:%S})"
-    scaling.put_scheduled_action(**target, ScheduledActionName="night", Schedule=at, ScalableTargetAction={"MaxCapacity": 1})
+    scaling.put_scheduled_action(
+        **target, ScheduledActionName="night", Schedule=at, ScalableTargetAction={"MaxCapacity": 1}
+    )
     wait_for(lambda: service(ecs, name)["desiredCount"] == 1)
     assert "scheduled action name night" in up.output("autoscale", name)
     assert "does not scale" in up.output("autoscale", name, "--off")

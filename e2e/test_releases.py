@@ -29,7 +29,9 @@ def latest(ecs, name):
 def paused_at(ecs, name, stage):
     def check():
         found = latest(ecs, name)
-        waiting = [it for it in found.get("lifecycleHookDetails", []) if it["status"] == "AWAITING_ACTION"]
+        waiting = [
+            it for it in found.get("lifecycleHookDetails", []) if it["status"] == "AWAITING_ACTION"
+        ]
         return found.get("lifecycleStage") == stage and waiting and (found, waiting[0]["hookId"])
 
     return wait_for(check)
@@ -42,18 +44,34 @@ def balanced(up, ecs, name):
     balancer = vpc.balancer(blue)
     trial = balancer.at(balancer.address)
     trial.port = free_port()
-    listener = vpc.elb.create_listener(LoadBalancerArn=balancer.arn, Protocol="HTTP", Port=trial.port, DefaultActions=forward(blue))
+    listener = vpc.elb.create_listener(
+        LoadBalancerArn=balancer.arn, Protocol="HTTP", Port=trial.port, DefaultActions=forward(blue)
+    )
     (default,) = vpc.elb.describe_rules(ListenerArn=balancer.listener)["Rules"]
     vpc.ec2.authorize_security_group_ingress(
-        GroupId=balancer.group, IpProtocol="tcp", FromPort=trial.port, ToPort=trial.port, CidrIp="0.0.0.0/0"
+        GroupId=balancer.group,
+        IpProtocol="tcp",
+        FromPort=trial.port,
+        ToPort=trial.port,
+        CidrIp="0.0.0.0/0",
     )
     advanced = {
         "alternateTargetGroupArn": green,
         "productionListenerRule": default["RuleArn"],
         "testListenerRule": listener["Listeners"][0]["ListenerArn"],
     }
-    port = {"targetGroupArn": blue, "containerName": "app", "containerPort": 80, "advancedConfiguration": advanced}
-    ecs.create_service(serviceName=name, taskDefinition=register(ecs, name, app("v1")), desiredCount=1, loadBalancers=[port])
+    port = {
+        "targetGroupArn": blue,
+        "containerName": "app",
+        "containerPort": 80,
+        "advancedConfiguration": advanced,
+    }
+    ecs.create_service(
+        serviceName=name,
+        taskDefinition=register(ecs, name, app("v1")),
+        desiredCount=1,
+        loadBalancers=[port],
+    )
     balancer.answers()
     wait_for(lambda: latest(ecs, name)["status"] == "SUCCESSFUL")
     assert service(ecs, name)["loadBalancers"] == [port]
@@ -64,25 +82,33 @@ def test_a_canary_that_answers_500_trips_its_alarm_having_had_only_its_share(up,
     balancer, _ = balanced(up, ecs, name)
     dimensions = [{"Name": "LoadBalancer", "Value": balancer.arn.split("/", 1)[1]}]
     errors = {"Namespace": "AWS/ApplicationELB", "Dimensions": dimensions, "Statistic": "Sum"}
-    alarm(up, name, "HTTPCode_Target_5XX_Count", **errors, Period=60, TreatMissingData="notBreaching")
+    alarm(
+        up, name, "HTTPCode_Target_5XX_Count", **errors, Period=60, TreatMissingData="notBreaching"
+    )
     configuration = {
         "strategy": "CANARY",
         "canaryConfiguration": {"canaryPercent": 10, "canaryBakeTimeInMinutes": 10},
         "alarms": {"alarmNames": [name], "enable": True, "rollback": True},
     }
-    ecs.update_service(service=name, taskDefinition=register(ecs, name, app("v2", 500)), deploymentConfiguration=configuration)
+    ecs.update_service(
+        service=name,
+        taskDefinition=register(ecs, name, app("v2", 500)),
+        deploymentConfiguration=configuration,
+    )
     arns = [latest(ecs, name)["serviceDeploymentArn"]]
     wait_for(lambda: "now has 10% of the traffic" in events(ecs, name))
     assert "10%" in up.output("status", name)
 
     def ended():
-        (found,) = ecs.describe_service_deployments(serviceDeploymentArns=arns)["serviceDeployments"]
+        (found,) = ecs.describe_service_deployments(serviceDeploymentArns=arns)[
+            "serviceDeployments"
+        ]
         return found["status"] == "ROLLBACK_SUCCESSFUL" and found
 
     with Load(balancer) as load:
         assert wait_for(ended)["alarms"]["triggeredAlarmNames"] == [name]
     assert set(load.failures) == {(500, "v2")}
-    assert len(load.failures) <= load.count / 10 + 1
+    assert len(load.failures) <= load.count / 10
     assert {balancer.ask("/cgi-bin/ok")[:2] for _ in range(20)} == {(200, "v1")}
     ecs.delete_service(service=name, force=True)
 
@@ -100,7 +126,10 @@ def test_a_good_canary_passes_its_hooks_and_loses_no_request(up, ecs, name):
             "roleArn": role(up, name, allow("lambda:InvokeFunction"), trust=trust),
             "lifecycleStages": ["POST_SCALE_UP"],
         },
-        {"targetType": "PAUSE", "lifecycleStages": ["POST_TEST_TRAFFIC_SHIFT", "POST_PRODUCTION_TRAFFIC_SHIFT"]},
+        {
+            "targetType": "PAUSE",
+            "lifecycleStages": ["POST_TEST_TRAFFIC_SHIFT", "POST_PRODUCTION_TRAFFIC_SHIFT"],
+        },
     ]
     configuration = {
         "strategy": "CANARY",
@@ -109,7 +138,11 @@ def test_a_good_canary_passes_its_hooks_and_loses_no_request(up, ecs, name):
         "lifecycleHooks": hooks,
     }
     with Load(balancer) as load:
-        ecs.update_service(service=name, taskDefinition=register(ecs, name, app("v2")), deploymentConfiguration=configuration)
+        ecs.update_service(
+            service=name,
+            taskDefinition=register(ecs, name, app("v2")),
+            deploymentConfiguration=configuration,
+        )
         found, hook = paused_at(ecs, name, "POST_TEST_TRAFFIC_SHIFT")
         assert found["lifecycleHookDetails"][0]["status"] == "SUCCEEDED"
         assert (balancer.ask()[1], trial.ask()[1]) == ("v1\n", "v2\n")

@@ -47,7 +47,11 @@ def test_the_command_schedules_a_task_and_can_skip_a_firing(up, ecs, name):
 def test_a_schedule_reads_back_as_it_was_given(up, ecs, name):
     scheduler = up.client("scheduler")
     scheduler.create_schedule_group(Name=name)
-    target = {"Arn": CLUSTER, "RoleArn": role(up, name), "EcsParameters": {"TaskDefinitionArn": register(ecs, name)}}
+    target = {
+        "Arn": CLUSTER,
+        "RoleArn": role(up, name),
+        "EcsParameters": {"TaskDefinitionArn": register(ecs, name)},
+    }
     given = {
         "Name": "nightly",
         "GroupName": name,

@@ -143,7 +143,7 @@ proptest! {
 
 fn form<O: Operation>(text: &str) -> Result<Value, String> {
     let request = http::Request::new(()).into_parts().0;
-    let decoded = O::SERVICE.protocols[0].decode(&request, text.as_bytes(), O::INPUT);
+    let decoded = O::SERVICE.protocols[0].decode(O::SERVICE, &request, text.as_bytes(), O::INPUT);
     let mut value = decoded.map_err(|error| error.message)?;
     shape::check(O::INPUT, &mut value).map_err(|error| error.message).and(Ok(value))
 }

@@ -8,6 +8,7 @@ mod observing;
 mod places;
 mod proxy;
 mod routing;
+mod shares;
 mod streams;
 mod table;
 mod tally;

@@ -128,12 +128,10 @@ impl Route {
 /// One of a forward action's groups, by weight.
 pub fn group<'t>(table: &'t Table, action: &Action) -> Option<&'t Group> {
     let Action::Forward(all) = action else { return None };
-    let total: u32 = all.iter().map(|(_, weight)| weight).sum();
-    let mut left = fastrand::u32(..total.max(1));
-    let chosen = all
-        .iter()
-        .find(|(_, weight)| left.checked_sub(*weight).inspect(|rest| left = *rest).is_none());
-    table.groups.get(&chosen?.0)
+    table.groups.get(match &all[..] {
+        [(only, 1..)] => only,
+        _ => table.shares.get(all)?.next()?,
+    })
 }
 
 impl Test {

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
 use crate::routing::Test;
+use crate::shares::{Shares, Weights};
 use crate::tally::Counter;
 use crate::target::{Lease, Target, Way};
 use crate::{health, tls};
@@ -24,6 +25,8 @@ use crate::{health, tls};
 pub struct Table {
     pub balancers: Vec<Balancer>,
     pub groups: BTreeMap<Name, Group>,
+    /// Of each action that forwards.
+    pub shares: BTreeMap<Weights, Arc<Shares>>,
     /// By group, the targets of those that are out of use, while they have requests in flight.
     leaving: Vec<(Name, Arc<Target>)>,
     pub certificates: BTreeMap<Name, tls::Served>,
@@ -83,9 +86,21 @@ impl Table {
             !plan.groups.contains_key(id)
                 && (target.outstanding() > 0 || earlier.groups.contains_key(id))
         });
+        let balancers = Vec::from_iter(plan.balancers.iter().map(|it| Balancer::new(it, earlier)));
+        let routes = balancers.iter().flat_map(|it| &it.routes);
+        let actions =
+            routes.flat_map(|it| it.rules.iter().map(|rule| &rule.1).chain([&it.listener.action]));
+        let shares = actions.filter_map(|action| {
+            let Action::Forward(all) = action else { return None };
+            Some((
+                all.clone(),
+                earlier.shares.get(all).cloned().unwrap_or_else(|| Shares::new(all).into()),
+            ))
+        });
         Self {
             leaving: leaving.collect(),
-            balancers: plan.balancers.iter().map(|it| Balancer::new(it, earlier)).collect(),
+            shares: shares.collect(),
+            balancers,
             groups: plan.groups.iter().map(group).collect(),
             certificates: certificates.collect(),
             members: members.collect(),

@@ -64,7 +64,11 @@ fn main() -> Outcome<ExitCode> {
         "Services of 500:    {service:.0}\nRunTask, count 10:  {ten:.0}\nRunTask, count 1:   {one:.0}"
     );
     let is_unhindered = rules::compare(&state, |state| run_task(state, 10))?;
-    Ok(if service.min(ten) >= TARGET && is_unhindered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if service.min(ten) >= TARGET && is_unhindered {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// The median of five runs, each from the same state.

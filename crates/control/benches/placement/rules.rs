@@ -34,7 +34,9 @@ pub fn compare(quiet: &State, place: impl Fn(&State) -> Outcome<f64>) -> Outcome
     let (ratio, (rate, share)) = rounds[ROUNDS / 2];
     println!(
         "Beside {RULES} rules and {rate:.0} events a second, which take {:.0}% of a core: {:.0}% of the rate without (target: {:.0}%)",
-        share * 100.0, ratio * 100.0, LEAST_RATIO * 100.0
+        share * 100.0,
+        ratio * 100.0,
+        LEAST_RATIO * 100.0
     );
     Ok(ratio >= LEAST_RATIO && rate >= 0.99 * f64::from(EVENTS_A_SECOND))
 }
@@ -47,11 +49,17 @@ fn with_rules(state: &State) -> Outcome<State> {
         let group = if number % 20 == 0 { json!({"prefix": group}) } else { json!(group) };
         let detail = json!({"group": [group], "lastStatus": ["STOPPED"], "containers": {"exitCode": [{"anything-but": 0}]}});
         let pattern = json!({"source": ["aws.ecs"], "detail-type": ["ECS Task State Change"], "detail": detail});
-        let (id, pattern) = (id_of::<Rule>(&number.to_string()), Some(pattern.to_string().parse()?));
+        let (id, pattern) =
+            (id_of::<Rule>(&number.to_string()), Some(pattern.to_string().parse()?));
         let order = Arc::new(Order::to(Destination::LogGroup("failures".into())));
         let target = Target { order, input: Input::Event, document: Value::Null };
         control.execute(NOW, |tx| {
-            rules::put(tx, &id, RuleSettings { pattern, ..Default::default() }, Default::default())?;
+            rules::put(
+                tx,
+                &id,
+                RuleSettings { pattern, ..Default::default() },
+                Default::default(),
+            )?;
             rules::put_targets(tx, &id, [("log".into(), target)].into())
         })?;
     }

@@ -18,7 +18,9 @@ fn releasing(mut configuration: Value) -> World {
 }
 
 fn running(world: &World) -> Vec<u32> {
-    let mut all = Vec::from_iter(world.tasks(Status::Running).iter().map(|id| world.task(*id).definition.revision));
+    let mut all = Vec::from_iter(
+        world.tasks(Status::Running).iter().map(|id| world.task(*id).definition.revision),
+    );
     all.sort_unstable();
     all
 }
@@ -45,7 +47,10 @@ fn the_old_version_stays_whole_until_the_new_has_baked_whenever_the_server_resta
         world.obey(1, |world| assert_eq!(running(world)[..2], [1, 1]));
         world.reload(second);
     }
-    assert_eq!((world.service().progress().unwrap().stage, running(&world)), (Stage::BakeTime, vec![1, 1, 2, 2]));
+    assert_eq!(
+        (world.service().progress().unwrap().stage, running(&world)),
+        (Stage::BakeTime, vec![1, 1, 2, 2])
+    );
     world.obey(60, |_| {});
     assert_eq!((status(&world), running(&world)), (Record::Successful, vec![2, 2]));
 }
@@ -58,9 +63,16 @@ fn a_pause_ends_as_somebody_says_or_rolls_back_in_time() {
         (None, Record::RollbackSuccessful, [1, 1]),
     ] {
         let mut world = paused();
-        let (id, hook) = (world.service().deployments[0].id, world.service().progress().unwrap().hooks[0].id.clone());
+        let (id, hook) = (
+            world.service().deployments[0].id,
+            world.service().progress().unwrap().hooks[0].id.clone(),
+        );
         if let Some(action) = action {
-            world.execute(|tx| services::continue_deployment(tx, (CLUSTER, WEB), (id, &hook), action)).unwrap();
+            world
+                .execute(|tx| {
+                    services::continue_deployment(tx, (CLUSTER, WEB), (id, &hook), action)
+                })
+                .unwrap();
         }
         world.obey(180, |world| assert!(running(world).len() >= 2));
         assert_eq!((status(&world), running(&world)), (end, left.into()), "{action:?}");

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use control::automation::deliveries::{self, Attempt};
 use control::automation::matching::Matcher;
 use control::automation::rules::{self, RuleSettings};
-use model::automation::{Causes, Delivery, Destination, Input, Order, Outcome, Pattern, Rule, Target, id_of};
+use model::automation::{
+    Causes, Delivery, Destination, Input, Order, Outcome, Pattern, Rule, Target, id_of,
+};
 use serde_json::{Value, json};
 
 use crate::world::World;
@@ -15,7 +17,12 @@ fn put_rule(world: &mut World, name: &str, pattern: &Value) {
     let target = Target { order, input: Input::Event, document: Value::Null };
     world
         .execute(|tx| {
-            rules::put(tx, &id, RuleSettings { pattern, ..Default::default() }, Default::default())?;
+            rules::put(
+                tx,
+                &id,
+                RuleSettings { pattern, ..Default::default() },
+                Default::default(),
+            )?;
             rules::put_targets(tx, &id, [("t".into(), target)].into())
         })
         .unwrap();
@@ -47,14 +54,22 @@ fn tree(rng: &mut fastrand::Rng, depth: u8, is_pattern: bool) -> Value {
 fn the_matcher_finds_what_trying_every_rule_would() {
     let (mut world, mut rng) = (World::new(), fastrand::Rng::with_seed(1));
     let patterns = Vec::from_iter((0..200).map(|_| tree(&mut rng, 2, true)));
-    patterns.iter().enumerate().for_each(|(number, it)| put_rule(&mut world, &number.to_string(), it));
-    let patterns = Vec::from_iter(patterns.iter().map(|it| it.to_string().parse::<Pattern>().unwrap()));
+    patterns
+        .iter()
+        .enumerate()
+        .for_each(|(number, it)| put_rule(&mut world, &number.to_string(), it));
+    let patterns =
+        Vec::from_iter(patterns.iter().map(|it| it.to_string().parse::<Pattern>().unwrap()));
     let (matcher, mut matches) = (Matcher::of(world.state()), 0);
     for event in (0..300).map(|_| tree(&mut rng, 2, false)) {
         let slow = patterns.iter().enumerate().filter(|it| it.1.matches(&event));
         let slow = BTreeSet::from_iter(slow.map(|it| id_of::<Rule>(&it.0.to_string())));
         let found = matcher.route(&event, &Causes::default(), world.now);
-        assert_eq!(BTreeSet::from_iter(found.into_iter().map(|it| it.lane.source)), slow, "{event}");
+        assert_eq!(
+            BTreeSet::from_iter(found.into_iter().map(|it| it.lane.source)),
+            slow,
+            "{event}"
+        );
         matches += slow.len();
     }
     assert!(matches > 1000);
@@ -81,7 +96,15 @@ fn a_delivery_is_tried_ever_more_slowly_for_a_day_and_then_kept_in_a_log() {
     assert_eq!((world.now - began).as_secs() / 600, 24 * 6 - 1);
     let outcomes = Vec::from_iter(world.state().journal(&id).iter().map(|it| it.outcome));
     assert_eq!(outcomes, [Outcome::Failed, Outcome::Retrying]);
-    assert!(world.state().waiting_from(&"undelivered".into()).next().unwrap().input.contains(r#""a":1"#));
+    assert!(
+        world
+            .state()
+            .waiting_from(&"undelivered".into())
+            .next()
+            .unwrap()
+            .input
+            .contains(r#""a":1"#)
+    );
 }
 
 #[test]

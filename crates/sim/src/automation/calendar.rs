@@ -29,12 +29,17 @@ const CASES: [(&str, &str, Means); 7] = [
     ("cron(0 0/6 ? * MON-FRI *)", "America/New_York", |it| {
         it.weekday().to_monday_one_offset() <= 5 && it.hour() % 6 == 0 && it.minute() == 0
     }),
-    ("cron(45 23 L * ? *)", "Asia/Kathmandu", |it| it.day() == it.days_in_month() && (it.hour(), it.minute()) == (23, 45)),
+    ("cron(45 23 L * ? *)", "Asia/Kathmandu", |it| {
+        it.day() == it.days_in_month() && (it.hour(), it.minute()) == (23, 45)
+    }),
     ("cron(0 9 ? * 6#3 2027)", "UTC", |it| {
-        (it.year(), it.weekday(), it.hour(), it.minute()) == (2027, Weekday::Friday, 9, 0) && (15..=21).contains(&it.day())
+        (it.year(), it.weekday(), it.hour(), it.minute()) == (2027, Weekday::Friday, 9, 0)
+            && (15..=21).contains(&it.day())
     }),
     ("rate(8 hours)", "UTC", |it| it.hour() % 8 == 0 && it.minute() == 0),
-    ("at(2027-07-01T12:00:00)", "Asia/Tokyo", |it| it == DateTime::constant(2027, 7, 1, 12, 0, 0, 0)),
+    ("at(2027-07-01T12:00:00)", "Asia/Tokyo", |it| {
+        it == DateTime::constant(2027, 7, 1, 12, 0, 0, 0)
+    }),
 ];
 
 /// What the manual promises of one schedule.
@@ -53,7 +58,11 @@ impl Promise {
             let local = zone.to_datetime(jiff::Timestamp::from_millisecond(at.0).unwrap());
             means(local) && seen.insert(local)
         });
-        Self { times: times.collect(), done_until: START - Duration::from_millis(1), is_once: expression.starts_with("at") }
+        Self {
+            times: times.collect(),
+            done_until: START - Duration::from_millis(1),
+            is_once: expression.starts_with("at"),
+        }
     }
 
     /// The firing that a server which looks now must start, and how many it leaves out.
@@ -61,7 +70,8 @@ impl Promise {
         if self.done_until - now > HOUR * 3 && !self.is_once {
             self.done_until = now;
         }
-        let due = Vec::from_iter(self.times.range(..=now).rev().take_while(|at| **at > self.done_until));
+        let due =
+            Vec::from_iter(self.times.range(..=now).rev().take_while(|at| **at > self.done_until));
         if !due.is_empty() {
             self.done_until = now;
         }
@@ -94,13 +104,22 @@ pub fn a_year_of_schedules(seed: u64) -> BTreeMap<&'static str, u64> {
         let mut expected = BTreeSet::new();
         for (number, promise) in promises.iter_mut().enumerate() {
             let (fired, missed) = promise.look(server.now);
-            expected.extend(fired.map(|at| (format!("chronos-schedule/{number}"), at.to_the_second())));
+            expected
+                .extend(fired.map(|at| (format!("chronos-schedule/{number}"), at.to_the_second())));
             mark("a firing was missed", missed);
         }
         mark("a schedule fired", expected.len());
-        assert_eq!(deliver(&mut server), Vec::from_iter(expected), "seed {seed}, at {}", server.now.to_the_second());
+        assert_eq!(
+            deliver(&mut server),
+            Vec::from_iter(expected),
+            "seed {seed}, at {}",
+            server.now.to_the_second()
+        );
 
-        let next = promises.iter().filter_map(|it| it.times.range(it.done_until + GRAIN / 900..).next()).min();
+        let next = promises
+            .iter()
+            .filter_map(|it| it.times.range(it.done_until + GRAIN / 900..).next())
+            .min();
         // Off the grain, so that no wait ends just at a limit.
         let span = Duration::from_mins(server.rng.u64(..2 * 24 * 60)) + Duration::from_millis(7);
         match server.rng.u8(..100) {
@@ -111,7 +130,14 @@ pub fn a_year_of_schedules(seed: u64) -> BTreeMap<&'static str, u64> {
             3..5 => server.now = server.now + span / 4,
             5..8 if server.now > START + DAY * 2 => {
                 server.now = server.now - span / 8;
-                mark(if span / 8 > HOUR * 3 { "the clock went far back" } else { "the clock went back" }, 1);
+                mark(
+                    if span / 8 > HOUR * 3 {
+                        "the clock went far back"
+                    } else {
+                        "the clock went back"
+                    },
+                    1,
+                );
             }
             _ => server.now = next.map_or(server.now + DAY, |at| server.now.max(*at)),
         }
@@ -123,7 +149,13 @@ pub fn a_year_of_schedules(seed: u64) -> BTreeMap<&'static str, u64> {
 fn deliver(server: &mut Server) -> Vec<(String, String)> {
     loop {
         let state = server.state();
-        let Some(key) = state.lanes().find_map(|lane| state.waiting_in(lane).next()).map(|it| deliveries::key(it)) else { break };
+        let Some(key) = state
+            .lanes()
+            .find_map(|lane| state.waiting_in(lane).next())
+            .map(|it| deliveries::key(it))
+        else {
+            break;
+        };
         match server.rng.u8(..20) {
             0 => drop(server.control.execute(server.now, |tx| deliveries::start_tasks(tx, &key))),
             1 => server.execute(|tx| deliveries::start_tasks(tx, &key)),
@@ -137,7 +169,10 @@ fn deliver(server: &mut Server) -> Vec<(String, String)> {
     }
     let mut started = Vec::new();
     for task in server.tasks() {
-        let due = json!(task.overrides)["containerOverrides"][0]["command"][0].as_str().unwrap().to_owned();
+        let due = json!(task.overrides)["containerOverrides"][0]["command"][0]
+            .as_str()
+            .unwrap()
+            .to_owned();
         started.push((task.started_by.unwrap().to_string(), due));
         server.report(task.id, Status::Stopped);
     }
@@ -146,11 +181,20 @@ fn deliver(server: &mut Server) -> Vec<(String, String)> {
 }
 
 fn schedule(expression: &str, zone: &str) -> Schedule {
-    let launch = model::automation::TaskLaunch { cluster: CLUSTER.into(), family: FAMILY.into(), count: 1, ..Default::default() };
+    let launch = model::automation::TaskLaunch {
+        cluster: CLUSTER.into(),
+        family: FAMILY.into(),
+        count: 1,
+        ..Default::default()
+    };
     let input = json!({"containerOverrides": [{"name": "app", "command": ["<aws.scheduler.scheduled-time>"]}]});
     let order = Arc::new(Order::to(Destination::Task(Box::new(launch))));
     Schedule {
-        timer: Timer::new(Timetable::new(expression, Some(zone.into()), (None, None)).unwrap(), START, true),
+        timer: Timer::new(
+            Timetable::new(expression, Some(zone.into()), (None, None)).unwrap(),
+            START,
+            true,
+        ),
         is_enabled: true,
         target: Target { order, input: Input::Constant(input.to_string()), document: json!(null) },
         deletes_itself: false,

@@ -44,8 +44,14 @@ pub fn days_of_load(seed: u64) {
     // In tasks that it would keep just at the target.
     let level = 3.0 + run.server.rng.f64() * 9.0;
     let first = run.bear(30, |_| Some(level));
-    assert!(first.first().is_some_and(|it| TICK * it.0 <= Duration::from_secs(30)), "seed {seed}: {first:?}");
-    assert!((level..level * 1.25 + 1.0).contains(&f64::from(run.count())), "seed {seed}: {level}, {first:?}");
+    assert!(
+        first.first().is_some_and(|it| TICK * it.0 <= Duration::from_secs(30)),
+        "seed {seed}: {first:?}"
+    );
+    assert!(
+        (level..level * 1.25 + 1.0).contains(&f64::from(run.count())),
+        "seed {seed}: {level}, {first:?}"
+    );
     let steady = run.bear(6 * 60, |_| Some(level));
     assert!(steady.len() <= 1, "seed {seed}: a steady load of {level} led to {steady:?}");
     assert_eq!(run.bear(60, |_| None), [], "seed {seed}: it scaled with no data");
@@ -68,18 +74,38 @@ pub fn days_of_load(seed: u64) {
 impl Run {
     fn new(seed: u64) -> Self {
         let mut server = Server::new(seed);
-        let settings = ServiceUpdate { definition: Some(Server::definition()), desired_count: Some(1), ..Default::default() };
-        let own = Tracking { gauge: Gauge::Cpu, target: TARGET, out_cooldown_seconds: 30, in_cooldown_seconds: 300, scales_in: true };
-        let policy = ScalingPolicy { method: Method::Tracking(own), document: Value::Null, created_at: server.now };
+        let settings = ServiceUpdate {
+            definition: Some(Server::definition()),
+            desired_count: Some(1),
+            ..Default::default()
+        };
+        let own = Tracking {
+            gauge: Gauge::Cpu,
+            target: TARGET,
+            out_cooldown_seconds: 30,
+            in_cooldown_seconds: 300,
+            scales_in: true,
+        };
+        let policy = ScalingPolicy {
+            method: Method::Tracking(own),
+            document: Value::Null,
+            created_at: server.now,
+        };
         server.execute(|tx| {
             services::create(tx, CLUSTER, "web", NewService::new(Kind::Replica, settings))?;
             scaling::register(tx, (CLUSTER, "web"), Default::default(), |target, _| {
-                (target.min, target.max, target.policies) = (1, 100, [("cpu".into(), policy)].into());
+                (target.min, target.max, target.policies) =
+                    (1, 100, [("cpu".into(), policy)].into());
                 Ok(())
             })
         });
         let start_time = Duration::from_secs(server.rng.u64(1..90));
-        let mut run = Self { server, scaler: Scaler::default(), start_time, measured: vec![None; LAG].into() };
+        let mut run = Self {
+            server,
+            scaler: Scaler::default(),
+            start_time,
+            measured: vec![None; LAG].into(),
+        };
         run.bear(5, |_| None);
         run
     }
@@ -99,19 +125,28 @@ impl Run {
             let mut running = 0;
             for task in server.tasks() {
                 match task.status {
-                    Status::Pending if server.now - task.created_at >= self.start_time => server.report(task.id, Status::Running),
+                    Status::Pending if server.now - task.created_at >= self.start_time => {
+                        server.report(task.id, Status::Running)
+                    }
                     Status::Stopping => server.report(task.id, Status::Stopped),
                     status => running += u32::from(status == Status::Running),
                 }
             }
             let noise = 1.0 + NOISE * (2.0 * server.rng.f64() - 1.0);
-            self.measured.push_back(load(tick).filter(|_| running > 0).map(|it| TARGET * it * noise / f64::from(running)));
+            self.measured.push_back(
+                load(tick)
+                    .filter(|_| running > 0)
+                    .map(|it| TARGET * it * noise / f64::from(running)),
+            );
             let since = server.now - Duration::from_secs(25);
-            let meter = Meter(self.measured.pop_front().flatten().map(|value| Reading { value, since }));
+            let meter =
+                Meter(self.measured.pop_front().flatten().map(|value| Reading { value, since }));
             for decision in self.scaler.decide(server.state(), &meter, server.now) {
                 server.execute(|tx| scaling::apply(tx, decision));
             }
-            changes.extend(Some((tick, i64::from(self.count()) - i64::from(before))).filter(|it| it.1 != 0));
+            changes.extend(
+                Some((tick, i64::from(self.count()) - i64::from(before))).filter(|it| it.1 != 0),
+            );
         }
         changes
     }

@@ -10,7 +10,9 @@ use control::definitions::{self, Selector};
 use control::instances::{self, Connection, Registration};
 use control::{Change, Control, Policy, State, Tx, retention, stored, tasks};
 pub use load::days_of_load;
-use model::{DesiredStatus, Resources, Status, Tags, TaskDefinition, TaskId, TaskReport, Timestamp};
+use model::{
+    DesiredStatus, Resources, Status, Tags, TaskDefinition, TaskId, TaskReport, Timestamp,
+};
 use serde_json::json;
 
 const CLUSTER: &str = "default";
@@ -29,13 +31,22 @@ struct Server {
 impl Server {
     fn new(seed: u64) -> Self {
         let control = Control::new(State::default(), Policy::default(), seed);
-        let mut own = Self { control, rng: fastrand::Rng::with_seed(seed), now: START, store: BTreeMap::new() };
+        let mut own = Self {
+            control,
+            rng: fastrand::Rng::with_seed(seed),
+            now: START,
+            store: BTreeMap::new(),
+        };
         let document = json!({"family": FAMILY, "containerDefinitions": [{"name": "app", "image": "app", "memory": 8}]});
-        let document = serde_json::from_value::<TaskDefinition>(document).unwrap().into_registered().unwrap();
+        let document =
+            serde_json::from_value::<TaskDefinition>(document).unwrap().into_registered().unwrap();
         let resources = Resources { cpu: 1024, memory_mib: 100_000, ..Default::default() };
         own.execute(|tx| {
             definitions::register(tx, document, Tags::default(), String::new());
-            instances::register(tx, Registration { cluster: CLUSTER.into(), resources, ..Default::default() })
+            instances::register(
+                tx,
+                Registration { cluster: CLUSTER.into(), resources, ..Default::default() },
+            )
         });
         own.restart();
         own
@@ -76,7 +87,9 @@ impl Server {
     /// With only what was stored.
     fn restart(&mut self) {
         let mut state = State::default();
-        self.store.iter().for_each(|((kind, _), body)| stored::load(&mut state, kind, body).unwrap());
+        self.store
+            .iter()
+            .for_each(|((kind, _), body)| stored::load(&mut state, kind, body).unwrap());
         let cluster = state.cluster(CLUSTER).unwrap().id;
         let instance = state.instances_in(cluster, None).next().unwrap().id;
         self.control = Control::new(state, Policy::default(), self.rng.u64(..));
@@ -85,16 +98,39 @@ impl Server {
 
     fn tasks(&self) -> Vec<tasks::Task> {
         let cluster = self.state().cluster(CLUSTER).unwrap().id;
-        DesiredStatus::ALL.iter().flat_map(|it| self.state().tasks_in(cluster, *it, None)).cloned().collect()
+        DesiredStatus::ALL
+            .iter()
+            .flat_map(|it| self.state().tasks_in(cluster, *it, None))
+            .cloned()
+            .collect()
     }
 
     /// One that has stopped is forgotten at once.
     fn report(&mut self, task: TaskId, status: Status) {
-        let (reason, containers, pull_started_at, pull_stopped_at, started_at, execution_stopped_at) = Default::default();
-        let report = TaskReport { task, status, reason, containers, pull_started_at, pull_stopped_at, started_at, execution_stopped_at };
+        let (
+            reason,
+            containers,
+            pull_started_at,
+            pull_stopped_at,
+            started_at,
+            execution_stopped_at,
+        ) = Default::default();
+        let report = TaskReport {
+            task,
+            status,
+            reason,
+            containers,
+            pull_started_at,
+            pull_stopped_at,
+            started_at,
+            execution_stopped_at,
+        };
         self.execute(|tx| {
             tasks::report(tx, tx.cluster(CLUSTER).unwrap().id, None, &report)?;
-            retention::forget_tasks(tx, &Vec::from_iter((status == Status::Stopped).then_some(task)));
+            retention::forget_tasks(
+                tx,
+                &Vec::from_iter((status == Status::Stopped).then_some(task)),
+            );
             Ok(())
         });
     }
