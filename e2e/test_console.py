@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import IDLE, http_get, wait_for
+from harness import IDLE, IMAGE, http_get, wait_for
 from steps import container, definition_file, describe, register, service, started, task_id
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -70,6 +70,30 @@ def test_a_deployment_is_watched_scaled_and_rolled_back(up, ecs, sign_in, name, 
     expect(page.get_by_role("img", name="Memory")).to_be_visible()
     page.get_by_role("button", name="Roll back").click()
     wait_for(lambda: service(ecs, name)["taskDefinition"].endswith(":1"))
+    up.output("rm", name)
+
+
+def test_schedules_scaling_and_a_paused_release_are_shown(up, ecs, sign_in, name, tmp_path):
+    up.output("schedule", "add", name, "rate(1 day)", IMAGE, "true")
+    up.output("deploy", definition_file(tmp_path, name), "--min-uptime=0s")
+    up.output("autoscale", name, "--min=2", "--max=2", "--memory=90")
+    hook = {"targetType": "PAUSE", "lifecycleStages": ["POST_SCALE_UP"]}
+    staged = {"strategy": "BLUE_GREEN", "bakeTimeInMinutes": 0, "lifecycleHooks": [hook]}
+    ecs.update_service(service=name, forceNewDeployment=True, deploymentConfiguration=staged)
+    page = sign_in(up)
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.get_by_role("link", name="default").click()
+    page.get_by_role("link", name="Schedules").click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    page.get_by_role("link", name=name).click()
+    expect(page.locator("#history")).to_contain_text("Started the task")
+    page.get_by_role("link", name="Scaling").click()
+    expect(page.locator("#scaling")).to_contain_text("Setting desired count to 2")
+    page.get_by_role("link", name=name).click()
+    expect(page.locator("#deployments")).to_contain_text("100%")
+    page.get_by_role("button", name="Continue").click()
+    expect(page.locator("#events")).to_contain_text("now has 100% of the traffic")
+    up.output("schedule", "rm", name)
     up.output("rm", name)
 
 

@@ -219,6 +219,7 @@ mod tests {
     fn format_1_loads_whole() {
         loads_whole(golden_v1);
         loads_whole(|| records(include_str!("../../tests/golden/network-v1.tsv")));
+        loads_whole(|| records(include_str!("../../tests/golden/automation-v1.tsv")));
     }
 
     #[test]

@@ -141,6 +141,7 @@ impl Handler for homeport::DescribeServiceTargets {
             join_all(ports.into_iter().map(|port| gateways.await_port(own.id, port))).await;
             answer.faults.extend(gateways.faults(own.id));
         }
+        answer.urls.sort();
         answer.urls.dedup();
         answer.faults.dedup();
         Ok(answer)
