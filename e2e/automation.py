@@ -25,13 +25,17 @@ done
 
 def function(server, name, handler, *statements, **settings):
     trust = trusting({"Service": "lambda.amazonaws.com"})
+    usual = {
+        "Code": {"ImageUri": IMAGE},
+        "ImageConfig": {"Command": ["sh", "-c", RUNTIME.replace("HANDLER", handler)]},
+        "MemorySize": 16,
+        "Timeout": 30,
+    }
     return server.client("lambda").create_function(
         FunctionName=name,
         Role=role(server, f"{name}-function", *statements, trust=trust),
         PackageType="Image",
-        Code={"ImageUri": IMAGE},
-        ImageConfig={"Command": ["sh", "-c", RUNTIME.replace("HANDLER", handler)]},
-        **{"MemorySize": 16, "Timeout": 30} | settings,
+        **usual | settings,
     )["FunctionArn"]
 
 

@@ -112,16 +112,23 @@ def test_rules_scaling_and_metrics_of_format_1_open(daemon):
     key = hashlib.sha256(json.dumps(metric, separators=(",", ":")).encode()).hexdigest()[:24]
     at = (int(time.time()) // 600 - 6) * 600_000
     stats = {"bins": [[0, 1], [14, 1]], "count": 2, "max": 2, "min": 1, "sum": 3}
-    rows = [("metric-name", key, at, [metric, None, at]), ("metric", f"{key}/{at:015}", at, [[at, stats]])]
+    rows = [
+        ("metric-name", key, at, [metric, None, at]),
+        ("metric", f"{key}/{at:015}", at, [[at, stats]]),
+    ]
     with contextlib.closing(sqlite3.connect(directory / "history.db")) as history, history:
         history.executescript(HISTORY_1)
-        history.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", [(*x[:3], json.dumps(x[3])) for x in rows])
+        history.executemany(
+            "INSERT INTO entries VALUES (?, ?, ?, ?)", [(*x[:3], json.dumps(x[3])) for x in rows]
+        )
     assert "2199-01-01T02:00:00Z" in server.start().output("schedule")
     assert len(server.client("events").list_targets_by_rule(Rule="all")["Targets"]) == 4
     assert "steps on the alarms [errors]" in server.output("autoscale", "web")
     cloudwatch = server.client("cloudwatch")
     window = {"StartTime": at // 1000, "EndTime": at // 1000 + 60, "Period": 60}
-    found = cloudwatch.get_metric_statistics(Namespace="app", MetricName="Load", Statistics=["Sum"], **window)
+    found = cloudwatch.get_metric_statistics(
+        Namespace="app", MetricName="Load", Statistics=["Sum"], **window
+    )
     assert [each["Sum"] for each in found["Datapoints"]] == [3]
     wait_for(lambda: cloudwatch.list_metrics(Namespace="app")["Metrics"])
 

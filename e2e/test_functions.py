@@ -2,10 +2,11 @@
 
 import json
 
+import python_image
 from automation import function, logged, reported, rule, send
-from harness import IMAGE, wait_for
-from identities import role, user
-from steps import refused
+from harness import IMAGE, docker, wait_for
+from identities import allow, denied, role, trusting, user
+from steps import refused, register
 
 
 def invoke(up, name, payload):
@@ -71,3 +72,30 @@ def test_a_rule_invokes_a_function_once_that_permits_it(up, name):
     wait_for(lambda: up.client("logs").describe_log_groups(logGroupNamePrefix=group)["logGroups"])
     wait_for(lambda: sorted(it["n"] for it in logged(up, group)) == [1, 2])
     functions.delete_function(FunctionName=name)
+
+
+def test_a_function_that_sets_off_its_own_rule_through_a_service_is_slowed(up, ecs, name, tmp_path):
+    (tmp_path / "again.py").write_text(
+        "import boto3\n"
+        "def handler(event, _):\n"
+        f"    boto3.client('ecs').update_service(service='{name}', forceNewDeployment=True)\n"
+    )
+    python_image.make(image := f"homeport-test:{name}-python", tmp_path / "again.py")
+    settings = {"Code": {"ImageUri": image}, "ImageConfig": {}, "MemorySize": 256}
+    arn = function(up, name, "", allow("ecs:UpdateService"), **settings)
+    trust = trusting({"Service": "events.amazonaws.com"})
+    target = {"Arn": arn, "RoleArn": role(up, name, allow("lambda:InvokeFunction"), trust=trust)}
+    rule(up, name, {"detail": {"eventName": ["SERVICE_DEPLOYMENT_IN_PROGRESS"]}}, target)
+    ecs.create_service(serviceName=name, taskDefinition=register(ecs, name), desiredCount=0)
+    reported(up, name, "triggers itself")
+    up.client("lambda").delete_function(FunctionName=name)
+    docker("rmi", "--force", image)
+
+
+def test_rights_to_functions_open_no_cluster_and_rights_to_definitions_show_no_variable(up, name):
+    arn = function(up, name, "true", Environment={"Variables": {"TOKEN": "hush"}})
+    key = user(up, name, allow(["lambda:TagResource", "ecs:DescribeTaskDefinition"]))
+    with refused("AccessDeniedException", "ecs:RunTask", status=403):
+        up.client("lambda", **key).tag_resource(Resource=arn, Tags={"homeport:cluster": "prod"})
+    with denied("lambda:GetFunctionConfiguration"):
+        up.client(**key).describe_task_definition(taskDefinition=f"homeport-function-{name}")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from automation import alarm, function
 from balancers import Load, Vpc, forward
 from harness import free_port, wait_for
-from identities import allow, role, trusting
+from identities import allow, denied, role, trusting, user
 from steps import container, definition_file, events, invalid, register, service
 
 # Its health check passes, whatever it answers its users.
@@ -155,6 +155,19 @@ def test_a_good_canary_passes_its_hooks_and_loses_no_request(up, ecs, name):
         load.has_lost_nothing()
     assert "now has 25% of the traffic" in events(ecs, name)
     assert (balancer.ask()[1], service(ecs, name)["runningCount"]) == ("v2\n", 1)
+
+    (port,) = service(ecs, name)["loadBalancers"]
+    with denied("elasticloadbalancing:ModifyRule"):
+        up.client(**user(up, name, allow("ecs:*"))).update_service(
+            service=name, loadBalancers=[port]
+        )
+    rolling = {"strategy": "ROLLING", "lifecycleHooks": []}
+    with invalid(f"now goes to targetgroup/{name}g"):
+        ecs.update_service(
+            service=name,
+            deploymentConfiguration=rolling,
+            loadBalancers=[port | {"advancedConfiguration": {}}],
+        )
     ecs.delete_service(service=name, force=True)
     up.client("lambda").delete_function(FunctionName=name)
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,6 +50,20 @@ def test_a_wrong_store_is_refused_before_anything_changes(postgres, daemon, name
     before = postgres.sql("TABLE homeport.head; TABLE homeport.servers", name)
     assert "has format 2" in fails(server, "server")
     assert postgres.sql("TABLE homeport.head; TABLE homeport.servers", name) == before
+
+
+def test_an_empty_database_does_not_take_the_place_of_an_installation(postgres, daemon, name):
+    server = daemon("server").start()
+    server.client().create_cluster(clusterName=name)
+    server.stop()
+    assert "homeport backup" in fails(server, "server", f"--store={postgres.create(name)}")
+    assert name in str(server.start().client().list_clusters())
+
+
+def test_a_database_host_that_has_hung_does_not_hide_the_next(postgres, daemon, name):
+    with socket.create_server(("127.0.0.1", 0)) as hung:
+        url = postgres.create(name).replace("@", f"@127.0.0.1:{hung.getsockname()[1]},")
+        daemon("server", f"--store={url}").start().client().create_cluster(clusterName=name)
 
 
 def test_the_database_is_reached_over_tls(daemon, tmp_path):

@@ -154,18 +154,15 @@ impl OpenServer {
         let (directory, name) = (data.create_server()?, database.as_ref().map(ToString::to_string));
         let lock = Lock::take(&directory)?;
         let storage = match database {
-            Some(database) => Storage::Postgres { database, most_log_bytes: args.logs_max_size },
+            Some(database) => {
+                storage::check_is_not_left_behind(&directory, database.clone()).await?;
+                Storage::Postgres { database, most_log_bytes: args.logs_max_size }
+            }
             None => {
                 storage::check_is_not_moved(&directory)?;
                 Storage::Sqlite(sqlite::open(&directory, args.logs_max_size)?.into())
             }
         };
-        if name.is_some() && sqlite::exists_in(&directory) {
-            tracing::warn!(
-                "the *.db files in {} are not used with --store. `homeport backup` and `restore` move their data",
-                directory.display()
-            );
-        }
         let listener = bind(listen).await?;
         let key = given_key.map_or_else(|| root_key::stored_or_new(&directory), Ok)?;
         let address = reachable(listener.local_addr()?);

@@ -34,6 +34,20 @@ pub fn check_is_not_moved(directory: &Path) -> Result<()> {
     Ok(())
 }
 
+/// An empty database would start a new installation, and hide the one in the directory.
+pub async fn check_is_not_left_behind(directory: &Path, database: Database) -> Result<()> {
+    if store::sqlite::exists_in(directory) {
+        let (name, place) = (database.to_string(), directory.display());
+        let has_records = tokio::task::spawn_blocking(move || database.has_records()).await?;
+        ensure!(
+            has_records.with_context(|| format!("cannot use {name}"))?,
+            "{name} is empty, and {place} has an installation. Move that with `homeport backup` and `restore --store`, or choose another --data-dir"
+        );
+        tracing::warn!("the *.db files in {place} are not used with --store");
+    }
+    Ok(())
+}
+
 pub fn back_up(data: &DataDir, args: &StoreArgs, file: &Path, has_events: bool) -> Result<()> {
     let (database, directory) = (database(args)?, data.server());
     let place = match &database {

@@ -9,6 +9,8 @@ use crate::{Invalid, named_enum, require};
 
 /// Traffic is shared out in thousandths.
 pub const WHOLE: u32 = 1000;
+const LARGEST_DETAILS: usize = 8192;
+const DEEPEST_DETAILS: usize = 32;
 const DAY_IN_MINUTES: u32 = 1440;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -193,9 +195,24 @@ impl Hook {
             (minutes(1)..=minutes(20_160)).contains(&self.timeout()),
             "timeoutInMinutes must be from 1 to 20160."
         );
-        let size = self.hook_details.as_ref().map_or(0, |it| it.to_string().len());
-        require!(size <= 8192, "hookDetails has at most 8192 bytes.");
+        require!(
+            self.hook_details.as_ref().is_none_or(Self::can_keep),
+            "hookDetails has at most {LARGEST_DETAILS} bytes and {DEEPEST_DETAILS} levels."
+        );
         Ok(())
+    }
+
+    /// A record that is nested too deeply could be stored, and never read again.
+    pub fn can_keep(details: &Value) -> bool {
+        fn depth(value: &Value) -> usize {
+            let items = value.as_array().into_iter().flatten();
+            items
+                .chain(value.as_object().into_iter().flat_map(|it| it.values()))
+                .map(|it| depth(it) + 1)
+                .max()
+                .unwrap_or(0)
+        }
+        depth(details) <= DEEPEST_DETAILS && details.to_string().len() <= LARGEST_DETAILS
     }
 
     pub fn timeout(&self) -> Duration {

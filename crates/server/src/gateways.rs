@@ -66,13 +66,13 @@ impl Gateways {
             .insert(id.clone(), rates.collect());
     }
 
-    /// `None` unless every gateway has told of its traffic, since too few requests would scale in.
+    /// `None` unless every gateway has told of its traffic and one knows a group, since too few requests would scale in.
     pub fn requests_a_minute(&self, groups: &[&Name]) -> Option<f64> {
         let (live, mut rates) =
             (self.ids(), self.rates.lock().unwrap_or_else(PoisonError::into_inner));
         rates.retain(|id, _| live.contains(id));
         let all = rates.values().flat_map(|own| groups.iter().filter_map(|group| own.get(*group)));
-        (!live.is_empty() && rates.len() == live.len()).then(|| all.sum())
+        all.copied().reduce(|a, b| a + b).filter(|_| rates.len() == live.len())
     }
 
     pub fn ids(&self) -> BTreeSet<Name> {

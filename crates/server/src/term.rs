@@ -21,7 +21,7 @@ use crate::api::{self, Api};
 use crate::audit::Audit;
 use crate::automation::destinations::Destinations;
 use crate::automation::invocations::{self, Invocations};
-use crate::automation::{Rules, courier};
+use crate::automation::{Influences, Rules, courier};
 use crate::gateways::Gateways;
 use crate::history::History;
 use crate::logs::LogStore;
@@ -54,6 +54,7 @@ pub struct Shared {
     pub usage: Usage,
     pub monitoring: MetricStore,
     pub rules: Rules,
+    pub influences: Arc<Influences>,
     pub destinations: Destinations,
     pub invocations: Invocations,
     pub exec: exec::Sessions,
@@ -106,6 +107,7 @@ impl Reign {
         let (account, sealer) = settings.admit(&state)?;
         let (sealer, committer) =
             (Arc::new(sealer), Committer::new(stores.records, revision, node.metrics.clone()));
+        let influences = committer.influences();
         let (policy, woken) = (settings.policy.clone(), wakers.clone());
         let (writer, thread) =
             crate::blocking(move || Writer::start(state, policy, committer, woken)).await??;
@@ -134,6 +136,7 @@ impl Reign {
             usage: Usage::default(),
             monitoring: MetricStore::new(series),
             rules: Rules::default(),
+            influences,
             destinations: Destinations::new(settings.allowed_destinations.clone()),
             invocations: Invocations::default(),
             exec: exec::Sessions::default(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::automation::{Delivery, Destination, Lane, Order, Outcome, TaskLaunch, Trigger};
+use model::automation::{Delivery, Destination, Lane, Order, Outcome, Rule, TaskLaunch, Trigger};
 use model::{DefinitionId, Name, TaskOverride, Timestamp, backoff};
 use serde_json::{Value, json};
 
@@ -56,6 +56,24 @@ pub fn queue(tx: &mut Tx<'_>, delivery: Delivery) -> bool {
     dropped.is_empty()
 }
 
+/// A command that ran while they were being stored could not cancel them.
+pub fn cancel_orphans(tx: &mut Tx<'_>, adopted: &[Arc<Delivery>]) {
+    for orphan in Vec::from_iter(adopted.iter().filter(|it| !tx.has_target_of(it))) {
+        tx.remove::<Delivery>(&key(orphan));
+    }
+}
+
+/// Puts what the rules have made of an event in the place of the event.
+pub fn fan_out(tx: &mut Tx<'_>, event: &Key, found: Vec<Delivery>) {
+    settle(tx, event, Attempt::Delivered(None));
+    found.into_iter().for_each(|it| _ = queue_for_rule(tx, it));
+}
+
+/// As `queue`, unless its target has gone since it was matched.
+pub fn queue_for_rule(tx: &mut Tx<'_>, delivery: Delivery) -> bool {
+    tx.has_target_of(&delivery) && queue(tx, delivery)
+}
+
 pub fn report_dropped(tx: &mut Tx<'_>, lanes: &[Lane]) {
     for lane in lanes {
         let cause = match lane.is_loop {
@@ -90,7 +108,7 @@ pub fn settle(tx: &mut Tx<'_>, key: &Key, attempt: Attempt) {
     let due_at = tx.now + backoff(failures + 1, FIRST_RETRY, LONGEST_RETRY);
     let may_retry = due_at - *created_at <= order.max_age()
         && order.retries.is_none_or(|most| *failures < most);
-    let is_hook = services::hear_from_hook(tx, lane, &attempt, may_retry);
+    let is_hook = services::hear_from_hook(tx, lane, &attempt);
     match attempt {
         Attempt::Delivered(_) => {}
         Attempt::Failed(cause) if may_retry => {
@@ -202,6 +220,12 @@ fn launch(state: &State, own: &TaskLaunch, delivery: &Delivery) -> Result<Launch
     {
         return Err(format!("The role {role} was not passed by whoever made the target."));
     }
+    if definition.is_some_and(|it| it.document.reaches_host()) && !own.may_reach_host {
+        return Err(
+            "Its definition now reaches the host, which whoever made the target did not allow."
+                .into(),
+        );
+    }
     let source = &delivery.lane.source;
     let kind = if source.starts_with("events:") { "events-rule" } else { "chronos-schedule" };
     let name = source.rsplit('/').next().unwrap_or_default();
@@ -217,6 +241,12 @@ fn launch(state: &State, own: &TaskLaunch, delivery: &Delivery) -> Result<Launch
 }
 
 impl State {
+    /// Of a rule's.
+    pub fn has_target_of(&self, delivery: &Delivery) -> bool {
+        self.get::<Rule>(&delivery.lane.source)
+            .is_ok_and(|it| it.targets.contains_key(&delivery.lane.target))
+    }
+
     pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
         self.indexes.lanes.keys()
     }

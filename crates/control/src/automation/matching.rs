@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use model::automation::{Anchor, Causes, Delivery, Lane, Pattern, Rule};
+use model::automation::{Anchor, Causes, Delivery, Input, Lane, Pattern, Rule};
 use model::{Account, Name, Timestamp};
 use serde_json::Value;
 
 use super::Automation;
 use crate::State;
+
+/// Of one event, for all its targets together.
+const MOST_RENDERED_BYTES: usize = 16 << 20;
 
 /// The rules of one state. Each is filed under the text that fewest others ask for.
 #[derive(Default)]
@@ -71,16 +74,24 @@ impl Matcher {
         numbers.sort_unstable();
         numbers.dedup();
         let candidates = numbers.into_iter().map(|number| &self.rules[number]);
-        let mut all = Vec::new();
+        let (mut all, mut whole, mut room) = (Vec::new(), None::<Arc<str>>, MOST_RENDERED_BYTES);
         for (id, _, rule) in candidates.filter(|(_, pattern, _)| pattern.matches(event)) {
             let arn = model::automation::arn(&self.account, id);
             for (name, target) in &rule.targets {
                 let lane = Lane { is_loop: causes.is_loop(id), ..Lane::new(id, name) };
                 // An empty input is refused where it can be reported.
-                let input = target.input.render(event, &arn).unwrap_or_default();
+                let input = match &target.input {
+                    Input::Event => whole.get_or_insert_with(|| event.to_string().into()).clone(),
+                    _ if room == 0 => Arc::default(),
+                    own => {
+                        let text = own.render(event, &arn).unwrap_or_default();
+                        room = room.saturating_sub(text.len());
+                        text.into()
+                    }
+                };
                 let number = event["id"].as_str().unwrap_or_default().to_owned();
-                let plain = Delivery::new(lane, number, target.order.filled(event), &input, now);
-                all.push(Delivery { causes: causes.and(id), ..plain });
+                let plain = Delivery::new(lane, number, target.order.filled(event), "", now);
+                all.push(Delivery { causes: causes.and(id), input, ..plain });
             }
         }
         all

@@ -1,6 +1,7 @@
 //! EventBridge's rules, and their targets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use model::Name;
 use model::automation::{Pattern, Rule, Target, Timer, Timetable, name_of};
@@ -31,6 +32,15 @@ pub fn put(tx: &mut Tx<'_>, id: &Name, settings: RuleSettings, tags: Ec2Tags) ->
         return Err(Error::invalid("A rule takes rate or cron. For at, use CreateSchedule."));
     }
     let mut rule = tx.get::<Rule>(id).map(|it| it.body.clone()).unwrap_or_default();
+    for target in
+        rule.targets.values_mut().filter(|it| it.order.role == rule.role && role != rule.role)
+    {
+        if target.document["RoleArn"].as_str().is_none_or(str::is_empty) {
+            let lack =
+                || Error::invalid("The rule has targets that use its RoleArn, so it needs one.");
+            Arc::make_mut(&mut target.order).role = Some(role.clone().ok_or_else(lack)?);
+        }
+    }
     enter(&mut rule, state, tx.now);
     let same = rule.timer.take().filter(|it| Some(&it.timetable) == timetable.as_ref());
     // It has no target yet.

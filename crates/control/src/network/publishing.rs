@@ -12,7 +12,7 @@ use super::balancing::{self, NewBalancer};
 use super::security_groups::{self, DEFAULT_GROUP};
 use super::vpcs;
 use super::{Found, discovery, edit, edit_tags, remove_all};
-use crate::{Error, Result, Tx};
+use crate::{Error, Result, State, Tx};
 
 /// Its value is `CLUSTER/SERVICE`, or a digest of one that is too long.
 const OWNER_TAG: &str = "homeport:service";
@@ -255,6 +255,13 @@ pub(crate) fn retract(tx: &mut Tx<'_>, cluster: &str, service: &str) {
     ids.iter().for_each(|id| drop(balancing::delete_balancer(tx, id)));
     ids.iter().for_each(|id| drop(balancing::delete_group(tx, id)));
     remove_all::<Registry>(tx, |it| ids.contains(it.id));
+}
+
+/// Whether it was made for this service.
+pub fn owns(state: &State, (cluster, service): (&str, &str), id: &str) -> bool {
+    state
+        .network_resource(id)
+        .is_some_and(|it| it.tags.get(OWNER_TAG) == Some(&owner(cluster, service)))
 }
 
 fn owner(cluster: &str, service: &str) -> String {

@@ -122,12 +122,7 @@ impl Service {
 }
 
 /// Whether the lane is a hook's.
-pub(crate) fn hear_from_hook(
-    tx: &mut Tx<'_>,
-    lane: &Lane,
-    attempt: &Attempt,
-    may_retry: bool,
-) -> bool {
+pub(crate) fn hear_from_hook(tx: &mut Tx<'_>, lane: &Lane, attempt: &Attempt) -> bool {
     let Some(id) = lane.source.strip_prefix(HOOK_SOURCE) else { return false };
     let found = id.parse().ok().and_then(|id| tx.services.get(&ServiceId(id)));
     let Some(mut service) = found.map(|it| Service::clone(it)) else { return true };
@@ -138,10 +133,9 @@ pub(crate) fn hear_from_hook(
     };
     let answer: Value = answer.unwrap_or_default();
     (run.status, run.trouble) = match (attempt, answer["hookStatus"].as_str()) {
-        (Attempt::Failed(cause), _) if may_retry => (HookStatus::InProgress, Some(cause.clone())),
-        (Attempt::Failed(cause) | Attempt::Refused(cause), _) => {
-            (HookStatus::Failed, Some(cause.clone()))
-        }
+        // If it is not tried again, its timeout decides.
+        (Attempt::Failed(cause), _) => (HookStatus::InProgress, Some(cause.clone())),
+        (Attempt::Refused(cause), _) => (HookStatus::Failed, Some(cause.clone())),
         (_, Some("SUCCEEDED")) => (HookStatus::Succeeded, None),
         (_, Some("IN_PROGRESS")) => (HookStatus::InProgress, None),
         (_, Some("FAILED")) => (HookStatus::Failed, Some("Its function answered FAILED.".into())),
@@ -153,10 +147,14 @@ pub(crate) fn hear_from_hook(
                 own.insert(name.clone(), value.clone());
             }
         }
-        run.details.take_if(|it| it.to_string().len() > model::automation::LARGEST_EVENT_BYTES / 8);
-        let (run, seconds) =
-            (run.clone(), answer["callBackDelay"].as_u64().unwrap_or(USUAL_CALL_BACK));
-        service.call_hook(tx, &run, Duration::from_secs(seconds.max(1)));
+        if run.details.take_if(|it| !Hook::can_keep(it)).is_some() {
+            (run.status, run.trouble) =
+                (HookStatus::Failed, Some("Its hookDetails are too large.".into()));
+        } else {
+            let (run, seconds) =
+                (run.clone(), answer["callBackDelay"].as_u64().unwrap_or(USUAL_CALL_BACK));
+            service.call_hook(tx, &run, Duration::from_secs(seconds.max(1)));
+        }
     }
     commands::save(tx, service);
     true

@@ -45,7 +45,7 @@ impl Progress {
 }
 
 impl Service {
-    /// The deployment that the PRIMARY one takes the traffic from.
+    /// The deployment that the PRIMARY one takes over from, whatever the strategy.
     pub fn blue(&self) -> Option<&Deployment> {
         self.deployments.get(self.rollback_target()?)
     }
@@ -73,7 +73,17 @@ impl Service {
         let blues = blue.as_ref().map_or(&[][..], |it| &it.networking.load_balancers);
         let mut networking = (*self.networking).clone();
         for port in &mut networking.load_balancers {
-            let Some(Shifting { alternate, production, .. }) = &port.shifting else { continue };
+            let Some(Shifting { alternate, production, .. }) = &port.shifting else {
+                let is_idle = |old: &&TargetPort| {
+                    old.shifting.as_ref().is_some_and(|it| it.alternate == port.group)
+                };
+                if let Some(TargetPort { group, .. }) = blues.iter().find(is_idle) {
+                    return Err(Error::invalid(format!(
+                        "The traffic now goes to {group}. Keep the advancedConfiguration, or give that as the targetGroupArn."
+                    )));
+                }
+                continue;
+            };
             let weight = |group| weights(tx, production).ok()?.into_iter().find(|it| it.0 == group);
             let weight = |group: &Name| weight(group.clone()).map(|it| it.1);
             let is_alternate_live =
@@ -172,6 +182,17 @@ fn weigh(tx: &mut Tx<'_>, rule: &str, port: &TargetPort, other: &Name, share: u3
 }
 
 impl State {
+    /// The running tasks that its desired count is about. Each of two versions side by side has that many.
+    pub fn serving_count(&self, service: &Service) -> u32 {
+        let running = |of| self.service_counts(service.id, of).running;
+        match service.blue().filter(|_| service.progress().is_some_and(Progress::is_side_by_side)) {
+            Some(blue) => {
+                running(Some(blue.id)).max(running(service.deployments.first().map(|it| it.id)))
+            }
+            None => running(None),
+        }
+    }
+
     /// Names have no weights, so they lead to the old version until the new has all the traffic.
     pub(crate) fn is_standing_by(&self, task: &Task) -> bool {
         let service = task.owner.and_then(|owner| self.services.get(&owner.service));

@@ -2,10 +2,11 @@
 
 use control::services::{self, DeploymentStatus as Record, HookStatus, ServiceUpdate};
 use model::Status;
+use model::automation::{Alarm, AlarmState};
 use model::release::{HookAction, Stage};
 use serde_json::{Value, json};
 
-use crate::world::{CLUSTER, WEB, World, count, deploy};
+use crate::world::{CLUSTER, SECOND, WEB, World, count, deploy};
 
 /// Two tasks of revision 1, and a deployment of 2 that has begun.
 fn releasing(mut configuration: Value) -> World {
@@ -77,6 +78,51 @@ fn a_pause_ends_as_somebody_says_or_rolls_back_in_time() {
         world.obey(180, |world| assert!(running(world).len() >= 2));
         assert_eq!((status(&world), running(&world)), (end, left.into()), "{action:?}");
     }
+}
+
+#[test]
+fn a_release_that_is_halted_with_traffic_keeps_both_versions_whole() {
+    let mut world = releasing(json!({"bakeTimeInMinutes": 60}));
+    world.obey(30, |_| {});
+    assert_eq!(world.state().serving_count(world.service()), 2);
+    let id = world.service().deployments[0].id;
+    world.execute(|tx| services::stop_deployment(tx, CLUSTER, WEB, id, false)).unwrap();
+    world.tasks(Status::Running).into_iter().for_each(|task| world.report(task, Status::Stopped));
+    world.obey(30, |_| {});
+    assert_eq!(running(&world), [1, 1, 2, 2]);
+}
+
+#[test]
+fn an_alarm_after_the_bake_does_not_halt_the_version_that_serves() {
+    let alarms = json!({"alarmNames": ["errors"], "enable": true, "rollback": true});
+    let mut world = releasing(json!({"bakeTimeInMinutes": 0, "alarms": alarms}));
+    world.tasks(Status::Pending).into_iter().for_each(|task| world.report(task, Status::Running));
+    world.wait(SECOND * 20);
+    assert_eq!(world.service().progress().unwrap().stage, Stage::CleanUp);
+    let line = include_str!("../golden/automation-v1.tsv")
+        .lines()
+        .find(|it| it.contains("\tcloudwatch:alarm:errors\t"));
+    let mut sample = control::State::default();
+    control::stored::load(&mut sample, "automation", line.unwrap().rsplit('\t').next().unwrap())
+        .unwrap();
+    let found = sample.alarm("errors").unwrap();
+    let firing = Alarm { state: AlarmState::Alarm, ..found.body.clone() };
+    world
+        .execute(|tx| control::automation::alarms::put(tx, found.id, firing, Default::default()))
+        .unwrap();
+    world.obey(10, |_| {});
+    assert_eq!(status(&world), Record::Successful);
+}
+
+#[test]
+fn details_that_could_not_be_loaded_again_are_refused() {
+    let details = (0..100).fold(json!(1), |inner, _| json!([inner]));
+    let hook = json!({"targetType": "PAUSE", "lifecycleStages": ["POST_SCALE_UP"], "hookDetails": details});
+    let other_configuration =
+        json!({"strategy": "BLUE_GREEN", "lifecycleHooks": [hook]}).as_object().unwrap().clone();
+    let refused = World::steady(1000, count(1))
+        .update_service(ServiceUpdate { other_configuration, ..count(1) });
+    assert!(refused.unwrap_err().to_string().contains("32 levels"));
 }
 
 #[test]

@@ -69,6 +69,9 @@ pub struct TaskLaunch {
     pub allows_exec: bool,
     /// Those that its creator passed, which are all that its tasks may have if they have overrides.
     pub roles: Vec<String>,
+    /// Likewise, whether its creator was allowed `homeport:host-access`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_reach_host: bool,
 }
 
 /// A value that begins with `$.` is a path in the event.

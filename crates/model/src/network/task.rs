@@ -68,7 +68,7 @@ pub struct Shifting {
     /// Each is a rule or a listener.
     pub production: Name,
     pub test: Option<Name>,
-    /// Recorded only.
+    /// It is asked only when this is set.
     pub role: Option<String>,
     /// The two groups are not as they were asked for.
     pub is_swapped: bool,

@@ -12,6 +12,7 @@ use model::{Name, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::access::Needs;
 use super::access::needs::text;
 use super::ecs::parameters::convert;
 use super::elbv2::show_tags;
@@ -105,6 +106,13 @@ macro_rules! tagging {
 
             fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
                 Ok(vec![arn(call, &tagged::<Self>(call, &input.$field)?)])
+            }
+
+            fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+                if Self::SERVICE.signing_name == "lambda" {
+                    super::lambda::guard_cluster(needs, call, &tags(&input.tags));
+                }
+                Ok(())
             }
 
             async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {

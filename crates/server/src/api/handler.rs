@@ -104,6 +104,9 @@ impl Route {
             Err(error) => call.check_possible(&call.action).and(Err(error)),
         };
         let is_audited = self.is_audited && job.is_ok();
+        if is_audited {
+            call.shared.influences.note(&needs.resources, &call.causes());
+        }
         let (service, output) = (self.service.signing_name, self.output);
         let run = async move {
             let outcome = async { job?(call.clone()).await }.await;

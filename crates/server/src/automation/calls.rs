@@ -10,7 +10,7 @@ use std::time::Duration;
 use aws::encoding::for_event;
 use aws::shape::Shape;
 use control::Tx;
-use control::automation::deliveries::{self, Attempt};
+use control::automation::deliveries;
 use model::Timestamp;
 use model::automation::{Delivery, Destination, Lane, Order};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ use crate::api::errors::Result;
 /// Longer than any handler takes after its write.
 const COMPLETED_WITHIN: Duration = Duration::from_secs(20);
 const HIDDEN_MEMBERS: &str = "authparameters driveropts environment hookdetails httpparameters input \
-    inputtransformer instanceidentitydocumentsignature options privatekey secretaccesskey \
+    inputtransformer invocationendpoint instanceidentitydocumentsignature options privatekey secretaccesskey \
     secretbinary secretstring sessiontoken tokenvalue userdata";
 
 pub struct Trail {
@@ -110,8 +110,7 @@ impl Trail {
             deliveries::key(&self.draft),
         );
         let replace = call.shared.writer.queue_for_agent(move |tx| {
-            deliveries::settle(tx, &draft, Attempt::Delivered(None));
-            found.into_iter().for_each(|it| _ = deliveries::queue(tx, it));
+            deliveries::fan_out(tx, &draft, found);
             Ok(())
         });
         drop(replace.await.await);

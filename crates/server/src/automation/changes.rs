@@ -16,7 +16,7 @@ use model::automation::{Alarm, Causes, Delivery};
 use model::{Account, InstanceId, Timestamp};
 use serde_json::{Value, json};
 
-use super::Rules;
+use super::{Influences, Rules};
 use crate::api::ecs::names::{Names, provider_arn};
 use crate::api::ecs::views;
 
@@ -32,6 +32,7 @@ const ALARM: EventKind = ("aws.cloudwatch", "CloudWatch Alarm State Change");
 #[derive(Default)]
 pub struct Herald {
     rules: Rules,
+    pub influences: Arc<Influences>,
     /// The kinds that some rule of this matcher may match. No other is made.
     wanted: Option<(Arc<Matcher>, BTreeSet<EventKind>)>,
 }
@@ -52,7 +53,8 @@ impl Herald {
             (matcher.clone(), all.into_iter().filter(is_wanted).collect())
         });
         let (hosts, found) = Default::default();
-        let mut telling = Telling { state, account, matcher, wanted, hosts, found };
+        let mut telling =
+            Telling { state, account, matcher, wanted, influences: &self.influences, hosts, found };
         for change in changes {
             telling.change(change);
         }
@@ -69,6 +71,7 @@ struct Telling<'a> {
     account: &'a Account,
     matcher: &'a Matcher,
     wanted: &'a BTreeSet<EventKind>,
+    influences: &'a Influences,
     /// Those whose connection or free resources have changed. Each is told of once.
     hosts: BTreeMap<InstanceId, Causes>,
     found: Vec<Delivery>,
@@ -106,6 +109,8 @@ impl<'a> Telling<'a> {
     }
 
     fn emit(&mut self, kind: EventKind, arn: String, detail: Value, causes: &Causes) -> Option<()> {
+        let influence = causes.is_empty().then(|| self.influences.on(&arn)).flatten();
+        let causes = influence.as_ref().unwrap_or(causes);
         let event = super::event(self.account, kind, &[arn], detail);
         self.found.extend(self.matcher.route(&event, causes, Timestamp::now()));
         Some(())

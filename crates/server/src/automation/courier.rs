@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use control::automation::deliveries::{self, Attempt, UNDELIVERED_GROUP};
+use control::automation::deliveries::{self, Attempt};
 use control::services::HOOK_SOURCE;
 use model::Timestamp;
 use model::automation::{Delivery, Destination, Lane, plain_text};
 use serde_json::Value;
-use store::logs::{Event, Group};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::{invocations, rights};
+use super::{invocations, log_groups, rights};
 use crate::writer::Refused;
-use crate::{Shared, agents, api};
+use crate::{Shared, agents};
 
 /// Beyond this, each lane gets only one at a time.
 const MOST_IN_ALL: usize = 256;
@@ -25,7 +24,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const PAUSE_WHEN_NOT_STORED: Duration = Duration::from_secs(1);
 /// As in Lambda, of an invocation in which the function itself failed.
 const FUNCTION_RETRIES: u32 = 2;
-const UNDELIVERED_KEPT_DAYS: i32 = 14;
 
 type Batch = Vec<Arc<Delivery>>;
 
@@ -72,7 +70,11 @@ pub async fn tend(shared: &Arc<Shared>) {
                     wait = wait.min(first.due_at - now);
                     break;
                 }
-                let is_alike = |it: &&Arc<Delivery>| it.due_at <= now && it.order == first.order;
+                let is_alike = |it: &&Arc<Delivery>| {
+                    it.due_at <= now
+                        && it.order == first.order
+                        && it.input.is_empty() == first.input.is_empty()
+                };
                 batches.push(Batch::from_iter(
                     std::iter::from_fn(|| idle.next_if(is_alike).cloned()).take(size),
                 ));
@@ -138,7 +140,9 @@ async fn deliver(shared: &Arc<Shared>, batch: &[Arc<Delivery>]) -> Option<Attemp
                     .await,
             );
         }
-        Destination::LogGroup(name) => return Some(log(shared, name.clone(), batch).await),
+        Destination::LogGroup(name) => {
+            return Some(log_groups::write(shared, name.clone(), batch).await);
+        }
         Destination::Function(id) => return Some(invoke(shared, id, own).await),
         Destination::Task(_) => {
             agents::await_hosts(shared).await;
@@ -152,8 +156,7 @@ async fn deliver(shared: &Arc<Shared>, batch: &[Arc<Delivery>]) -> Option<Attemp
                 Timestamp::now(),
             );
             let route = shared.writer.queue_for_agent(move |tx| {
-                deliveries::settle(tx, &key, Attempt::Delivered(None));
-                found.into_iter().for_each(|it| _ = deliveries::queue(tx, it));
+                deliveries::fan_out(tx, &key, found);
                 Ok(())
             });
             route.await.await
@@ -188,49 +191,5 @@ async fn invoke(shared: &Shared, id: &model::Name, own: &Delivery) -> Attempt {
             Attempt::Failed(cause)
         }
         true => Attempt::Refused(cause),
-    }
-}
-
-async fn log(shared: &Shared, name: String, batch: &[Arc<Delivery>]) -> Attempt {
-    let event = |own: &Arc<Delivery>| {
-        // What a transformer makes for a log group.
-        let shaped = own.input.len() < 16 << 10 && own.input.contains("\"timestamp\"");
-        let members = shaped
-            .then(|| serde_json::from_str::<BTreeMap<String, Value>>(&own.input).ok())
-            .flatten();
-        let message =
-            members.filter(|it| it.len() == 2).and_then(|it| it.get("message").map(plain_text));
-        Event {
-            at: own.created_at.0,
-            message: message.unwrap_or_else(|| own.input.to_string()),
-            is_stderr: false,
-        }
-    };
-    let mut events = Vec::from_iter(batch.iter().map(event).filter(|it| !it.message.is_empty()));
-    events.sort_by_key(|it| it.at);
-    let stream = batch
-        .first()
-        .and_then(|it| it.lane.source.rsplit(['/', ':']).next())
-        .unwrap_or_default()
-        .to_owned();
-    let put = shared.logs.with(move |logs| {
-        let now = Timestamp::now().0;
-        if name == UNDELIVERED_GROUP {
-            let retention_days = Some(UNDELIVERED_KEPT_DAYS);
-            logs.create_group(&Group {
-                name: name.clone(),
-                created_at: now,
-                retention_days,
-                ..Group::default()
-            })?;
-        }
-        let group = api::logs::group(logs, &name)?;
-        logs.create_stream(group.id, &stream, now)?;
-        Ok(logs.put(api::logs::stream(logs, &group, &stream)?.id, &events, now)?)
-    });
-    match put.await {
-        Ok(true) => Attempt::Delivered(None),
-        Ok(false) => Attempt::Failed("The log stream was deleted meanwhile.".into()),
-        Err(error) => Attempt::Failed(error.0.message),
     }
 }

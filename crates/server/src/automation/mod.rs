@@ -5,13 +5,17 @@ pub mod changes;
 pub mod courier;
 pub mod destinations;
 pub mod invocations;
+mod log_groups;
 pub mod rights;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use control::State;
 use control::automation::matching::Matcher;
+use model::automation::Causes;
 use model::{Account, Timestamp};
 use serde_json::Value;
 
@@ -29,6 +33,31 @@ impl Rules {
         let fresh = Arc::new(Matcher::of(state));
         self.0.store(fresh.clone());
         Some(fresh)
+    }
+}
+
+/// By ARN, the rules that led to a call that is changing it. The change's events are their doing too.
+#[derive(Default)]
+pub struct Influences(Mutex<HashMap<String, (Instant, Causes)>>);
+
+impl Influences {
+    /// Longer than a commit takes.
+    const LAST_FOR: Duration = Duration::from_secs(1);
+
+    pub fn note(&self, arns: &[String], causes: &Causes) {
+        if !causes.is_empty() {
+            let mut all = self.all();
+            all.retain(|_, (at, _)| at.elapsed() < Self::LAST_FOR);
+            all.extend(arns.iter().map(|arn| (arn.clone(), (Instant::now(), causes.clone()))));
+        }
+    }
+
+    fn on(&self, arn: &str) -> Option<Causes> {
+        self.all().get(arn).filter(|(at, _)| at.elapsed() < Self::LAST_FOR).map(|it| it.1.clone())
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<String, (Instant, Causes)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,8 +1,5 @@
 //! Whether a delivery may be made: by its role, or by its function's own permissions.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use control::State;
 use control::automation::deliveries;
 use control::services::HOOK_SOURCE;
@@ -10,10 +7,8 @@ use model::automation::{self, Delivery, Destination, Function, Permission};
 use model::iam::Pattern;
 use model::{Account, Name};
 
-use crate::api::access::sessions::Session;
-use crate::api::access::{Judge, Keys, Principal, Question, roles};
+use crate::api::access::{Keys, Needs, roles};
 use crate::api::logs::group_arn;
-use crate::reach::Origin;
 
 /// The service that sends what comes from a source.
 pub fn sender(source: &str) -> Option<&'static str> {
@@ -21,7 +16,7 @@ pub fn sender(source: &str) -> Option<&'static str> {
         ("events:", "events.amazonaws.com"),
         ("scheduler:", "scheduler.amazonaws.com"),
         ("cloudwatch:", "lambda.alarms.cloudwatch.amazonaws.com"),
-        (HOOK_SOURCE, "ecs.amazonaws.com"),
+        (HOOK_SOURCE, roles::ECS),
     ];
     all.into_iter().find_map(|(start, service)| source.starts_with(start).then_some(service))
 }
@@ -52,27 +47,31 @@ pub fn check(state: &State, account: &Account, delivery: &Delivery) -> Result<()
         Some((group, _)) => account.arn("scheduler", format_args!("schedule-group/{group}")),
         None => automation::arn(account, source),
     };
-    let role = match (&delivery.order.role, to) {
-        (Some(role), _) => roles::trusting(state, account, (role, service), &from)?,
-        (None, Destination::Function(id)) => {
-            return is_permitted(state, account, id, (service, &from));
+    match (&delivery.order.role, to) {
+        (Some(role), _) => {
+            let ((action, resource), keys) =
+                (action(state, account, to), keys(state, account, delivery));
+            roles::allows(state, account, (role, service), &from, (action, &resource, &keys))
         }
-        (None, _) => return Ok(()),
-    };
-    let (action, resource) = action(state, account, to);
-    let keys = match to {
-        Destination::Task(own) => {
-            vec![("ecs:cluster".to_owned(), account.cluster_arn(&own.cluster))]
-        }
-        _ => Keys::new(),
-    };
-    let session = Session::new(role, service.to_owned(), Duration::ZERO);
-    let (principal, origin) = (Principal::Role(role.clone(), Arc::new(session)), Origin::default());
-    let judge = Judge { state, account, principal: &principal, origin: &origin };
-    let tags = judge.tags_of(&resource);
-    let question =
-        Question { action, resource: &resource, keys: &[&keys], tags, ..Question::default() };
-    judge.check(&question).map_err(|denial| denial.message)
+        (None, Destination::Function(id)) => is_permitted(state, account, id, (service, &from)),
+        (None, _) => Ok(()),
+    }
+}
+
+/// Those that RunTask would have.
+fn keys(state: &State, account: &Account, delivery: &Delivery) -> Keys {
+    let Destination::Task(own) = &delivery.order.destination else { return Keys::new() };
+    let mut needs = Needs::default();
+    needs.key("ecs:cluster", account.cluster_arn(&own.cluster));
+    needs.key("ecs:enable-execute-command", own.allows_exec);
+    if let Some(found) = state.select_definition(&deliveries::selector(own)) {
+        roles::add_keys(
+            &mut needs,
+            &found.document,
+            serde_json::from_str(&delivery.input).ok().as_ref(),
+        );
+    }
+    needs.keys().clone()
 }
 
 fn is_permitted(

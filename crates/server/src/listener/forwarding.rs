@@ -7,6 +7,7 @@ use aws::client::root_cause;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
+use futures_util::FutureExt;
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -14,6 +15,7 @@ use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncWriteExt, copy, split};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,6 +30,9 @@ const DIAL_DEADLINE: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(1);
 /// Longer than a long poll, and than the leader waits for a socket's caller to show who it is.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Of a function, with its wait for a task.
+const LONGEST_INVOCATION: Duration = Duration::from_mins(40);
 
 /// What a standby adds. Servers of different versions read it, so members are only added.
 #[derive(Serialize, Deserialize)]
@@ -98,9 +103,11 @@ impl Upstream {
         let mut link = self.0.take().ok_or("there is no connection")?;
         let (near, place) = (upgrade::on(&mut request), request.extensions_mut().remove::<Place>());
         // Cut off from the database too, we would never hear that it is deposed.
+        let is_invocation = request.uri().path().ends_with("/invocations");
+        let longest = if is_invocation { LONGEST_INVOCATION } else { HEADER_DEADLINE };
         let cut_off = async {
             sleep(PATIENCE).await;
-            drop(timeout(HEADER_DEADLINE, standing.wait_for(|it| it.outage.is_some())).await);
+            drop(timeout(longest, standing.wait_for(|it| it.outage.is_some())).await);
         };
         let mut response = tokio::select! {
             sent = link.sender.send_request(request) => sent.map_err(|it| root_cause(&it))?,
@@ -129,10 +136,19 @@ async fn while_it_leads(leader: Arc<Leader>, work: impl Future) {
 
 async fn tunnel(near: OnUpgrade, far: OnUpgrade, place: Option<Place>) {
     let Ok((near, far)) = tokio::try_join!(near, far) else { return };
-    let (mut near, mut far) = (TokioIo::new(near), TokioIo::new(far));
-    let mut copy = std::pin::pin!(tokio::io::copy_bidirectional(&mut near, &mut far));
+    let pass = async |from, mut to| {
+        drop(copy(&mut { from }, &mut to).await);
+        drop(AsyncWriteExt::shutdown(&mut to).await);
+    };
+    let ((from_caller, to_caller), (from_leader, to_leader)) =
+        (split(TokioIo::new(near)), split(TokioIo::new(far)));
+    let inwards = pass(from_caller, to_leader).then(|()| std::future::pending());
+    // It ends when the leader ends it, whatever a caller that has no place any more does.
+    let mut copy = std::pin::pin!(async {
+        tokio::select! { () = pass(from_leader, to_caller) => {}, () = inwards => {} }
+    });
     if timeout(PATIENCE, &mut copy).await.is_err() {
         drop(place);
-        drop(copy.await);
+        copy.await;
     }
 }

@@ -150,17 +150,24 @@ struct Meters<'a> {
 impl Gauges for Meters<'_> {
     fn read(&self, target: &ScalableTarget, gauge: &Gauge) -> Option<Reading> {
         let (store, now) = (&self.shared.monitoring, self.now);
+        let service = self.state.scaled_service(target)?;
+        let tasks = f64::from(self.state.serving_count(service).max(1));
         match gauge {
             Gauge::Cpu | Gauge::Memory => {
-                let name = if *gauge == Gauge::Cpu { CPU } else { MEMORY };
+                // In a release twice the tasks share the same work, but each has its own memory.
+                let all = f64::from(self.state.service_counts(service.id, None).running.max(1));
+                let (name, spread) =
+                    if *gauge == Gauge::Cpu { (CPU, all / tasks) } else { (MEMORY, 1.0) };
                 let of = [("ClusterName", &*target.cluster), ("ServiceName", &target.service)];
                 let (_, stats) =
                     store.latest(&Metric::new(ECS, name, &of)).filter(|it| now - it.0 <= STEP)?;
-                Some(Reading { value: stats.get(Statistic::Average)?, since: now - USAGE_TELLS_OF })
+                Some(Reading {
+                    value: stats.get(Statistic::Average)? * spread,
+                    since: now - USAGE_TELLS_OF,
+                })
             }
             Gauge::Requests(group) => {
                 // A blue/green service is in either of its groups.
-                let service = self.state.scaled_service(target)?;
                 let pairs = service
                     .networking
                     .load_balancers
@@ -170,13 +177,8 @@ impl Gauges for Meters<'_> {
                     .into_iter()
                     .find(|pair| pair.contains(&group))
                     .map_or(vec![group], Vec::from);
-                let tasks = self
-                    .state
-                    .service_counts(service.id, service.blue().map(|it| it.id))
-                    .running
-                    .max(1);
                 Some(Reading {
-                    value: self.shared.gateways.requests_a_minute(&groups)? / f64::from(tasks),
+                    value: self.shared.gateways.requests_a_minute(&groups)? / tasks,
                     since: now,
                 })
             }

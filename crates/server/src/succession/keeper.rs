@@ -1,6 +1,6 @@
 //! The thread that holds the lease, or watches it. `control::lease` decides, and this asks.
 //!
-//! It has its own thread and connection, so that no load on the server can delay a renewal.
+//! It has its own thread and connection, so that a renewal waits for one commit at most.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -36,7 +36,14 @@ impl Keeper {
     pub fn start(node: Arc<Node>, database: &Database) -> Result<Self, Fatal> {
         let ((wishes, inbox), (granted, tenure)) = (mpsc::channel(), watch::channel(None));
         let (holder, store) = (node.seat.spelt(), database.lease(lease::LENGTH, DEADLINE));
-        let thread = Thread { node, holder, store, granted, lease: lease::Lease::default() };
+        let thread = Thread {
+            node,
+            holder,
+            store,
+            granted,
+            lease: lease::Lease::default(),
+            cannot_write: false,
+        };
         crate::writer::spawn("lease", move || thread.run(&inbox))?;
         Ok(Self { wishes, tenure })
     }
@@ -90,6 +97,7 @@ struct Thread {
     holder: String,
     store: postgres::Lease,
     lease: lease::Lease,
+    cannot_write: bool,
     granted: watch::Sender<Option<Tenure>>,
 }
 
@@ -113,7 +121,11 @@ impl Thread {
         // Before a release is sent.
         self.publish();
         let answer = self.ask(ask);
-        self.note_outage(answer.as_ref().err().map(ToString::to_string));
+        // A database that can only be read answers a look.
+        if !(self.cannot_write && matches!(answer, Ok(Answer::Vacant))) {
+            self.cannot_write = answer.is_err() && !matches!(ask, Ask::Look);
+            self.note_outage(answer.as_ref().err().map(ToString::to_string));
+        }
         self.lease.hear(asked_at, answer.unwrap_or(Answer::Unknown));
         self.publish();
     }

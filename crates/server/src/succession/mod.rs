@@ -26,6 +26,7 @@ use crate::{Fatal, blocking};
 const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 /// Of each statement. A dead connection must not hold up a server that has been granted the lease.
 const FOLLOW_DEADLINE: Duration = Duration::from_secs(5);
+const MOST_LONE_FAILURES: u32 = 8;
 /// A server that cannot lead gives the others their turn, and does not load again and again.
 const PAUSE_WHEN_UNFIT: Duration = Duration::from_secs(2);
 /// For the requests that have begun, and then for the last commits.
@@ -105,6 +106,7 @@ impl Standby {
 
     /// Follows until this server leads.
     async fn succeed(&mut self) -> (Reign, Permit) {
+        let mut lone_failures = 0;
         loop {
             // It comes first: once it is granted, what we then read has every earlier leader's writes.
             let permit = self.keeper.permit();
@@ -115,12 +117,20 @@ impl Standby {
             match outcome {
                 Ok(Some(begun)) => return begun,
                 Ok(None) => {
+                    lone_failures = 0;
                     self.node.roster.set_fault(None);
                     self.keeper.stand();
                     let _ = timeout(FOLLOW_EVERY, self.keeper.granted()).await;
                 }
-                // The keeper tells of it.
                 Err(Unloaded::Outage(cause)) => {
+                    // The keeper tells of it, unless its own connection works.
+                    let is_ours_alone = self.node.standing.borrow().outage.is_none();
+                    lone_failures = if is_ours_alone { lone_failures + 1 } else { 0 };
+                    if lone_failures >= MOST_LONE_FAILURES {
+                        self.node
+                            .roster
+                            .set_fault(Some(format!("it cannot follow the store: {cause}")));
+                    }
                     tracing::debug!("cannot follow the store: {cause}");
                     self.keeper.resign();
                     sleep(FOLLOW_EVERY).await;

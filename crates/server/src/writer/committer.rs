@@ -9,6 +9,7 @@ use model::automation::{Delivery, Lane};
 use store::{Revision, Store};
 
 use crate::Fatal;
+use crate::automation::Influences;
 use crate::automation::changes::Herald;
 use crate::metrics::Metrics;
 use crate::replica::Replica;
@@ -49,6 +50,10 @@ impl Told {
 impl Committer {
     pub fn new(store: Box<dyn Store>, revision: Revision, metrics: Arc<Metrics>) -> Self {
         Self { store, revision, metrics, herald: Herald::default() }
+    }
+
+    pub fn influences(&self) -> Arc<Influences> {
+        self.herald.influences.clone()
     }
 
     /// `state` is as the changes have left it. Events are made here, to keep that from the writer.

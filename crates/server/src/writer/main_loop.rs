@@ -148,8 +148,10 @@ impl MainLoop {
         batch.state.adopt(&told.deliveries);
         batch.changes.extend(told.changes());
         self.release(batch);
-        if !told.dropped.is_empty() {
+        let has_orphans = told.deliveries.iter().any(|it| !self.control.state().has_target_of(it));
+        if has_orphans || !told.dropped.is_empty() {
             let reported = self.control.execute(Timestamp::now(), |tx| {
+                deliveries::cancel_orphans(tx, &told.deliveries);
                 deliveries::report_dropped(tx, &told.dropped);
                 Ok(())
             });

@@ -166,6 +166,15 @@ pub fn restore(file: &Path, to: Place<'_>) -> Result<(), Error> {
 }
 
 fn restore_database(mut reader: Reader, database: &Database) -> Result<(), Error> {
+    let refusal = || {
+        Error::Refused(format!(
+            "{database} has an installation, and a restore overwrites nothing: use an empty database"
+        ))
+    };
+    // Before it is migrated, which would depose its servers.
+    if database.has_records()? {
+        return Err(refusal());
+    }
     database.prepare()?;
     let connection = database.connect_to_existing()?;
     let is_used = || {
@@ -178,15 +187,19 @@ fn restore_database(mut reader: Reader, database: &Database) -> Result<(), Error
     connection.within(Mode::Durable, || {
         be_patient(&connection)?;
         // The new revision makes any standby load again, and the lock keeps it from leading meanwhile.
-        if is_used()? || connection.execute("UPDATE head SET revision = revision + 1", &[]).and_then(|_| is_used())? {
-            return Err(Error::Refused(format!(
-                "{database} has an installation, and a restore overwrites nothing: use an empty database"
-            )));
+        if is_used()?
+            || connection
+                .execute("UPDATE head SET revision = revision + 1", &[])
+                .and_then(|_| is_used())?
+        {
+            return Err(refusal());
         }
         for table @ Table { name, .. } in &TABLES {
             fill(&connection, table, &mut reader)?;
             if table.file == LOGS {
-                let next = format!("SELECT setval(pg_get_serial_sequence('{name}', 'id'), max(id)) FROM {name}");
+                let next = format!(
+                    "SELECT setval(pg_get_serial_sequence('{name}', 'id'), max(id)) FROM {name}"
+                );
                 connection.execute(&next, &[])?;
             }
             connection.execute(&format!("ANALYZE {name}"), &[])?;

@@ -76,10 +76,14 @@ impl Logs {
     ) -> Result<Option<Result<(), E>>, Error> {
         let connection = self.writer();
         let Some(mut group) = group(&connection, name)? else { return Ok(None) };
+        let (days, settings) = (group.retention_days, group.settings.clone());
         let outcome = edit(&mut group);
         if outcome.is_ok() {
-            let update = "UPDATE groups SET retention_days = ?1, settings = ?2 WHERE id = ?3";
-            connection.execute(update, values![group.retention_days, &group.settings, group.id])?;
+            // A leader that was frozen just here must not undo its successor's change.
+            let update = "UPDATE groups SET retention_days = ?1, settings = ?2
+                WHERE id = ?3 AND retention_days IS NOT DISTINCT FROM ?4 AND settings = ?5";
+            let given = values![group.retention_days, &group.settings, group.id, days, &settings];
+            (connection.execute(update, given)? == 1).then_some(()).ok_or(Error::Stale)?;
         }
         Ok(Some(outcome))
     }

@@ -1,6 +1,7 @@
 //! A `postgres://` URL, as libpq reads it. No message repeats a part that might be the password.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use rustls::ClientConfig;
@@ -13,7 +14,9 @@ use crate::Error;
 const LOOKS: &str = "--store looks like postgres://USER:PASSWORD@HOST:5432/DATABASE";
 
 pub struct Address {
-    pub(super) config: Config,
+    pub(super) hosts: Vec<Config>,
+    /// The one that last answered, which is tried first.
+    pub(super) latest: AtomicUsize,
     /// `None` if TLS is turned off.
     pub(super) tls: Option<MakeRustlsConnect>,
     pub(super) shown: String,
@@ -42,6 +45,9 @@ impl Address {
             return Err(wrong("write an @ in a name or a password as %40"));
         }
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
+        if place.contains(['=', '&']) {
+            return Err(wrong("its options begin with ?"));
+        }
         let (mut mode, mut roots, mut others) = (None, None, Vec::new());
         for pair in query.split('&') {
             // As for libpq, a plus is no space.
@@ -53,9 +59,16 @@ impl Address {
             }
         }
         let at = if login.is_empty() { "" } else { "@" };
-        let mut config: Config = (format!("postgres://{login}{at}{place}?{}", others.join("&"))
-            .parse())
-        .map_err(|error| wrong(&super::session::cause(&error)))?;
+        let (names, path) = place.split_at(place.find('/').unwrap_or(place.len()));
+        let read = |host: &str| {
+            let url = format!("postgres://{login}{at}{host}{path}?{}", others.join("&"));
+            url.parse::<Config>().map_err(|error| match query.contains("password=") {
+                true => wrong("an option is wrong. Write an & in a password as %26"),
+                false => wrong(&super::session::cause(&error)),
+            })
+        };
+        let (config, mut hosts) =
+            (read(names)?, names.split(',').map(read).collect::<Result<Vec<_>, _>>()?);
         let user = config.get_user().ok_or_else(|| wrong("it names no user"))?;
         if config.get_hosts().is_empty() {
             return Err(wrong("it names no host"));
@@ -82,18 +95,20 @@ impl Address {
         let tls = (mode != SslMode::Disable)
             .then(|| trust(verify, roots.as_deref().filter(|it| *it != "system")));
         let tls = tls.transpose().map_err(|why| Error::Refused(format!("sslrootcert: {why}")))?;
-        if let Some(password) = password.filter(|_| config.get_password().is_none()) {
-            config.password(password);
+        for config in &mut hosts {
+            if let Some(password) = password.as_ref().filter(|_| config.get_password().is_none()) {
+                config.password(password);
+            }
+            if config.get_connect_timeout().is_none() {
+                config.connect_timeout(Duration::from_secs(2));
+            }
+            if config.get_application_name().is_none() {
+                config.application_name("homeport");
+            }
+            // Of several hosts, it finds the primary.
+            config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(Duration::from_secs(2));
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("homeport");
-        }
-        // Of several hosts, it finds the primary.
-        config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(Self { config, tls: tls.map(MakeRustlsConnect::new), shown })
+        Ok(Self { hosts, latest: AtomicUsize::new(0), tls: tls.map(MakeRustlsConnect::new), shown })
     }
 }
 
@@ -134,9 +149,9 @@ mod tests {
         })]
 
         #[test]
-        fn no_password_is_shown(password in "(hush[@:/?#%=,é ]?){1,4}") {
+        fn no_password_is_shown(password in "(hush[@:/?#%=&,é ]?){1,4}") {
             for url in ["postgres://u:{}@h/d?sslmode=disable", "postgres://u@h/d?sslmode=disable&password={}",
-                "postgres://h/d?sslmode=disable&user=u&password={}", "mysql://u:{}@h/d"] {
+                "postgres://h/d?sslmode=disable&user=u&password={}", "postgres://u@h/d&password={}", "mysql://u:{}@h/d"] {
                 prop_assert!(!said(&url.replace("{}", &password)).contains("hush"), "{url}");
             }
         }

@@ -56,6 +56,14 @@ impl Database {
         Ok(found)
     }
 
+    /// Whether a server has stored anything in it. It changes nothing.
+    pub fn has_records(&self) -> Result<bool, Error> {
+        let connection = self.connect(DEADLINE);
+        let select = "SELECT 1::bigint FROM records LIMIT 1";
+        Ok(schema::format(&connection, schema::FORMAT)? > 0
+            && connection.first::<(i64,)>(select, &[])?.is_some())
+    }
+
     /// For a leader. Its records take no commit once its lease has ended.
     pub fn stores(&self, epoch: Epoch, most_log_bytes: u64) -> Stores {
         let connect = || self.connect(DEADLINE);

@@ -6,12 +6,13 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::{Client, Config, NoTls};
 
 use super::Address;
 use crate::Error;
@@ -147,14 +148,30 @@ impl Session {
         Ok(answer)
     }
 
+    /// Each host has its own deadline, so one that has hung does not hide the others.
     fn connect(&self) -> Result<Link, Error> {
-        let Address { config, tls, .. } = &*self.address;
+        let Address { hosts, latest, .. } = &*self.address;
+        let (first, mut outcome) =
+            (latest.load(Relaxed), Err(Error::Postgres("there is no host".into())));
+        for (position, host) in hosts.iter().enumerate().cycle().skip(first).take(hosts.len()) {
+            outcome = self.connect_to(host).inspect(|_| latest.store(position, Relaxed));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn connect_to(&self, config: &Config) -> Result<Link, Error> {
         let runtime = Driver(Some(Builder::new_current_thread().enable_all().build()?));
         let hosts = u32::try_from(config.get_hosts().len()).unwrap_or(1);
         let patience =
             config.get_connect_timeout().copied().unwrap_or_default().saturating_mul(hosts);
+        // One that waits for a lock does not notice that we have hung up, and would keep its place.
+        let settings =
+            format!("{SETTINGS}; SET lock_timeout = {}", self.deadline.as_millis() * 9 / 10);
         let connect = async {
-            let client = match tls {
+            let client = match &self.address.tls {
                 Some(tls) => config
                     .connect(tls.clone())
                     .await
@@ -164,7 +181,7 @@ impl Session {
                 }
             }?
             .0;
-            client.batch_execute(SETTINGS).await.and(Ok(client))
+            client.batch_execute(&settings).await.and(Ok(client))
         };
         let client = runtime.run(patience.saturating_add(GREETING), connect)?.map_err(failed)?;
         Ok(Link { client, runtime })

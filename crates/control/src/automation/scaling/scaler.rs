@@ -33,7 +33,7 @@ pub trait Gauges {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
-    /// For each task.
+    /// For each task of [`State::serving_count`].
     pub value: f64,
     /// It tells of the time from then until now.
     pub since: Timestamp,
@@ -85,7 +85,7 @@ impl Scaler {
         let decide = |target: Found<'_, ScalableTarget>| {
             let service = state.scaled_service(&target)?;
             let mut memory = earlier.remove(target.id).unwrap_or_default();
-            memory.count(state.service_counts(service.id, None).running, now);
+            memory.count(state.serving_count(service), now);
             let look = Look { target: &target, service, gauges, now };
             let decision = look.decide(&mut memory, &firing);
             self.0.insert(target.id.clone(), memory);

@@ -97,7 +97,7 @@ fn wind_up(tx: &mut Tx<'_>, service: &mut Service, most: usize) {
 impl Pass<'_, '_> {
     fn for_primary(mut self) {
         self.draw_lessons();
-        if self.has_tripped() {
+        if self.has_tripped() && !self.is_past_return() {
             let rolls_back = self.service.configuration.breaker.rollback;
             // The change wakes us again, with the roles as they then are.
             return self.service.fail(self.tx, Cause::Breaker, rolls_back);

@@ -20,9 +20,16 @@ impl<'a> Pass<'a, '_> {
         self.target().progress.as_deref().filter(|_| self.target().rollout == Rollout::InProgress)
     }
 
+    /// The old version is being stopped, so a failure would only halt the one that serves.
+    pub fn is_past_return(&self) -> bool {
+        self.progress().is_some_and(|it| it.stage == Stage::CleanUp)
+            && self.service.fallback == Some(self.target)
+    }
+
     /// Why its alarms or its hooks end it, and whether it then rolls back.
     pub fn verdict(&mut self) -> Option<(Cause, bool)> {
-        let (mut own, now) = (self.progress()?.clone(), self.tx.now);
+        let (mut own, now) =
+            (self.progress().filter(|_| !self.is_past_return())?.clone(), self.tx.now);
         for run in own.hooks.iter_mut().filter(|it| it.is_open() && it.expires_at <= now) {
             run.status = HookStatus::TimedOut;
         }
@@ -67,7 +74,7 @@ impl<'a> Pass<'a, '_> {
                     .into_iter()
                     .for_each(|it| it.desired_count = count);
                 self.keep_whole(blue, Role::Kept);
-                if own.stage >= Stage::ScaleUp && !self.has_failed() {
+                if own.stage >= Stage::ScaleUp && (!self.has_failed() || own.share > 0) {
                     self.keep_whole(target, Role::Current);
                 }
                 self.tell_of_lost_hosts();

@@ -10,10 +10,12 @@ use control::tasks::Task;
 use model::iam::{Request, Target, Verdict};
 use model::{Account, TaskDefinition, TaskId, TaskOverride};
 
-use super::Needs;
 use super::sessions::Session;
+use super::{Judge, Keys, Needs, Principal, Question};
 use crate::api::handler::Call;
+use crate::reach::Origin;
 
+pub const ECS: &str = "ecs.amazonaws.com";
 pub const LAMBDA: &str = "lambda.amazonaws.com";
 
 /// With its path, if it exists.
@@ -37,6 +39,10 @@ pub fn add_needs(
     for role in model::roles(Some(task), overrides).into_iter().flatten() {
         needs.pass_role(role_arn(call, role), ECS_TASKS);
     }
+    add_keys(needs, task, overrides);
+}
+
+pub fn add_keys(needs: &mut Needs, task: &TaskDefinition, overrides: Option<&TaskOverride>) {
     needs.key("ecs:privileged", task.is_privileged());
     needs.key("homeport:host-access", task.reaches_host());
     let sized = overrides.map(|overrides| overrides.apply(task));
@@ -75,6 +81,28 @@ pub fn trusting<'a>(
         ),
         _ => format!("The role '{role}' cannot be assumed. {why}"),
     })
+}
+
+/// Whether a service that assumes the role for `source` may take the action.
+pub fn allows(
+    state: &State,
+    account: &Account,
+    (role, service): (&str, &str),
+    source: &str,
+    (action, resource, keys): (&str, &str, &Keys),
+) -> Result<(), String> {
+    let role = trusting(state, account, (role, service), source)?;
+    let session = Session::new(role, service.to_owned(), Duration::ZERO);
+    let (principal, origin) = (Principal::Role(role.clone(), Arc::new(session)), Origin::default());
+    let judge = Judge { state, account, principal: &principal, origin: &origin };
+    let question = Question {
+        action,
+        resource,
+        keys: &[keys],
+        tags: judge.tags_of(resource),
+        ..Question::default()
+    };
+    judge.check(&question).map_err(|denial| denial.message)
 }
 
 pub fn session_for(role: &Entity, task: TaskId, life: Duration) -> Session {

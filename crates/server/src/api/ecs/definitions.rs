@@ -51,8 +51,18 @@ impl Handler for ecs::DescribeTaskDefinition {
         any_resource()
     }
 
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        let found = call
+            .seen
+            .select_definition(&names::definition(call.account(), &input.task_definition)?);
+        found
+            .iter()
+            .for_each(|it| crate::api::lambda::guard_definition(needs, call, &it.id.family));
+        Ok(())
+    }
+
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let state = call.read();
+        let state = &call.seen;
         let selector = names::definition(call.account(), &input.task_definition)?;
         let definition = (state.select_definition(&selector))
             .ok_or_else(|| Error::client("Unable to describe task definition."))?;

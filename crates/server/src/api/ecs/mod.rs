@@ -12,6 +12,7 @@ pub mod parameters;
 pub mod placement;
 mod protection;
 mod providers;
+mod releases;
 mod service_deployments;
 pub mod services;
 mod settings;

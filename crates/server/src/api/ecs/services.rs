@@ -1,4 +1,4 @@
-use crate::api::access::{Needs, roles};
+use crate::api::access::Needs;
 use aws::ecs;
 use control::network::NetworkingUpdate;
 use control::services::{self, Breaker, Kind, NewService, ServiceStatus, ServiceUpdate, Threshold};
@@ -9,7 +9,7 @@ use model::placement::Placement;
 use super::names::{Names, SERVICE, member_resources};
 use super::parameters::{self, check_batch, convert, count, includes};
 use super::views::{self, Batch};
-use super::{launching, networking, placement};
+use super::{launching, networking, placement, releases};
 use crate::api::errors::{Result, invalid, refuse_any, unsupported};
 use crate::api::handler::{Call, Handler, Route, any_resource};
 use crate::api::paging::PageSize;
@@ -39,7 +39,7 @@ macro_rules! settings {
             managed_tags: $input.enable_ecs_managed_tags,
             allows_exec: $input.enable_execute_command,
             networking: NetworkingUpdate { connect: connect.transpose()?, ..networking },
-            ..deployment_settings($input.deployment_configuration.unwrap_or_default())?
+            ..deployment_settings(&$call, $input.deployment_configuration.unwrap_or_default())?
         }
     }};
 }
@@ -65,7 +65,10 @@ fn breaker(asked: &ecs::DeploymentCircuitBreaker) -> Result<Breaker> {
     })
 }
 
-fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<ServiceUpdate> {
+fn deployment_settings(
+    call: &Call,
+    configuration: ecs::DeploymentConfiguration,
+) -> Result<ServiceUpdate> {
     // All are named, so that one which a newer model adds is not ignored.
     let ecs::DeploymentConfiguration {
         alarms: _,
@@ -73,7 +76,7 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
         canary_configuration: _,
         deployment_circuit_breaker,
         early_success_criteria,
-        lifecycle_hooks: _,
+        lifecycle_hooks,
         linear_configuration: _,
         maximum_percent,
         minimum_healthy_percent,
@@ -83,6 +86,7 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
         "deploymentConfiguration.earlySuccessCriteria",
         early_success_criteria.is_some(),
     )])?;
+    releases::check_hooks(call, lifecycle_hooks)?;
     Ok(ServiceUpdate {
         minimum_healthy_percent: count("minimumHealthyPercent", *minimum_healthy_percent)?,
         maximum_percent: count("maximumPercent", *maximum_percent)?,
@@ -95,14 +99,6 @@ fn deployment_settings(configuration: ecs::DeploymentConfiguration) -> Result<Se
         })?,
         ..Default::default()
     })
-}
-
-/// A hook's function is invoked with its role.
-fn pass_hook_roles(needs: &mut Needs, call: &Call, asked: &Option<ecs::DeploymentConfiguration>) {
-    let hooks = asked.iter().flat_map(|it| it.lifecycle_hooks.iter().flatten());
-    for role in hooks.filter_map(|it| it.role_arn.as_ref()) {
-        needs.pass_role(roles::role_arn(call, role), "ecs.amazonaws.com");
-    }
 }
 
 fn new_service(
@@ -166,7 +162,14 @@ impl Handler for ecs::CreateService {
     }
 
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
-        pass_hook_roles(needs, call, &input.deployment_configuration);
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        releases::add_needs(
+            needs,
+            call,
+            (&names, &input.service_name),
+            &input.deployment_configuration,
+            &input.load_balancers,
+        )?;
         input
             .task_definition
             .iter()
@@ -196,7 +199,14 @@ impl Handler for ecs::UpdateService {
     }
 
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
-        pass_hook_roles(needs, call, &input.deployment_configuration);
+        let names = Names::new(call.account(), input.cluster.as_deref())?;
+        releases::add_needs(
+            needs,
+            call,
+            (&names, &input.service),
+            &input.deployment_configuration,
+            &input.load_balancers,
+        )?;
         input
             .task_definition
             .iter()

@@ -69,7 +69,7 @@ async fn save(
 }
 
 impl Handler for events::CreateConnection {
-    const TAKES: &str = "AuthParameters AuthorizationType Description KmsKeyIdentifier Name";
+    const TAKES: &str = "AuthParameters AuthorizationType Description Name";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         resource::<Connection>(call, &input.name)
@@ -88,7 +88,7 @@ impl Handler for events::CreateConnection {
 }
 
 impl Handler for events::UpdateConnection {
-    const TAKES: &str = "AuthParameters AuthorizationType Description KmsKeyIdentifier Name";
+    const TAKES: &str = "AuthParameters AuthorizationType Description Name";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         resource::<Connection>(call, &input.name)

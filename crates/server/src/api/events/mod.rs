@@ -148,8 +148,10 @@ impl Handler for events::PutEvents {
             });
         }
         if !found.is_empty() {
-            call.write(|tx| Ok(found.into_iter().map(|it| deliveries::queue(tx, it)).count()))
-                .await?;
+            call.write(|tx| {
+                Ok(found.into_iter().map(|it| deliveries::queue_for_rule(tx, it)).count())
+            })
+            .await?;
         }
         let failed = entries.iter().filter(|it| it.event_id.is_none()).count();
         Ok(events::PutEventsResponse {

@@ -11,7 +11,7 @@ use super::{check_bus, pattern, targets};
 use crate::api::access::{Needs, roles};
 use crate::api::automation::{arn, begins, list, resource, tags};
 use crate::api::ecs::parameters::{check_batch, convert, text};
-use crate::api::errors::Result;
+use crate::api::errors::{Result, refuse_any};
 use crate::api::handler::{Call, Handler, any_resource};
 use crate::api::reply;
 
@@ -44,6 +44,9 @@ impl Handler for events::PutRule {
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let (id, tags) = (id(&input.name, &input.event_bus_name)?, tags(&input.tags));
+        let wants_reads =
+            input.state == Some(events::RuleState::EnabledWithAllCloudtrailManagementEvents);
+        refuse_any([("events for calls that only read", wants_reads)])?;
         let schedule = input.schedule_expression.filter(|it| !it.is_empty());
         let settings = RuleSettings {
             pattern: input

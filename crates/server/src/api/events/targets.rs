@@ -190,6 +190,8 @@ fn task(
         has_managed_tags: asked.enable_ecs_managed_tags == Some(true),
         allows_exec: asked.enable_execute_command == Some(true),
         roles,
+        may_reach_host: definition.document.reaches_host()
+            || matches!(call.principal, Principal::Root),
     };
     Ok(deliveries::check_launch(&call.seen, &own).and(Ok(own))?)
 }

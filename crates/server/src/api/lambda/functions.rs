@@ -6,7 +6,7 @@ use model::{Name, TaskDefinition};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{LATEST, id, resource};
+use super::{FAMILY_PREFIX, LATEST, id, resource};
 use crate::api::access::{Needs, roles};
 use crate::api::automation::{arn, list, tags};
 use crate::api::ecs::parameters::convert;
@@ -49,7 +49,7 @@ fn code(name: &str, mut document: Value) -> control::Result<Code> {
         .as_str()
         .map(|it| json!({"cpuArchitecture": it.to_uppercase()}));
     let definition = json!({
-        "family": format!("homeport-function-{name}"), "taskRoleArn": document["Role"], "runtimePlatform": architecture,
+        "family": format!("{FAMILY_PREFIX}{name}"), "taskRoleArn": document["Role"], "runtimePlatform": architecture,
         "containerDefinitions": [{
             "name": "function", "image": document["Code"]["ImageUri"], "memory": document["MemorySize"],
             "entryPoint": config["EntryPoint"], "command": config["Command"], "workingDirectory": config["WorkingDirectory"],
@@ -138,6 +138,7 @@ impl Handler for lambda::CreateFunction {
 
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
         pass_role(needs, call, &input.role);
+        super::guard_cluster(needs, call, &tags(&input.tags));
         Ok(())
     }
 

@@ -5,13 +5,18 @@ mod invoking;
 mod permissions;
 
 use aws::lambda;
+use control::automation::functions::CLUSTER_TAG;
 use model::Name;
 use model::automation::{Function, Kind, id_of};
+use model::capacity::Ec2Tags;
 
+use super::access::Needs;
 use super::automation::{arn, id_in};
 use super::errors::{Result, invalid, unsupported};
 use super::handler::{Call, Route};
 
+/// Of each function's task definition.
+const FAMILY_PREFIX: &str = "homeport-function-";
 const LATEST: &str = "$LATEST";
 
 pub fn routes() -> Vec<Route> {
@@ -46,4 +51,23 @@ pub fn id(call: &Call, text: &str, qualifier: &Option<String>) -> Result<Name> {
 
 fn resource(call: &Call, text: &str) -> Result<Vec<String>> {
     Ok(vec![arn(call, &id(call, text, &None)?)])
+}
+
+/// Whoever sends a function to a cluster must be allowed to run tasks there.
+pub fn guard_cluster(needs: &mut Needs, call: &Call, tags: &Ec2Tags) {
+    if let Some(cluster) = tags.get(CLUSTER_TAG) {
+        let definitions = call.account().ecs_arn(format_args!("task-definition/{FAMILY_PREFIX}*"));
+        needs.also_with(
+            "ecs:RunTask",
+            definitions,
+            &[("ecs:cluster", &call.account().cluster_arn(cluster))],
+        );
+    }
+}
+
+/// A function's definition has its variables.
+pub fn guard_definition(needs: &mut Needs, call: &Call, family: &str) {
+    if let Some(name) = family.strip_prefix(FAMILY_PREFIX) {
+        needs.also("lambda:GetFunctionConfiguration", arn(call, &id_of::<Function>(name)));
+    }
 }
