@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -175,3 +176,21 @@ def test_compose_services_and_service_connect_clients_call_by_name(site, install
     )
     for task in serving(ecs, "api", 2):
         wait_for(lambda task=task: fetches(task, "api:8000") == "meshed")
+
+
+def test_a_fargate_service_is_released_in_steps_and_loses_no_request(installation, tmp_path):
+    def deploy(word, *flags):
+        path = tmp_path / "web.json"
+        path.write_text(
+            json.dumps({"family": "web", "containerDefinitions": [web(word)]} | FARGATE)
+        )
+        return installation.output("deploy", path, f"--publish={port}:80", *flags)
+
+    port, answers = free_port(), []
+    deploy("one")
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(deploy, "two", "--linear=50", "--bake=0m")
+        wait_for(lambda: answers.append(http_get(f"http://127.0.0.1:{port}/")) or second.done())
+    assert "now has 50% of the traffic" in second.result()
+    assert set(answers) == {(200, "one\n"), (200, "two\n")}
+    assert answers[-1] == (200, "two\n")

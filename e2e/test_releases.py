@@ -1,11 +1,10 @@
 """Canary and blue/green deployments, through a real gateway."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 from automation import alarm, function
 from balancers import Load, Vpc, forward
-from harness import free_port, wait_for
+from harness import free_port, http_get, wait_for
 from identities import allow, denied, role, trusting, user
 from steps import container, definition_file, events, invalid, register, service
 
@@ -178,18 +177,25 @@ def test_deploy_makes_a_canary_of_a_published_service(up, ecs, name, tmp_path):
 
     assert "--publish" in deploy("v1", "--canary=20").stderr
     assert "0.1 to 100" in deploy("v1", "--canary=200").stderr
-    publish = f"--publish={free_port()}:80"
+    publish = f"--publish={(port := free_port())}:80"
     assert deploy("v1", publish).returncode == 0
-    done = deploy("v2", "--canary=20", "--bake=0m")
+    alarm(up, name)
+    cloudwatch, flags = up.client("cloudwatch"), ["--canary=20", "--bake=5m", f"--alarm={name}"]
+    with ThreadPoolExecutor() as pool:
+        bad = pool.submit(deploy, "bad", *flags)
+        wait_for(lambda: "is baking with 20%" in events(ecs, name))
+        cloudwatch.set_alarm_state(AlarmName=name, StateValue="ALARM", StateReason="test")
+        assert f"It was rolled back. The cause: the alarm {name} went off" in bad.result().stdout
+    cloudwatch.set_alarm_state(AlarmName=name, StateValue="ALARM", StateReason="test")
+    assert "has gone off already" in deploy("v2").stderr
+    assert "advancedConfiguration" in service(ecs, name)["loadBalancers"][0]
+
+    done = deploy("v2", "--bake=0m", "--alarm=")
     assert done.returncode == 0, done
     assert "now has 20% of the traffic" in done.stdout
     assert "no changes" in deploy("v2", publish).stdout
 
-    with ThreadPoolExecutor() as pool:
-        third = pool.submit(deploy, "v3", publish, "--bake=5m")
-        wait_for(lambda: "is baking with 20%" in events(ecs, name))
-        up.output("rollback", name)
-        assert "It was rolled back" in third.result().stdout
-    assert json.loads(up.output("status", name, "--json"))["taskDefinition"].endswith(":2")
+    assert deploy("v3", "--rolling").returncode == 0
+    assert http_get(f"http://127.0.0.1:{port}/") == (200, "v3\n")
     up.output("rm", name)
     assert name not in str(up.client("elbv2").describe_target_groups()["TargetGroups"])

@@ -37,6 +37,9 @@ def test_the_command_schedules_a_task_and_can_skip_a_firing(up, ecs, name):
     assert started_by(ecs, name) == {task}
     assert "Started the task" in up.output("schedule", "history", name)
 
+    up.output(*add, soon(1), IMAGE, "sh", "-c", "exit 3<aws.scheduler.attempt-number>")
+    assert "FAILED" in reported(up, name, "exited with 31")
+
     assert "position 12" in up.command(*add, "cron(0 3 * 13 ? *)", IMAGE).stderr
     assert "time zone" in up.command(*add, "rate(1 day)", "--time-zone=Mars", IMAGE).stderr
     up.output("schedule", "rm", name)

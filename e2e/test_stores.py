@@ -177,6 +177,9 @@ def test_tasks_that_a_backup_lacks_run_on_until_they_are_adopted_or_stopped(daem
 
     wait_for(lambda: unknown() == {it["taskArn"] for it in (kept, renamed, doomed)})
     assert "3 tasks" in restored.command("status").stderr
+    listed = restored.output("unknown", "ls")
+    assert task_id(doomed)[:8] in listed
+    assert "arn:" not in listed
     restored.output("unknown", "stop", task_id(doomed)[:8])
     assert "definition is unknown too" in fails(restored, "unknown", "adopt", "--all")
     assert unknown() == {renamed["taskArn"]}

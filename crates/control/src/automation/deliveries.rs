@@ -206,7 +206,7 @@ fn plain_launch(own: &TaskLaunch) -> Launch {
 }
 
 fn launch(state: &State, own: &TaskLaunch, delivery: &Delivery) -> Result<Launch, String> {
-    let overrides: TaskOverride = serde_json::from_str(&delivery.input)
+    let overrides: TaskOverride = serde_json::from_str(&delivery.payload())
         .map_err(|why| format!("The input is not a task's overrides: {why}."))?;
     let overrides = (overrides != TaskOverride::default()).then(|| Arc::new(overrides));
     // A later revision's roles were passed by whoever registered it, but not for other commands.

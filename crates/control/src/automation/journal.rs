@@ -1,8 +1,8 @@
 //! What has become of a rule's deliveries, a schedule's firings, an alarm or a scalable target.
 
-use model::Name;
 use model::automation::{Entry, Journal, Outcome, id_of};
 use model::capacity::Ec2Tags;
+use model::{Name, TaskId};
 
 use crate::{State, Tx};
 
@@ -24,6 +24,19 @@ pub(super) fn note(tx: &mut Tx<'_>, of: &Name, outcome: Outcome, summary: &str, 
     entries.truncate(MOST_ENTRIES);
     // Only tags can be refused.
     let _ = super::put(tx, &id_of::<Journal>(of), Ec2Tags::new(), Journal(entries));
+}
+
+/// Hears of a report on a task that was live. If a rule or a schedule started it and it has failed, that is noted.
+pub(crate) fn note_end(tx: &mut Tx<'_>, id: TaskId) -> Option<()> {
+    let task = tx.task_anywhere(id).filter(|it| !it.is_live() && it.function().is_none())?;
+    let (by, stop) = (task.trigger.as_ref()?.by.clone()?, task.stop.as_ref()?);
+    let failed = task.containers.iter().find(|it| it.essential && it.exit_code != Some(0))?;
+    let cause = match failed.exit_code {
+        Some(code) => format!("{}: {} exited with {code}.", stop.reason, failed.name),
+        None => failed.reason.clone().unwrap_or_else(|| stop.reason.to_string()),
+    };
+    note(tx, &by, Outcome::Failed, &format!("The task {id} failed"), &cause);
+    Some(())
 }
 
 impl State {

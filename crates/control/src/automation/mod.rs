@@ -10,6 +10,7 @@ pub mod rules;
 pub mod scaling;
 pub mod schedules;
 
+pub(crate) use journal::note_end;
 use model::automation::{Alarm, Body, Function, Journal, Kind, name_of};
 use model::capacity::{Ec2Tags, check_ec2_tags};
 use model::{Name, Timestamp};

@@ -98,7 +98,7 @@ fn deploys(
         ecs:Describe* ecs:GetTaskProtection ecs:List* ecs:RunTask \
         ecs:StopServiceDeployment ecs:StopTask ecs:UpdateService homeport:Describe* \
         homeport:ExplainPlacement homeport:Find* homeport:GetUsage homeport:PublishService homeport:ReadTaskLogs";
-    let anywhere = "ecs:DescribeTaskDefinition ecs:ListClusters ecs:ListTaskDefinition* \
+    let anywhere = "cloudwatch:DescribeAlarms ecs:DescribeTaskDefinition ecs:ListClusters ecs:ListTaskDefinition* \
         ecs:RegisterTaskDefinition homeport:CreateSignInLink logs:CreateLogGroup logs:DescribeLogGroups";
     let own = ["service", "task"].map(|kind| account.ecs_arn(format_args!("{kind}/{cluster}/*")));
     let mut statements = vec![

@@ -120,7 +120,10 @@ impl Service {
         set(&mut self.configuration.minimum_healthy_percent, update.minimum_healthy_percent);
         set(&mut self.configuration.maximum_percent, update.maximum_percent);
         set(&mut self.configuration.breaker, update.breaker);
-        self.configuration.document.extend(update.other_configuration);
+        if !update.other_configuration.is_empty() {
+            self.configuration.document.extend(update.other_configuration);
+            self.check_balancers()?;
+        }
         set(&mut self.health_check_grace_seconds, update.health_check_grace_seconds);
         set(&mut self.tagging.propagate, update.propagate_tags);
         set(&mut self.tagging.managed, update.managed_tags);
@@ -129,6 +132,20 @@ impl Service {
         set(&mut self.placement.strategies, update.strategies);
         self.rebalancing = update.rebalancing.or(self.rebalancing);
         self.check(state)
+    }
+
+    /// Not of every update, since a rollback may have brought back balancers that do not fit.
+    pub(super) fn check_balancers(&self) -> Result<()> {
+        let (release, ports) = (self.configuration.release()?, &self.networking.load_balancers);
+        if release.is_staged() && ports.iter().any(|it| it.shifting.is_none()) {
+            Err(Error::invalid(
+                "With a strategy other than ROLLING, each of loadBalancers needs an advancedConfiguration.",
+            ))
+        } else if release.strategy > release::Strategy::BlueGreen && ports.is_empty() {
+            Err(Error::invalid("The LINEAR and CANARY strategies need a load balancer."))
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn check(&self, state: &State) -> Result<()> {
@@ -141,7 +158,7 @@ impl Service {
         let is_daemon = self.kind == Kind::Daemon;
         let is_out_of_range =
             |Threshold { kind, value }| value == 0 || (kind != ThresholdType::Count && value > 100);
-        let (release, ports) = (self.configuration.release()?, &self.networking.load_balancers);
+        let release = self.configuration.release()?;
         release.check()?;
         let faults = [
             (
@@ -151,14 +168,6 @@ impl Service {
             (
                 !release.watched_alarms().is_empty() && self.kind == Kind::External,
                 "Deployment alarms need the ECS deployment controller.",
-            ),
-            (
-                release.is_staged() && ports.iter().any(|it| it.shifting.is_none()),
-                "With a strategy other than ROLLING, each of loadBalancers needs an advancedConfiguration.",
-            ),
-            (
-                release.strategy > release::Strategy::BlueGreen && ports.is_empty(),
-                "The LINEAR and CANARY strategies need a load balancer.",
             ),
             (minimum_healthy_percent > 100, "minimumHealthyPercent must be at most 100."),
             (maximum_percent < 100, "maximumPercent must be at least 100."),

@@ -213,6 +213,7 @@ impl Service {
         (earlier.failed_tasks, earlier.progress) = (0, None);
         let ports = self.deployments.iter().take(1).flat_map(|it| &it.networking.load_balancers);
         let shifted = ports.filter(|it| it.shifting.is_some()).cloned().collect::<Vec<_>>();
+        Self::inherit_shifting(&mut earlier, &shifted);
         self.lead_with(earlier);
         self.take_traffic_back(tx, shifted);
         self.announce(tx, &format!("rolling back to deployment {to}."));

@@ -1,5 +1,7 @@
 //! How far a deployment has got through its stages, and the traffic that it has.
 
+use std::sync::Arc;
+
 use model::automation::AlarmState;
 use model::network::balancing::{Action, Listener, Rule, TargetGroup};
 use model::network::{Shifting, TargetPort};
@@ -21,7 +23,7 @@ pub struct Progress {
     /// Of production traffic, in thousandths.
     pub share: u32,
     pub hooks: Vec<HookRun>,
-    /// Those that were in alarm already, which the deployment may be the cure for.
+    /// Those that were in alarm already, and still are. The deployment may be their cure.
     pub ignored_alarms: Vec<String>,
     pub triggered_alarms: Vec<String>,
 }
@@ -66,8 +68,23 @@ impl Service {
         }
     }
 
+    /// A deployment from before its service had two target groups learns of the second.
+    pub(super) fn inherit_shifting(earlier: &mut Deployment, failed: &[TargetPort]) {
+        let ports = &mut Arc::make_mut(&mut earlier.networking).load_balancers;
+        for port in ports.iter_mut().filter(|it| it.shifting.is_none()) {
+            let both_ways = failed.iter().flat_map(|it| {
+                let mut swapped = it.clone();
+                swapped.swap();
+                [it.clone(), swapped]
+            });
+            port.shifting =
+                { both_ways }.find(|it| it.group == port.group).and_then(|it| it.shifting);
+        }
+    }
+
     /// For a PRIMARY deployment that has just been made: chooses its target groups.
     pub(super) fn begin_progress(&mut self, tx: &mut Tx<'_>) -> Result<()> {
+        self.check_balancers()?;
         let release = self.configuration.release()?;
         let (blue, others) = (self.blue().cloned(), self.deployments.len() - 1);
         let blues = blue.as_ref().map_or(&[][..], |it| &it.networking.load_balancers);
@@ -111,6 +128,14 @@ impl Service {
             triggered_alarms,
         };
         progress.ignored_alarms = progress.firing_alarms(tx);
+        for name in &progress.ignored_alarms {
+            self.announce(
+                tx,
+                &format!(
+                    "ignores the alarm {name} until it has left ALARM, where it was at the start."
+                ),
+            );
+        }
         let is_needed =
             progress.release.is_staged() || !progress.release.watched_alarms().is_empty();
         if let Some(primary) = self.deployments.first_mut() {

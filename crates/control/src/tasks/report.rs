@@ -6,7 +6,7 @@ use model::{
 
 use super::{Container, Task};
 use crate::clusters::ClusterId;
-use crate::{Error, Result, Tx, services};
+use crate::{Error, Result, Tx, automation, services};
 
 /// `sender` is the instance whose connection carried the report, if one did.
 pub fn report(
@@ -36,6 +36,7 @@ pub fn report(
         let lived = life.map(|(start, end)| end - start).unwrap_or_default();
         services::note_exit(tx, &task.clone(), lived);
     }
+    automation::note_end(tx, report.task);
     Ok(())
 }
 

@@ -153,7 +153,7 @@ pub struct Deploy {
     /// From now on, roll it back, as a new service does
     #[arg(long, conflicts_with = "no_rollback")]
     pub rollback: bool,
-    /// Replace the tasks even if nothing has changed, as for a new image under the same tag
+    /// Replace the tasks even if nothing has changed, as for a new image under the same tag, or if an alarm has gone off
     #[arg(long)]
     pub force: bool,
     /// Check the file and show what would change

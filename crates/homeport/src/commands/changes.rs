@@ -8,7 +8,7 @@ use aws::{brief, ecs, short_id, tail};
 use model::News;
 
 use super::context::Context;
-use super::output::{count, table};
+use super::output::{count, table, warn};
 use super::{exit_code, rollout};
 use crate::cli::automation::Continue;
 use crate::cli::user::{Attributes, Drain, Rollback, Scale, Stop, Waiting};
@@ -29,6 +29,11 @@ pub async fn rollback(context: &Context, args: Rollback) -> Result<ExitCode> {
         service.name(),
         tail(&service.task_definition)
     ));
+    if context.cluster().release(&service).await.is_ok_and(|it| it.lifecycle_stage.is_some()) {
+        warn(
+            "that is a new deployment, with the service's stages. To skip them, deploy the old file with --rolling",
+        );
+    }
     follow(context, service, &args.waiting).await
 }
 

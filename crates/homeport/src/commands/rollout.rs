@@ -109,7 +109,14 @@ impl Watch<'_> {
                 }
                 _ => "A newer deployment has taken its place.",
             };
-            return Ok(Some(Err(end.to_owned())));
+            let failure = format!(
+                "{}) deployment failed: ",
+                self.deployment.id.as_deref().unwrap_or_default()
+            );
+            let why = self.service.news().find_map(|(_, message)| message.split_once(&failure));
+            return Ok(Some(Err(
+                why.map_or(end.to_owned(), |(_, why)| format!("{end} The cause: {why}"))
+            )));
         };
         let number = |count: Option<i32>| count.unwrap_or(0);
         let (running, pending, desired) = (
@@ -203,6 +210,13 @@ impl Watch<'_> {
     async fn mourn(&mut self, cause: &str, waiting: &Waiting) -> Result<()> {
         let state = if self.deployment.rollout_state == Some(Rollout::Completed) {
             "is short of tasks"
+        } else if self
+            .service
+            .news()
+            .next()
+            .is_some_and(|(_, message)| News::of(message) == News::Staged)
+        {
+            "has not finished"
         } else {
             "is NOT serving"
         };

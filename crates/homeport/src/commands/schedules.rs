@@ -126,7 +126,10 @@ async fn add(context: &Context, args: AddSchedule) -> Result<()> {
         .and_then(|it| it.next_at)
         .map(|at| format!("It next runs at {}.", to_the_second(at)));
     let next = next.unwrap_or_else(|| "It has no time left to run at.".to_owned());
-    context.out.result(&made, || context.out.say(format!("Scheduled {}. {next}", args.name)));
+    let first = if args.when.starts_with("rate") { " A new rate also runs at once." } else { "" };
+    context
+        .out
+        .result(&made, || context.out.say(format!("Scheduled {}. {next}{first}", args.name)));
     Ok(())
 }
 

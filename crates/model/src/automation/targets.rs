@@ -195,6 +195,16 @@ impl Delivery {
         }
     }
 
+    /// What is sent at this attempt.
+    pub fn payload(&self) -> String {
+        match self.lane.source.starts_with("scheduler:") {
+            true => self
+                .input
+                .replace("<aws.scheduler.attempt-number>", &(self.failures + 1).to_string()),
+            false => self.input.to_string(),
+        }
+    }
+
     /// About the KiB of memory that it takes.
     pub fn weight(&self) -> u32 {
         u32::try_from(1 + self.input.len() / 1024).unwrap_or(u32::MAX)

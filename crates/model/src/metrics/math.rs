@@ -176,7 +176,10 @@ impl Parser<'_> {
             self.rest = rest;
             let (open, close) =
                 if most == 0 { (["(", "["], ["]", ")"]) } else { (["(", ""], ["", ")"]) };
-            open.iter().try_for_each(|it| self.expect(it))?;
+            let whole = |why| {
+                if most == 0 { format!("{why}, since {name} takes only a list") } else { why }
+            };
+            open.iter().try_for_each(|it| self.expect(it)).map_err(whole)?;
             let mut terms = vec![self.binary(0)?];
             while terms.len() != most && self.eat(",") {
                 terms.push(self.binary(0)?);

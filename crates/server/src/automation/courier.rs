@@ -136,7 +136,7 @@ async fn deliver(shared: &Arc<Shared>, batch: &[Arc<Delivery>]) -> Option<Attemp
             return Some(
                 shared
                     .destinations
-                    .send(&state, &*shared.sealer, (destination, parameters), &own.input)
+                    .send(&state, &*shared.sealer, (destination, parameters), &own.payload())
                     .await,
             );
         }
@@ -173,9 +173,7 @@ async fn deliver(shared: &Arc<Shared>, batch: &[Arc<Delivery>]) -> Option<Attemp
 }
 
 async fn invoke(shared: &Shared, id: &model::Name, own: &Delivery) -> Attempt {
-    let payload =
-        own.input.replace("<aws.scheduler.attempt-number>", &(own.failures + 1).to_string());
-    let answer = match invocations::invoke(shared, id, payload, own.causes.clone()).await {
+    let answer = match invocations::invoke(shared, id, own.payload(), own.causes.clone()).await {
         Ok(answer) => answer,
         Err(error) => return Attempt::Failed(error.message),
     };

@@ -24,7 +24,7 @@ pub async fn write(shared: &Shared, name: String, batch: &[Arc<Delivery>]) -> At
             members.filter(|it| it.len() == 2).and_then(|it| it.get("message").map(plain_text));
         Event {
             at: own.created_at.0,
-            message: message.unwrap_or_else(|| own.input.to_string()),
+            message: message.unwrap_or_else(|| own.payload()),
             is_stderr: false,
         }
     };

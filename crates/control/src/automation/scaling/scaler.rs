@@ -244,6 +244,7 @@ fn gauge_name(gauge: &Gauge) -> &str {
         Gauge::Cpu => model::metrics::CPU,
         Gauge::Memory => model::metrics::MEMORY,
         Gauge::Requests(_) => "RequestCountPerTarget",
+        Gauge::Custom(query) if query.stats().count() > 1 => "its expression",
         Gauge::Custom(query) => query.stats().next().map_or("its metric", |it| &it.1.metric.name),
     }
 }

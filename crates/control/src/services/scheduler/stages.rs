@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use model::automation::AlarmState;
 use model::release::{Stage, WHOLE};
 
 use super::census::{Fitness, Member, Role};
@@ -33,6 +34,9 @@ impl<'a> Pass<'a, '_> {
         for run in own.hooks.iter_mut().filter(|it| it.is_open() && it.expires_at <= now) {
             run.status = HookStatus::TimedOut;
         }
+        own.ignored_alarms.retain(|name| {
+            self.snapshot.alarm(name).is_some_and(|it| it.state == AlarmState::Alarm)
+        });
         own.triggered_alarms = own.firing_alarms(self.tx);
         let failed =
             own.hooks.iter().find(|it| it.has_failed(&own.release.lifecycle_hooks[it.position]));

@@ -40,7 +40,7 @@ pub async fn unknown(context: &Context, command: Unknown) -> Result<()> {
         match outcome {
             Ok(()) => settled.push(arn),
             Err(aws::client::CallError::Refused(error)) => {
-                warn(format!("{}: {}", short_id(arn), error.message))
+                warn(format!("{}: {}", short(arn), error.message))
             }
             Err(error) => return Err(error.into()),
         }
@@ -54,11 +54,15 @@ pub async fn unknown(context: &Context, command: Unknown) -> Result<()> {
     Ok(())
 }
 
+fn short(arn: &str) -> &str {
+    short_id(arn.rsplit('/').next().unwrap_or(arn))
+}
+
 fn row(task: &UnknownTask) -> [String; 5] {
     [
-        short_id(&task.task_arn).into(),
+        short(&task.task_arn).into(),
         task.task_arn.split('/').nth(1).unwrap_or_default().into(),
-        short_id(&task.container_instance_arn).into(),
+        short(&task.container_instance_arn).into(),
         task.task_definition.clone().unwrap_or_default(),
         task.service.clone().unwrap_or_default(),
     ]

@@ -70,6 +70,9 @@ pub async fn deploy(data: &DataDir, args: Deploy, mut common: Common) -> Result<
     }
     let (has_cluster, plans) = plan(&context, &apps, args.force).await?;
     plans.iter().try_for_each(Plan::check)?;
+    for (_, app) in plans.iter().zip(&apps).filter(|(plan, _)| plan.replaces_tasks()) {
+        release::check_alarms(&context, app, args.force).await?;
+    }
     if !has_cluster {
         definitions::create_cluster(&context).await?;
     }

@@ -85,6 +85,12 @@ impl<'a> Plan<'a> {
         }
         plan.changes.extend(differences);
         plan.update(&current, &wanted, is_forced)?;
+        if current.condition() == "DEPLOYING"
+            && !plan.replaces_tasks()
+            && plan.steps.settings.contains_key("deploymentConfiguration")
+        {
+            plan.warnings.push("the deployment in progress keeps its strategy, times, hooks and alarms. --force starts it anew".to_owned());
+        }
         if plan.replaces_tasks() || !plan.steps.settings.is_empty() {
             let ports = app.document.resources().ports;
             let shares_port = current.running_count > Some(0)

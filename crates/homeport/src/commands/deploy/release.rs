@@ -1,11 +1,12 @@
 //! Canary, linear and blue/green deployments: their flags, and the second target group that they need.
 
 use anyhow::{Result, bail, ensure};
-use aws::{ecs, homeport};
+use aws::{cloudwatch, ecs, homeport};
 use serde_json::{Value, json};
 
 use crate::cli::automation::Release;
 use crate::commands::context::Context;
+use crate::commands::output::warn;
 use crate::files::App;
 
 const CONFIGURATION: &str = "deploymentConfiguration";
@@ -49,6 +50,10 @@ pub async fn supply(context: &Context, app: &mut App, args: &Release) -> Result<
         Some("LINEAR") => Some(("linearConfiguration", "stepBakeTimeInMinutes")),
         _ => None,
     };
+    let has_hooks = current.pointer("/deploymentConfiguration/lifecycleHooks/0").is_some();
+    if let Some(own) = app.settings.get_mut(CONFIGURATION).filter(|_| args.rolling && has_hooks) {
+        own["lifecycleHooks"] = json!([]);
+    }
     // UpdateService replaces such a part whole.
     if let (Some((part, time)), Some(own)) = (step, app.settings.get_mut(CONFIGURATION)) {
         let both = [&current, &given]
@@ -99,5 +104,37 @@ pub async fn supply(context: &Context, app: &mut App, args: &Release) -> Result<
         });
     }
     app.settings.insert("loadBalancers".to_owned(), json!(balancers));
+    Ok(())
+}
+
+/// A deployment ignores an alarm that has gone off already, as one has just after a rollback.
+pub async fn check_alarms(context: &Context, app: &App, is_forced: bool) -> Result<()> {
+    let Some(current) = super::network::current(context, app).await? else { return Ok(()) };
+    let given = app.settings.get(CONFIGURATION).and_then(|it| it.get("alarms")).cloned();
+    let own =
+        given.unwrap_or_else(|| json!(current.deployment_configuration.and_then(|it| it.alarms)));
+    let own = serde_json::from_value::<Option<model::release::Alarms>>(own)?.filter(|it| it.enable);
+    let Some(names) = own.map(|it| it.alarm_names).filter(|it| !it.is_empty()) else {
+        return Ok(());
+    };
+    let request = cloudwatch::DescribeAlarmsInput {
+        alarm_names: Some(names.clone()),
+        max_records: Some(100),
+        ..Default::default()
+    };
+    // One who may not see them can still deploy.
+    let Ok(found) = context.cluster().call::<cloudwatch::DescribeAlarms>(request).await else {
+        return Ok(());
+    };
+    for name in names {
+        match found.metric_alarms.iter().flatten().find(|it| it.alarm_name.as_ref() == Some(&name))
+        {
+            None => warn(format!("the alarm {name} does not exist")),
+            Some(it) => ensure!(
+                is_forced || it.state_value != Some(cloudwatch::StateValue::Alarm),
+                "the alarm {name} has gone off already, so it would not guard this deployment. Wait until it is OK, or pass --force"
+            ),
+        }
+    }
     Ok(())
 }
