@@ -68,7 +68,7 @@ def example(shape):
 def test_every_operation_is_refused_unsigned_with_a_wrong_key_and_with_no_policy(up, name):
     # A Rust test holds this table to the dispatch table.
     manual = (ROOT / "docs" / "compatibility.md").read_text()
-    actions = re.findall(r"^\| (\w+):([A-Z]\w+) \|", manual, re.MULTILINE)
+    actions = re.findall(r"^\| ([\w-]+):([A-Z]\w+) \|", manual, re.MULTILINE)
     assert len(actions) > 200
     nobody = user(up, name)
     wrong = {"aws_secret_access_key": "wrong"}
@@ -88,6 +88,7 @@ def test_every_operation_is_refused_unsigned_with_a_wrong_key_and_with_no_policy
         ]
         for operation in [operation for of, operation in actions if of == service]:
             action = f"{service}:{operation}"
+            operation = {"InvokeFunction": "Invoke"}.get(operation, operation)
             shape = unsigned.meta.service_model.operation_model(operation).input_shape
             for client, codes in callers[: 2 if action in NEEDS_NO_POLICY else 3]:
                 with pytest.raises(ClientError) as caught:

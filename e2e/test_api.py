@@ -178,7 +178,7 @@ def test_any_other_operation_is_named_in_its_own_protocol(up):
         ("sts", "get_session_token", "sts:GetSessionToken"),
         ("iam", "list_groups", "iam:ListGroups"),
         ("ec2", "describe_volumes", "ec2:DescribeVolumes"),
-        ("cloudwatch", "list_metrics", "monitoring:ListMetrics"),
+        ("cloudwatch", "list_dashboards", "monitoring:ListDashboards"),
         ("eks", "list_clusters", "eks"),
     ]:
         with refused("UnknownOperationException", action):

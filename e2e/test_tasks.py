@@ -1,10 +1,11 @@
 """Tasks in real containers."""
 
 import socket
+import time
 
 import pytest
 
-from harness import IDLE, IMAGE, docker, free_port, http_get, inspect, wait_for
+from harness import IDLE, IMAGE, docker, docker_events, free_port, http_get, inspect, wait_for
 from steps import (
     PREFIX,
     WEB,
@@ -68,10 +69,17 @@ def test_settings_and_overrides_reach_docker(ecs, name):
 
 
 def test_a_container_over_its_memory_limit_is_killed_and_says_so(ecs, name):
-    # Docker watches for this only from a moment after the start, so the test gives the word.
-    hog = container("until test -e /go; do sleep 0.1; done; exec tail /dev/zero")
-    task = started(ecs, name, hog)
-    docker("exec", "--detach", runtime_id(task), "touch", "/go")
+    # Docker can miss it just after the start or just before the exit, so the test gives both words.
+    after = "until test -e /{}; do sleep 0.1; done"
+    hog = container(
+        f"{after.format('go')}; tail /dev/zero; code=$?; {after.format('end')}; exit $code"
+    )
+    task, began = started(ecs, name, hog), time.time()
+    docker("exec", runtime_id(task), "touch", "/go")
+    wait_for(
+        lambda: docker_events(began, f"--filter=container={runtime_id(task)}", "--filter=event=oom")
+    )
+    docker("exec", "--detach", runtime_id(task), "touch", "/end")
     found = reaches(ecs, task["taskArn"], "STOPPED")["containers"][0]
     assert found["exitCode"] == 137
     assert found["reason"].startswith("OutOfMemoryError")
