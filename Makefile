@@ -32,8 +32,10 @@ test-e2e: test-image database
 test-interop: test-image
 	@[ -x .tools/aws/bin/aws ] || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \
 		--prefix $(CURDIR)/.tools/aws --channel conda-forge 'awscli>=2' aws-session-manager-plugin
+	@[ -x .tools/tofu/bin/tofu ] || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \
+		--prefix $(CURDIR)/.tools/tofu --channel conda-forge opentofu terraform terraform-provider-aws=6.46
 	cargo build --locked --workspace
-	pytest -rs e2e/interop_*.py
+	pytest -rs --numprocesses 2 --dist loadfile e2e/interop_*.py
 
 chaos: test-image database release
 	python e2e/chaos.py $(CHAOS)

@@ -102,14 +102,55 @@ pub fn revoke(
             return Err(Error::Coded("InvalidSecurityGroupRuleId.NotFound", message));
         }
         if !asked.iter().all(|each| own.rules.iter().any(|rule| rule.permission == *each)) {
-            let message = "The specified rule does not exist in this security group.".to_owned();
-            return Err(Error::Coded("InvalidPermission.NotFound", message));
+            return Err(no_such_rule());
         }
         own.rules.retain(|rule| {
             !asked.contains(&rule.permission) && !ids.contains(&rule.id.to_string())
         });
         Ok(())
     })
+}
+
+/// The rule keeps its id, its direction and its tags.
+pub fn modify(
+    tx: &mut Tx<'_>,
+    group: &str,
+    id: &str,
+    (permission, description): (Permission, Option<String>),
+) -> Result<()> {
+    let earlier = tx.find::<SecurityGroup>(group)?.rules.iter().find(|it| *it.id == *id).cloned();
+    let is_egress = earlier.as_ref().is_some_and(|it| it.permission.is_egress);
+    revoke(tx, group, is_egress, &[id.to_owned()], &[])?;
+    let tags = earlier.map(|it| it.tags).unwrap_or_default();
+    authorize(tx, group, vec![(Permission { is_egress, ..permission }, description)], &tags)?;
+    edit(tx, group, |own: &mut SecurityGroup| {
+        own.rules.last_mut().into_iter().for_each(|it| it.id = id.into());
+        Ok(())
+    })
+}
+
+pub fn set_descriptions(
+    tx: &mut Tx<'_>,
+    group: &str,
+    asked: Vec<(Permission, Option<String>)>,
+) -> Result<()> {
+    edit(tx, group, |own: &mut SecurityGroup| {
+        for (permission, description) in asked {
+            own.rules
+                .iter_mut()
+                .find(|it| it.permission == permission)
+                .ok_or_else(no_such_rule)?
+                .description = description;
+        }
+        Ok(())
+    })
+}
+
+fn no_such_rule() -> Error {
+    Error::Coded(
+        "InvalidPermission.NotFound",
+        "The specified rule does not exist in this security group.".to_owned(),
+    )
 }
 
 pub fn edit_rule_tags(tx: &mut Tx<'_>, id: &str, change: impl FnOnce(&mut Ec2Tags)) -> Result<()> {

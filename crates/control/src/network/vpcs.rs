@@ -10,7 +10,7 @@ use model::network::vpc::*;
 use model::network::{Interface, Kind};
 
 use super::security_groups::{self, DEFAULT_GROUP};
-use super::{Found, add, check_unused, edit, remove, remove_all};
+use super::{Found, NetworkResource, add, add_as, check_unused, edit, remove, remove_all};
 use crate::{Error, Result, State, Tx};
 
 pub(super) const IN_USE: &str = "DependencyViolation";
@@ -69,6 +69,7 @@ pub fn delete_vpc(tx: &mut Tx<'_>, id: &str) -> Result<()> {
         ids::<SecurityGroup>(tx, |it| *it.vpc == *id && it.name != DEFAULT_GROUP),
     ];
     check_unused(IN_USE, id, users.concat().iter())?;
+    tx.remove::<NetworkResource>(&acl_id(id));
     remove_all::<RouteTable>(tx, |it| *it.vpc == *id);
     remove_all::<SecurityGroup>(tx, |it| *it.vpc == *id);
     remove::<Vpc>(tx, id)
@@ -95,7 +96,8 @@ pub fn create_subnet(tx: &mut Tx<'_>, mut subnet: Subnet, tags: Ec2Tags) -> Resu
 
 pub fn delete_subnet(tx: &mut Tx<'_>, id: &str) -> Result<()> {
     let balancers = ids::<LoadBalancer>(tx, |it| it.subnets.iter().any(|own| **own == *id));
-    check_unused(IN_USE, id, tasks(tx, |it| *it.subnet == *id).chain(balancers))?;
+    let gateways = ids::<NatGateway>(tx, |it| *it.subnet == *id);
+    check_unused(IN_USE, id, tasks(tx, |it| *it.subnet == *id).chain(balancers).chain(gateways))?;
     disassociate(tx, id)?;
     remove::<Subnet>(tx, id)
 }
@@ -107,6 +109,61 @@ pub fn create_internet_gateway(tx: &mut Tx<'_>, tags: Ec2Tags) -> Result<Name> {
 pub fn delete_internet_gateway(tx: &mut Tx<'_>, id: &str) -> Result<()> {
     check_unused(IN_USE, id, tx.find::<InternetGateway>(id)?.vpc.iter())?;
     remove::<InternetGateway>(tx, id)
+}
+
+/// It is from the range for benchmarks, which no network routes.
+pub fn allocate_address(tx: &mut Tx<'_>, tags: Ec2Tags) -> Result<Name> {
+    let (range, start) =
+        (Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 0, 0), 16), tx.rng.u32(..1 << 15));
+    let taken = std::collections::BTreeSet::from_iter(tx.all::<Address>().map(|it| it.ip));
+    let ip =
+        (start..start + (1 << 15)).map(|n| nth_address(range, n)).find(|it| !taken.contains(it));
+    add(
+        tx,
+        tags,
+        Address {
+            ip: ip.ok_or(Error::Coded("AddressLimitExceeded", "No address is left.".into()))?,
+        },
+    )
+}
+
+pub fn release_address(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    check_unused(
+        "InvalidIPAddress.InUse",
+        id,
+        ids::<NatGateway>(tx, |it| it.address.as_deref() == Some(id)).iter(),
+    )?;
+    remove::<Address>(tx, id)
+}
+
+pub fn create_nat_gateway(tx: &mut Tx<'_>, own: NatGateway, tags: Ec2Tags) -> Result<Name> {
+    tx.find::<Subnet>(&own.subnet)?;
+    if let Some(earlier) =
+        ids::<NatGateway>(tx, |it| own.client_token.is_some() && *it == own).pop()
+    {
+        return Ok(earlier);
+    }
+    if let Some(id) = &own.address {
+        tx.find::<Address>(id)?;
+        check_unused(
+            "Resource.AlreadyAssociated",
+            id,
+            ids::<NatGateway>(tx, |it| it.address == own.address).iter(),
+        )?;
+    }
+    add(tx, tags, own)
+}
+
+pub fn acl_id(vpc: &str) -> Name {
+    vpc.replacen(Vpc::PREFIX, NetworkAcl::PREFIX, 1).into()
+}
+
+/// Call it before a change.
+pub fn store_acl(tx: &mut Tx<'_>, id: &str) -> Result<()> {
+    if tx.network_resource(id).is_none() && tx.all::<Vpc>().any(|it| *acl_id(it.id) == *id) {
+        add_as(tx, id.into(), Ec2Tags::new(), NetworkAcl::default())?;
+    }
+    tx.find::<NetworkAcl>(id).map(drop)
 }
 
 pub fn create_route_table(tx: &mut Tx<'_>, vpc: &str, tags: Ec2Tags) -> Result<Name> {

@@ -10,15 +10,20 @@ pub mod vpc;
 use balancing::{Certificate, Gateway, Listener, LoadBalancer, Rule, TargetGroup};
 use discovery::{Namespace, Registry};
 pub use task::*;
-use vpc::{InternetGateway, RouteTable, SecurityGroup, Subnet, Vpc};
+use vpc::{
+    Address, InternetGateway, NatGateway, NetworkAcl, RouteTable, SecurityGroup, Subnet, Vpc,
+};
 
 crate::kinds! {
+    Address: "eipalloc-", "address", "InvalidAllocationID.NotFound";
     Certificate: "certificate/", "certificate", "ResourceNotFoundException";
     Gateway: "gateway/", "gateway", "ResourceNotFoundException";
     InternetGateway: "igw-", "internet gateway", "InvalidInternetGatewayID.NotFound";
     Listener: "listener/", "listener", "ListenerNotFound";
     LoadBalancer: "loadbalancer/", "load balancer", "LoadBalancerNotFound";
     Namespace: "ns-", "namespace", "NamespaceNotFound";
+    NatGateway: "nat-", "NAT gateway", "NatGatewayNotFound";
+    NetworkAcl: "acl-", "network ACL", "InvalidNetworkAclID.NotFound";
     Registry: "srv-", "Cloud Map service", "ServiceNotFound";
     RouteTable: "rtb-", "route table", "InvalidRouteTableID.NotFound";
     Rule: "listener-rule/", "rule", "RuleNotFound";

@@ -41,6 +41,49 @@ pub struct InternetGateway {
     pub vpc: Option<Name>,
 }
 
+/// Recorded only, like an internet gateway.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NatGateway {
+    pub subnet: Name,
+    /// A private one has none.
+    pub address: Option<Name>,
+    pub client_token: Option<String>,
+}
+
+/// An elastic one, for a NAT gateway. Recorded only.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Address {
+    pub ip: Ipv4Addr,
+}
+
+/// A VPC's default one, which is stored once it has been changed. Recorded only.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkAcl {
+    pub entries: Vec<AclEntry>,
+}
+
+/// It lets everything through.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AclEntry {
+    pub is_egress: bool,
+    pub number: i32,
+    pub is_ipv6: bool,
+}
+
+impl Default for NetworkAcl {
+    fn default() -> Self {
+        Self {
+            entries: [false, true]
+                .map(|is_egress| AclEntry { is_egress, number: 100, is_ipv6: false })
+                .into(),
+        }
+    }
+}
+
 /// Recorded only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -15,6 +15,7 @@ pub static SERVICE: crate::Service = crate::Service {
     bindings: &[],
 };
 
+operation!(AllocateAddress, AllocateAddressRequest, shapes::ALLOCATE_ADDRESS_REQUEST, AllocateAddressResult, shapes::ALLOCATE_ADDRESS_RESULT);
 operation!(AssociateRouteTable, AssociateRouteTableRequest, shapes::ASSOCIATE_ROUTE_TABLE_REQUEST, AssociateRouteTableResult, shapes::ASSOCIATE_ROUTE_TABLE_RESULT);
 operation!(AttachInternetGateway, AttachInternetGatewayRequest, shapes::ATTACH_INTERNET_GATEWAY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(AuthorizeSecurityGroupEgress, AuthorizeSecurityGroupEgressRequest, shapes::AUTHORIZE_SECURITY_GROUP_EGRESS_REQUEST, AuthorizeSecurityGroupEgressResult, shapes::AUTHORIZE_SECURITY_GROUP_EGRESS_RESULT);
@@ -22,6 +23,8 @@ operation!(AuthorizeSecurityGroupIngress, AuthorizeSecurityGroupIngressRequest, 
 operation!(CreateInternetGateway, CreateInternetGatewayRequest, shapes::CREATE_INTERNET_GATEWAY_REQUEST, CreateInternetGatewayResult, shapes::CREATE_INTERNET_GATEWAY_RESULT);
 operation!(CreateLaunchTemplate, CreateLaunchTemplateRequest, shapes::CREATE_LAUNCH_TEMPLATE_REQUEST, CreateLaunchTemplateResult, shapes::CREATE_LAUNCH_TEMPLATE_RESULT);
 operation!(CreateLaunchTemplateVersion, CreateLaunchTemplateVersionRequest, shapes::CREATE_LAUNCH_TEMPLATE_VERSION_REQUEST, CreateLaunchTemplateVersionResult, shapes::CREATE_LAUNCH_TEMPLATE_VERSION_RESULT);
+operation!(CreateNatGateway, CreateNatGatewayRequest, shapes::CREATE_NAT_GATEWAY_REQUEST, CreateNatGatewayResult, shapes::CREATE_NAT_GATEWAY_RESULT);
+operation!(CreateNetworkAclEntry, CreateNetworkAclEntryRequest, shapes::CREATE_NETWORK_ACL_ENTRY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(CreateRoute, CreateRouteRequest, shapes::CREATE_ROUTE_REQUEST, CreateRouteResult, shapes::CREATE_ROUTE_RESULT);
 operation!(CreateRouteTable, CreateRouteTableRequest, shapes::CREATE_ROUTE_TABLE_REQUEST, CreateRouteTableResult, shapes::CREATE_ROUTE_TABLE_RESULT);
 operation!(CreateSecurityGroup, CreateSecurityGroupRequest, shapes::CREATE_SECURITY_GROUP_REQUEST, CreateSecurityGroupResult, shapes::CREATE_SECURITY_GROUP_RESULT);
@@ -31,18 +34,24 @@ operation!(CreateVpc, CreateVpcRequest, shapes::CREATE_VPC_REQUEST, CreateVpcRes
 operation!(DeleteInternetGateway, DeleteInternetGatewayRequest, shapes::DELETE_INTERNET_GATEWAY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteLaunchTemplate, DeleteLaunchTemplateRequest, shapes::DELETE_LAUNCH_TEMPLATE_REQUEST, DeleteLaunchTemplateResult, shapes::DELETE_LAUNCH_TEMPLATE_RESULT);
 operation!(DeleteLaunchTemplateVersions, DeleteLaunchTemplateVersionsRequest, shapes::DELETE_LAUNCH_TEMPLATE_VERSIONS_REQUEST, DeleteLaunchTemplateVersionsResult, shapes::DELETE_LAUNCH_TEMPLATE_VERSIONS_RESULT);
+operation!(DeleteNatGateway, DeleteNatGatewayRequest, shapes::DELETE_NAT_GATEWAY_REQUEST, DeleteNatGatewayResult, shapes::DELETE_NAT_GATEWAY_RESULT);
+operation!(DeleteNetworkAclEntry, DeleteNetworkAclEntryRequest, shapes::DELETE_NETWORK_ACL_ENTRY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteRoute, DeleteRouteRequest, shapes::DELETE_ROUTE_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteRouteTable, DeleteRouteTableRequest, shapes::DELETE_ROUTE_TABLE_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteSecurityGroup, DeleteSecurityGroupRequest, shapes::DELETE_SECURITY_GROUP_REQUEST, DeleteSecurityGroupResult, shapes::DELETE_SECURITY_GROUP_RESULT);
 operation!(DeleteSubnet, DeleteSubnetRequest, shapes::DELETE_SUBNET_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteTags, DeleteTagsRequest, shapes::DELETE_TAGS_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteVpc, DeleteVpcRequest, shapes::DELETE_VPC_REQUEST, crate::Empty, crate::shape::EMPTY);
+operation!(DescribeAddresses, DescribeAddressesRequest, shapes::DESCRIBE_ADDRESSES_REQUEST, DescribeAddressesResult, shapes::DESCRIBE_ADDRESSES_RESULT);
+operation!(DescribeAddressesAttribute, DescribeAddressesAttributeRequest, shapes::DESCRIBE_ADDRESSES_ATTRIBUTE_REQUEST, DescribeAddressesAttributeResult, shapes::DESCRIBE_ADDRESSES_ATTRIBUTE_RESULT);
 operation!(DescribeAvailabilityZones, DescribeAvailabilityZonesRequest, shapes::DESCRIBE_AVAILABILITY_ZONES_REQUEST, DescribeAvailabilityZonesResult, shapes::DESCRIBE_AVAILABILITY_ZONES_RESULT);
+operation!(DescribeImages, DescribeImagesRequest, shapes::DESCRIBE_IMAGES_REQUEST, DescribeImagesResult, shapes::DESCRIBE_IMAGES_RESULT);
 operation!(DescribeInstanceTypes, DescribeInstanceTypesRequest, shapes::DESCRIBE_INSTANCE_TYPES_REQUEST, DescribeInstanceTypesResult, shapes::DESCRIBE_INSTANCE_TYPES_RESULT);
 operation!(DescribeInstances, DescribeInstancesRequest, shapes::DESCRIBE_INSTANCES_REQUEST, DescribeInstancesResult, shapes::DESCRIBE_INSTANCES_RESULT);
 operation!(DescribeInternetGateways, DescribeInternetGatewaysRequest, shapes::DESCRIBE_INTERNET_GATEWAYS_REQUEST, DescribeInternetGatewaysResult, shapes::DESCRIBE_INTERNET_GATEWAYS_RESULT);
 operation!(DescribeLaunchTemplateVersions, DescribeLaunchTemplateVersionsRequest, shapes::DESCRIBE_LAUNCH_TEMPLATE_VERSIONS_REQUEST, DescribeLaunchTemplateVersionsResult, shapes::DESCRIBE_LAUNCH_TEMPLATE_VERSIONS_RESULT);
 operation!(DescribeLaunchTemplates, DescribeLaunchTemplatesRequest, shapes::DESCRIBE_LAUNCH_TEMPLATES_REQUEST, DescribeLaunchTemplatesResult, shapes::DESCRIBE_LAUNCH_TEMPLATES_RESULT);
+operation!(DescribeNatGateways, DescribeNatGatewaysRequest, shapes::DESCRIBE_NAT_GATEWAYS_REQUEST, DescribeNatGatewaysResult, shapes::DESCRIBE_NAT_GATEWAYS_RESULT);
 operation!(DescribeNetworkAcls, DescribeNetworkAclsRequest, shapes::DESCRIBE_NETWORK_ACLS_REQUEST, DescribeNetworkAclsResult, shapes::DESCRIBE_NETWORK_ACLS_RESULT);
 operation!(DescribeNetworkInterfaces, DescribeNetworkInterfacesRequest, shapes::DESCRIBE_NETWORK_INTERFACES_REQUEST, DescribeNetworkInterfacesResult, shapes::DESCRIBE_NETWORK_INTERFACES_RESULT);
 operation!(DescribeRouteTables, DescribeRouteTablesRequest, shapes::DESCRIBE_ROUTE_TABLES_REQUEST, DescribeRouteTablesResult, shapes::DESCRIBE_ROUTE_TABLES_RESULT);
@@ -55,8 +64,15 @@ operation!(DescribeVpcs, DescribeVpcsRequest, shapes::DESCRIBE_VPCS_REQUEST, Des
 operation!(DetachInternetGateway, DetachInternetGatewayRequest, shapes::DETACH_INTERNET_GATEWAY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DisassociateRouteTable, DisassociateRouteTableRequest, shapes::DISASSOCIATE_ROUTE_TABLE_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(ModifyLaunchTemplate, ModifyLaunchTemplateRequest, shapes::MODIFY_LAUNCH_TEMPLATE_REQUEST, ModifyLaunchTemplateResult, shapes::MODIFY_LAUNCH_TEMPLATE_RESULT);
+operation!(ModifySecurityGroupRules, ModifySecurityGroupRulesRequest, shapes::MODIFY_SECURITY_GROUP_RULES_REQUEST, ModifySecurityGroupRulesResult, shapes::MODIFY_SECURITY_GROUP_RULES_RESULT);
 operation!(ModifySubnetAttribute, ModifySubnetAttributeRequest, shapes::MODIFY_SUBNET_ATTRIBUTE_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(ModifyVpcAttribute, ModifyVpcAttributeRequest, shapes::MODIFY_VPC_ATTRIBUTE_REQUEST, crate::Empty, crate::shape::EMPTY);
+operation!(ReleaseAddress, ReleaseAddressRequest, shapes::RELEASE_ADDRESS_REQUEST, crate::Empty, crate::shape::EMPTY);
+operation!(ReplaceNetworkAclAssociation, ReplaceNetworkAclAssociationRequest, shapes::REPLACE_NETWORK_ACL_ASSOCIATION_REQUEST, ReplaceNetworkAclAssociationResult, shapes::REPLACE_NETWORK_ACL_ASSOCIATION_RESULT);
+operation!(ReplaceRoute, ReplaceRouteRequest, shapes::REPLACE_ROUTE_REQUEST, crate::Empty, crate::shape::EMPTY);
+operation!(ReplaceRouteTableAssociation, ReplaceRouteTableAssociationRequest, shapes::REPLACE_ROUTE_TABLE_ASSOCIATION_REQUEST, ReplaceRouteTableAssociationResult, shapes::REPLACE_ROUTE_TABLE_ASSOCIATION_RESULT);
 operation!(RevokeSecurityGroupEgress, RevokeSecurityGroupEgressRequest, shapes::REVOKE_SECURITY_GROUP_EGRESS_REQUEST, RevokeSecurityGroupEgressResult, shapes::REVOKE_SECURITY_GROUP_EGRESS_RESULT);
 operation!(RevokeSecurityGroupIngress, RevokeSecurityGroupIngressRequest, shapes::REVOKE_SECURITY_GROUP_INGRESS_REQUEST, RevokeSecurityGroupIngressResult, shapes::REVOKE_SECURITY_GROUP_INGRESS_RESULT);
 operation!(TerminateInstances, TerminateInstancesRequest, shapes::TERMINATE_INSTANCES_REQUEST, TerminateInstancesResult, shapes::TERMINATE_INSTANCES_RESULT);
+operation!(UpdateSecurityGroupRuleDescriptionsEgress, UpdateSecurityGroupRuleDescriptionsEgressRequest, shapes::UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_EGRESS_REQUEST, UpdateSecurityGroupRuleDescriptionsEgressResult, shapes::UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_EGRESS_RESULT);
+operation!(UpdateSecurityGroupRuleDescriptionsIngress, UpdateSecurityGroupRuleDescriptionsIngressRequest, shapes::UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_INGRESS_REQUEST, UpdateSecurityGroupRuleDescriptionsIngressResult, shapes::UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_INGRESS_RESULT);

@@ -21,6 +21,51 @@ pub static ACCELERATOR_TOTAL_MEMORY_MI_B_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Min", &Shape::Integer),
 ]);
 pub static ACCELERATOR_TYPE: Shape = Shape::Enum(&["gpu", "fpga", "inference", "media"]);
+pub static ADDRESS: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String).at("allocationId"),
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("CarrierIp", &Shape::String).at("carrierIp"),
+    Member::optional("CustomerOwnedIp", &Shape::String).at("customerOwnedIp"),
+    Member::optional("CustomerOwnedIpv4Pool", &Shape::String).at("customerOwnedIpv4Pool"),
+    Member::optional("Domain", &DOMAIN_TYPE).at("domain"),
+    Member::optional("InstanceId", &Shape::String).at("instanceId"),
+    Member::optional("NetworkBorderGroup", &Shape::String).at("networkBorderGroup"),
+    Member::optional("NetworkInterfaceId", &Shape::String).at("networkInterfaceId"),
+    Member::optional("NetworkInterfaceOwnerId", &Shape::String).at("networkInterfaceOwnerId"),
+    Member::optional("PrivateIpAddress", &Shape::String).at("privateIpAddress"),
+    Member::optional("PublicIp", &Shape::String).at("publicIp"),
+    Member::optional("PublicIpv4Pool", &Shape::String).at("publicIpv4Pool"),
+    Member::optional("ServiceManaged", &SERVICE_MANAGED).at("serviceManaged"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+]);
+pub static ADDRESS_ATTRIBUTE: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String).at("allocationId"),
+    Member::optional("PtrRecord", &Shape::String).at("ptrRecord"),
+    Member::optional("PtrRecordUpdate", &PTR_UPDATE_STATUS).at("ptrRecordUpdate"),
+    Member::optional("PublicIp", &Shape::String).at("publicIp"),
+]);
+pub static ADDRESS_ATTRIBUTE_NAME: Shape = Shape::Enum(&["domain-name"]);
+pub static ALLOCATE_ADDRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("Address", &Shape::String),
+    Member::optional("CustomerOwnedIpv4Pool", &Shape::String),
+    Member::optional("Domain", &DOMAIN_TYPE),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("IpamPoolId", &Shape::String),
+    Member::optional("NetworkBorderGroup", &Shape::String),
+    Member::optional("PublicIpv4Pool", &Shape::String),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+]);
+pub static ALLOCATE_ADDRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String).at("allocationId"),
+    Member::optional("CarrierIp", &Shape::String).at("carrierIp"),
+    Member::optional("CustomerOwnedIp", &Shape::String).at("customerOwnedIp"),
+    Member::optional("CustomerOwnedIpv4Pool", &Shape::String).at("customerOwnedIpv4Pool"),
+    Member::optional("Domain", &DOMAIN_TYPE).at("domain"),
+    Member::optional("NetworkBorderGroup", &Shape::String).at("networkBorderGroup"),
+    Member::optional("PublicIp", &Shape::String).at("publicIp"),
+    Member::optional("PublicIpv4Pool", &Shape::String).at("publicIpv4Pool"),
+]);
 pub static AMD_SEV_SNP_SPECIFICATION: Shape = Shape::Enum(&["enabled", "disabled"]);
 pub static ARCHITECTURE_TYPE: Shape = Shape::Enum(&["i386", "x86_64", "arm64", "x86_64_mac", "arm64_mac"]);
 pub static ARCHITECTURE_VALUES: Shape = Shape::Enum(&["i386", "x86_64", "arm64", "x86_64_mac", "arm64_mac"]);
@@ -48,7 +93,6 @@ pub static ATTACHMENT_ENA_SRD_UDP_SPECIFICATION: Shape = Shape::Structure(&[
     Member::optional("EnaSrdUdpEnabled", &Shape::Boolean).at("enaSrdUdpEnabled"),
 ]);
 pub static ATTACHMENT_LIMIT_TYPE: Shape = Shape::Enum(&["shared", "dedicated"]);
-pub static ATTACHMENT_STATUS: Shape = Shape::Enum(&["attaching", "attached", "detaching", "detached"]);
 pub static ATTRIBUTE_BOOLEAN_VALUE: Shape = Shape::Structure(&[
     Member::optional("Value", &Shape::Boolean).at("value"),
 ]);
@@ -85,6 +129,9 @@ pub static AUTHORIZE_SECURITY_GROUP_INGRESS_RESULT: Shape = Shape::Structure(&[
     Member::optional("Return", &Shape::Boolean).at("return"),
     Member::optional("SecurityGroupRules", &Shape::List { item: &SECURITY_GROUP_RULE, location: "item" }).at("securityGroupRuleSet"),
 ]);
+pub static AUTO_PROVISION_ZONES_STATE: Shape = Shape::Enum(&["enabled", "disabled"]);
+pub static AUTO_SCALING_IPS_STATE: Shape = Shape::Enum(&["enabled", "disabled"]);
+pub static AVAILABILITY_MODE: Shape = Shape::Enum(&["zonal", "regional"]);
 pub static AVAILABILITY_ZONE: Shape = Shape::Structure(&[
     Member::optional("Geography", &Shape::List { item: &AVAILABILITY_ZONE_GEOGRAPHY, location: "item" }).at("geographySet"),
     Member::optional("GroupLongName", &Shape::String).at("groupLongName"),
@@ -100,6 +147,11 @@ pub static AVAILABILITY_ZONE: Shape = Shape::Structure(&[
     Member::optional("ZoneId", &Shape::String).at("zoneId"),
     Member::optional("ZoneName", &Shape::String).at("zoneName"),
     Member::optional("ZoneType", &Shape::String).at("zoneType"),
+]);
+pub static AVAILABILITY_ZONE_ADDRESS: Shape = Shape::Structure(&[
+    Member::optional("AllocationIds", &Shape::List { item: &Shape::String, location: "AllocationId" }).at("AllocationId"),
+    Member::optional("AvailabilityZone", &Shape::String),
+    Member::optional("AvailabilityZoneId", &Shape::String),
 ]);
 pub static AVAILABILITY_ZONE_GEOGRAPHY: Shape = Shape::Structure(&[
     Member::optional("Name", &Shape::String).at("name"),
@@ -127,6 +179,12 @@ pub static BASELINE_PERFORMANCE_FACTORS: Shape = Shape::Structure(&[
 ]);
 pub static BASELINE_PERFORMANCE_FACTORS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Cpu", &CPU_PERFORMANCE_FACTOR_REQUEST),
+]);
+pub static BLOCK_DEVICE_MAPPING: Shape = Shape::Structure(&[
+    Member::optional("DeviceName", &Shape::String).at("deviceName"),
+    Member::optional("Ebs", &EBS_BLOCK_DEVICE).at("ebs"),
+    Member::optional("NoDevice", &Shape::String).at("noDevice"),
+    Member::optional("VirtualName", &Shape::String).at("virtualName"),
 ]);
 pub static BLOCK_PUBLIC_ACCESS_MODE: Shape = Shape::Enum(&["off", "block-bidirectional", "block-ingress"]);
 pub static BLOCK_PUBLIC_ACCESS_STATES: Shape = Shape::Structure(&[
@@ -168,6 +226,7 @@ pub static CONNECTION_TRACKING_SPECIFICATION_RESPONSE: Shape = Shape::Structure(
     Member::optional("UdpStreamTimeout", &Shape::Integer).at("udpStreamTimeout"),
     Member::optional("UdpTimeout", &Shape::Integer).at("udpTimeout"),
 ]);
+pub static CONNECTIVITY_TYPE: Shape = Shape::Enum(&["private", "public"]);
 pub static CPU_MANUFACTURER: Shape = Shape::Enum(&["intel", "amd", "amazon-web-services", "apple"]);
 pub static CPU_OPTIONS: Shape = Shape::Structure(&[
     Member::optional("AmdSevSnp", &AMD_SEV_SNP_SPECIFICATION).at("amdSevSnp"),
@@ -214,6 +273,37 @@ pub static CREATE_LAUNCH_TEMPLATE_VERSION_REQUEST: Shape = Shape::Structure(&[
 pub static CREATE_LAUNCH_TEMPLATE_VERSION_RESULT: Shape = Shape::Structure(&[
     Member::optional("LaunchTemplateVersion", &LAUNCH_TEMPLATE_VERSION).at("launchTemplateVersion"),
     Member::optional("Warning", &VALIDATION_WARNING).at("warning"),
+]);
+pub static CREATE_NAT_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String),
+    Member::optional("AvailabilityMode", &AVAILABILITY_MODE),
+    Member::optional("AvailabilityZoneAddresses", &Shape::List { item: &AVAILABILITY_ZONE_ADDRESS, location: "AvailabilityZoneAddress" }).at("AvailabilityZoneAddress"),
+    Member::optional("ClientToken", &Shape::String),
+    Member::optional("ConnectivityType", &CONNECTIVITY_TYPE),
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("PrivateIpAddress", &Shape::String),
+    Member::optional("SecondaryAllocationIds", &Shape::List { item: &Shape::String, location: "AllocationId" }).at("SecondaryAllocationId"),
+    Member::optional("SecondaryPrivateIpAddressCount", &Shape::Integer),
+    Member::optional("SecondaryPrivateIpAddresses", &Shape::List { item: &Shape::String, location: "item" }).at("SecondaryPrivateIpAddress"),
+    Member::optional("SubnetId", &Shape::String),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::optional("VpcId", &Shape::String),
+]);
+pub static CREATE_NAT_GATEWAY_RESULT: Shape = Shape::Structure(&[
+    Member::optional("ClientToken", &Shape::String).at("clientToken"),
+    Member::optional("NatGateway", &NAT_GATEWAY).at("natGateway"),
+]);
+pub static CREATE_NETWORK_ACL_ENTRY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CidrBlock", &Shape::String).at("cidrBlock"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("Egress", &Shape::Boolean).at("egress"),
+    Member::optional("IcmpTypeCode", &ICMP_TYPE_CODE).at("Icmp"),
+    Member::optional("Ipv6CidrBlock", &Shape::String).at("ipv6CidrBlock"),
+    Member::required("NetworkAclId", &Shape::String).at("networkAclId"),
+    Member::optional("PortRange", &PORT_RANGE).at("portRange"),
+    Member::required("Protocol", &Shape::String).at("protocol"),
+    Member::required("RuleAction", &RULE_ACTION).at("ruleAction"),
+    Member::required("RuleNumber", &Shape::Integer).at("ruleNumber"),
 ]);
 pub static CREATE_ROUTE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("CarrierGatewayId", &Shape::String),
@@ -346,6 +436,19 @@ pub static DELETE_LAUNCH_TEMPLATE_VERSIONS_RESULT: Shape = Shape::Structure(&[
     Member::optional("SuccessfullyDeletedLaunchTemplateVersions", &Shape::List { item: &DELETE_LAUNCH_TEMPLATE_VERSIONS_RESPONSE_SUCCESS_ITEM, location: "item" }).at("successfullyDeletedLaunchTemplateVersionSet"),
     Member::optional("UnsuccessfullyDeletedLaunchTemplateVersions", &Shape::List { item: &DELETE_LAUNCH_TEMPLATE_VERSIONS_RESPONSE_ERROR_ITEM, location: "item" }).at("unsuccessfullyDeletedLaunchTemplateVersionSet"),
 ]);
+pub static DELETE_NAT_GATEWAY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::required("NatGatewayId", &Shape::String),
+]);
+pub static DELETE_NAT_GATEWAY_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NatGatewayId", &Shape::String).at("natGatewayId"),
+]);
+pub static DELETE_NETWORK_ACL_ENTRY_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("Egress", &Shape::Boolean).at("egress"),
+    Member::required("NetworkAclId", &Shape::String).at("networkAclId"),
+    Member::required("RuleNumber", &Shape::Integer).at("ruleNumber"),
+]);
 pub static DELETE_ROUTE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DestinationCidrBlock", &Shape::String).at("destinationCidrBlock"),
     Member::optional("DestinationIpv6CidrBlock", &Shape::String).at("destinationIpv6CidrBlock"),
@@ -379,6 +482,26 @@ pub static DELETE_VPC_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::required("VpcId", &Shape::String),
 ]);
+pub static DESCRIBE_ADDRESSES_ATTRIBUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AllocationIds", &Shape::List { item: &Shape::String, location: "item" }).at("AllocationId"),
+    Member::optional("Attribute", &ADDRESS_ATTRIBUTE_NAME),
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+]);
+pub static DESCRIBE_ADDRESSES_ATTRIBUTE_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Addresses", &Shape::List { item: &ADDRESS_ATTRIBUTE, location: "item" }).at("addressSet"),
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+]);
+pub static DESCRIBE_ADDRESSES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AllocationIds", &Shape::List { item: &Shape::String, location: "AllocationId" }).at("AllocationId"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("PublicIps", &Shape::List { item: &Shape::String, location: "PublicIp" }).at("PublicIp"),
+]);
+pub static DESCRIBE_ADDRESSES_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Addresses", &Shape::List { item: &ADDRESS, location: "item" }).at("addressesSet"),
+]);
 pub static DESCRIBE_AVAILABILITY_ZONES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("AllAvailabilityZones", &Shape::Boolean),
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
@@ -388,6 +511,21 @@ pub static DESCRIBE_AVAILABILITY_ZONES_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DESCRIBE_AVAILABILITY_ZONES_RESULT: Shape = Shape::Structure(&[
     Member::optional("AvailabilityZones", &Shape::List { item: &AVAILABILITY_ZONE, location: "item" }).at("availabilityZoneInfo"),
+]);
+pub static DESCRIBE_IMAGES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("ExecutableUsers", &Shape::List { item: &Shape::String, location: "ExecutableBy" }).at("ExecutableBy"),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("ImageIds", &Shape::List { item: &Shape::String, location: "ImageId" }).at("ImageId"),
+    Member::optional("IncludeDeprecated", &Shape::Boolean),
+    Member::optional("IncludeDisabled", &Shape::Boolean),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("Owners", &Shape::List { item: &Shape::String, location: "Owner" }).at("Owner"),
+]);
+pub static DESCRIBE_IMAGES_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Images", &Shape::List { item: &IMAGE, location: "item" }).at("imagesSet"),
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
 ]);
 pub static DESCRIBE_INSTANCE_TYPES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean),
@@ -452,6 +590,17 @@ pub static DESCRIBE_LAUNCH_TEMPLATES_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static DESCRIBE_LAUNCH_TEMPLATES_RESULT: Shape = Shape::Structure(&[
     Member::optional("LaunchTemplates", &Shape::List { item: &LAUNCH_TEMPLATE, location: "item" }).at("launchTemplates"),
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+]);
+pub static DESCRIBE_NAT_GATEWAYS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("Filter", &Shape::List { item: &FILTER, location: "Filter" }),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NatGatewayIds", &Shape::List { item: &Shape::String, location: "item" }).at("NatGatewayId"),
+    Member::optional("NextToken", &Shape::String),
+]);
+pub static DESCRIBE_NAT_GATEWAYS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NatGateways", &Shape::List { item: &NAT_GATEWAY, location: "item" }).at("natGatewaySet"),
     Member::optional("NextToken", &Shape::String).at("nextToken"),
 ]);
 pub static DESCRIBE_NETWORK_ACLS_REQUEST: Shape = Shape::Structure(&[
@@ -570,6 +719,24 @@ pub static DISK_INFO: Shape = Shape::Structure(&[
     Member::optional("Type", &DISK_TYPE).at("type"),
 ]);
 pub static DISK_TYPE: Shape = Shape::Enum(&["hdd", "ssd"]);
+pub static DOMAIN_TYPE: Shape = Shape::Enum(&["vpc", "standard"]);
+pub static EBS_BLOCK_DEVICE: Shape = Shape::Structure(&[
+    Member::optional("AvailabilityZone", &Shape::String).at("availabilityZone"),
+    Member::optional("AvailabilityZoneId", &Shape::String),
+    Member::optional("DeleteOnTermination", &Shape::Boolean).at("deleteOnTermination"),
+    Member::optional("EbsCardIndex", &Shape::Integer),
+    Member::optional("Encrypted", &Shape::Boolean).at("encrypted"),
+    Member::optional("Iops", &Shape::Integer).at("iops"),
+    Member::optional("KmsKeyId", &Shape::String).at("kmsKeyId"),
+    Member::optional("MultiAvailabilityZoneConfiguration", &MULTI_AVAILABILITY_ZONE_VOLUME_CONFIGURATION).at("multiAvailabilityZoneConfiguration"),
+    Member::optional("OutpostArn", &Shape::String).at("outpostArn"),
+    Member::optional("SnapshotId", &Shape::String).at("snapshotId"),
+    Member::optional("Throughput", &Shape::Integer).at("throughput"),
+    Member::optional("VolumeInitializationRate", &Shape::Integer),
+    Member::optional("VolumePlacement", &VOLUME_PLACEMENT),
+    Member::optional("VolumeSize", &Shape::Integer).at("volumeSize"),
+    Member::optional("VolumeType", &VOLUME_TYPE).at("volumeType"),
+]);
 pub static EBS_CARD_INFO: Shape = Shape::Structure(&[
     Member::optional("BaselineBandwidthInMbps", &Shape::Integer).at("baselineBandwidthInMbps"),
     Member::optional("BaselineIops", &Shape::Integer).at("baselineIops"),
@@ -597,7 +764,7 @@ pub static EBS_INSTANCE_BLOCK_DEVICE: Shape = Shape::Structure(&[
     Member::optional("EbsCardIndex", &Shape::Integer).at("ebsCardIndex"),
     Member::optional("MultiAvailabilityZoneConfiguration", &MULTI_AVAILABILITY_ZONE_VOLUME_CONFIGURATION).at("multiAvailabilityZoneConfiguration"),
     Member::optional("Operator", &OPERATOR_RESPONSE).at("operator"),
-    Member::optional("Status", &ATTACHMENT_STATUS).at("status"),
+    Member::optional("Status", &Shape::String).at("status"),
     Member::optional("TrimState", &TRIM_STATE).at("trimState"),
     Member::optional("VolumeId", &Shape::String).at("volumeId"),
     Member::optional("VolumeOwnerId", &Shape::String).at("volumeOwnerId"),
@@ -703,6 +870,60 @@ pub static IGW_FIREWALL: Shape = Shape::Structure(&[
     Member::optional("FirewallArn", &Shape::String).at("firewallArn"),
     Member::optional("Status", &FIREWALL_ONBOARDING_STATUS).at("status"),
 ]);
+pub static IMAGE: Shape = Shape::Structure(&[
+    Member::optional("Architecture", &ARCHITECTURE_VALUES).at("architecture"),
+    Member::optional("BlockDeviceMappings", &Shape::List { item: &BLOCK_DEVICE_MAPPING, location: "item" }).at("blockDeviceMapping"),
+    Member::optional("BootMode", &BOOT_MODE_VALUES).at("bootMode"),
+    Member::optional("CreationDate", &Shape::String).at("creationDate"),
+    Member::optional("DeprecationTime", &Shape::String).at("deprecationTime"),
+    Member::optional("DeregistrationProtection", &Shape::String).at("deregistrationProtection"),
+    Member::optional("Description", &Shape::String).at("description"),
+    Member::optional("EnaSupport", &Shape::Boolean).at("enaSupport"),
+    Member::optional("FreeTierEligible", &Shape::Boolean).at("freeTierEligible"),
+    Member::optional("Hypervisor", &HYPERVISOR_TYPE).at("hypervisor"),
+    Member::optional("ImageAllowed", &Shape::Boolean).at("imageAllowed"),
+    Member::optional("ImageId", &Shape::String).at("imageId"),
+    Member::optional("ImageLocation", &Shape::String).at("imageLocation"),
+    Member::optional("ImageOwnerAlias", &Shape::String).at("imageOwnerAlias"),
+    Member::optional("ImageType", &IMAGE_TYPE_VALUES).at("imageType"),
+    Member::optional("ImageWatermarks", &Shape::List { item: &IMAGE_WATERMARK, location: "item" }).at("imageWatermarkSet"),
+    Member::optional("ImdsSupport", &IMDS_SUPPORT_VALUES).at("imdsSupport"),
+    Member::optional("InstanceTypeSpecification", &INSTANCE_TYPE_SPECIFICATION).at("instanceTypeSpecification"),
+    Member::optional("KernelId", &Shape::String).at("kernelId"),
+    Member::optional("LastLaunchedTime", &Shape::String).at("lastLaunchedTime"),
+    Member::optional("Name", &Shape::String).at("name"),
+    Member::optional("OwnerId", &Shape::String).at("imageOwnerId"),
+    Member::optional("OwnerOrganizationPaths", &Shape::List { item: &OWNER_ORGANIZATION_PATH, location: "item" }).at("ownerOrganizationPathSet"),
+    Member::optional("Platform", &PLATFORM_VALUES).at("platform"),
+    Member::optional("PlatformDetails", &Shape::String).at("platformDetails"),
+    Member::optional("ProductCodes", &Shape::List { item: &PRODUCT_CODE, location: "item" }).at("productCodes"),
+    Member::optional("Public", &Shape::Boolean).at("isPublic"),
+    Member::optional("PublicSsmParameterName", &Shape::String).at("publicSsmParameterName"),
+    Member::optional("RamdiskId", &Shape::String).at("ramdiskId"),
+    Member::optional("RootDeviceName", &Shape::String).at("rootDeviceName"),
+    Member::optional("RootDeviceType", &DEVICE_TYPE).at("rootDeviceType"),
+    Member::optional("ScanResults", &SCAN_RESULTS).at("scanResults"),
+    Member::optional("SourceImageId", &Shape::String).at("sourceImageId"),
+    Member::optional("SourceImageRegion", &Shape::String).at("sourceImageRegion"),
+    Member::optional("SourceInstanceId", &Shape::String).at("sourceInstanceId"),
+    Member::optional("SriovNetSupport", &Shape::String).at("sriovNetSupport"),
+    Member::optional("State", &IMAGE_STATE).at("imageState"),
+    Member::optional("StateReason", &STATE_REASON).at("stateReason"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("TpmSupport", &TPM_SUPPORT_VALUES).at("tpmSupport"),
+    Member::optional("UsageOperation", &Shape::String).at("usageOperation"),
+    Member::optional("VirtualizationType", &VIRTUALIZATION_TYPE).at("virtualizationType"),
+]);
+pub static IMAGE_STATE: Shape = Shape::Enum(&["pending", "available", "invalid", "deregistered", "transient", "failed", "error", "disabled"]);
+pub static IMAGE_TYPE_VALUES: Shape = Shape::Enum(&["machine", "kernel", "ramdisk"]);
+pub static IMAGE_WATERMARK: Shape = Shape::Structure(&[
+    Member::optional("SourceImageCreationTime", &Shape::Timestamp).at("sourceImageCreationTime"),
+    Member::optional("SourceImageId", &Shape::String).at("sourceImageId"),
+    Member::optional("SourceImageRegion", &Shape::String).at("sourceImageRegion"),
+    Member::optional("WatermarkCreationTime", &Shape::Timestamp).at("watermarkCreationTime"),
+    Member::optional("WatermarkKey", &Shape::String).at("watermarkKey"),
+]);
+pub static IMDS_SUPPORT_VALUES: Shape = Shape::Enum(&["v2.0"]);
 pub static INFERENCE_ACCELERATOR_INFO: Shape = Shape::Structure(&[
     Member::optional("Accelerators", &Shape::List { item: &INFERENCE_DEVICE_INFO, location: "member" }).at("accelerators"),
     Member::optional("TotalInferenceMemoryInMiB", &Shape::Integer).at("totalInferenceMemoryInMiB"),
@@ -862,7 +1083,7 @@ pub static INSTANCE_NETWORK_INTERFACE_ATTACHMENT: Shape = Shape::Structure(&[
     Member::optional("EnaQueueCount", &Shape::Integer).at("enaQueueCount"),
     Member::optional("EnaSrdSpecification", &INSTANCE_ATTACHMENT_ENA_SRD_SPECIFICATION).at("enaSrdSpecification"),
     Member::optional("NetworkCardIndex", &Shape::Integer).at("networkCardIndex"),
-    Member::optional("Status", &ATTACHMENT_STATUS).at("status"),
+    Member::optional("Status", &Shape::String).at("status"),
 ]);
 pub static INSTANCE_NETWORK_PERFORMANCE_OPTIONS: Shape = Shape::Structure(&[
     Member::optional("BandwidthWeighting", &INSTANCE_BANDWIDTH_WEIGHTING).at("bandwidthWeighting"),
@@ -951,7 +1172,7 @@ pub static INSTANCE_SECONDARY_INTERFACE_ATTACHMENT: Shape = Shape::Structure(&[
     Member::optional("DeviceIndex", &Shape::Integer).at("deviceIndex"),
     Member::optional("EnaQueueCount", &Shape::Integer).at("enaQueueCount"),
     Member::optional("NetworkCardIndex", &Shape::Integer).at("networkCardIndex"),
-    Member::optional("Status", &ATTACHMENT_STATUS).at("status"),
+    Member::optional("Status", &Shape::String).at("status"),
 ]);
 pub static INSTANCE_SECONDARY_INTERFACE_IPV6_ADDRESS: Shape = Shape::Structure(&[
     Member::optional("Ipv6Address", &Shape::String).at("ipv6Address"),
@@ -1011,6 +1232,13 @@ pub static INSTANCE_TYPE_INFO: Shape = Shape::Structure(&[
     Member::optional("SupportedVirtualizationTypes", &Shape::List { item: &VIRTUALIZATION_TYPE, location: "item" }).at("supportedVirtualizationTypes"),
     Member::optional("VCpuInfo", &V_CPU_INFO).at("vCpuInfo"),
 ]);
+pub static INSTANCE_TYPE_ITEM: Shape = Shape::Structure(&[
+    Member::optional("InstanceType", &Shape::String).at("instanceType"),
+]);
+pub static INSTANCE_TYPE_SPECIFICATION: Shape = Shape::Structure(&[
+    Member::optional("SupportedInstanceTypes", &Shape::List { item: &INSTANCE_TYPE_ITEM, location: "item" }).at("supportedInstanceTypeSet"),
+    Member::optional("UnsupportedInstanceTypes", &Shape::List { item: &INSTANCE_TYPE_ITEM, location: "item" }).at("unsupportedInstanceTypeSet"),
+]);
 pub static INTERNET_GATEWAY: Shape = Shape::Structure(&[
     Member::optional("Attachments", &Shape::List { item: &INTERNET_GATEWAY_ATTACHMENT, location: "item" }).at("attachmentSet"),
     Member::optional("InternetGatewayId", &Shape::String).at("internetGatewayId"),
@@ -1018,7 +1246,7 @@ pub static INTERNET_GATEWAY: Shape = Shape::Structure(&[
     Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
 ]);
 pub static INTERNET_GATEWAY_ATTACHMENT: Shape = Shape::Structure(&[
-    Member::optional("State", &ATTACHMENT_STATUS).at("state"),
+    Member::optional("State", &Shape::String).at("state"),
     Member::optional("VpcId", &Shape::String).at("vpcId"),
 ]);
 pub static IP_PERMISSION: Shape = Shape::Structure(&[
@@ -1420,6 +1648,14 @@ pub static MODIFY_LAUNCH_TEMPLATE_REQUEST: Shape = Shape::Structure(&[
 pub static MODIFY_LAUNCH_TEMPLATE_RESULT: Shape = Shape::Structure(&[
     Member::optional("LaunchTemplate", &LAUNCH_TEMPLATE).at("launchTemplate"),
 ]);
+pub static MODIFY_SECURITY_GROUP_RULES_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::required("GroupId", &Shape::String),
+    Member::required("SecurityGroupRules", &Shape::List { item: &SECURITY_GROUP_RULE_UPDATE, location: "item" }).at("SecurityGroupRule"),
+]);
+pub static MODIFY_SECURITY_GROUP_RULES_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+]);
 pub static MODIFY_SUBNET_ATTRIBUTE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("AssignIpv6AddressOnCreation", &ATTRIBUTE_BOOLEAN_VALUE),
     Member::optional("CustomerOwnedIpv4Pool", &Shape::String),
@@ -1453,6 +1689,51 @@ pub static MULTI_AVAILABILITY_ZONE_VOLUME_CONFIGURATION_REQUEST: Shape = Shape::
     Member::optional("StandbyAvailabilityZones", &Shape::List { item: &STANDBY_VOLUME_AVAILABILITY_ZONE_REQUEST, location: "StandbyAvailabilityZone" }).at("StandbyAvailabilityZone"),
 ]);
 pub static MULTI_AZ_CONFIGURATION_TYPE: Shape = Shape::Enum(&["multi-az-1"]);
+pub static NAT_GATEWAY: Shape = Shape::Structure(&[
+    Member::optional("AttachedAppliances", &Shape::List { item: &NAT_GATEWAY_ATTACHED_APPLIANCE, location: "item" }).at("attachedApplianceSet"),
+    Member::optional("AutoProvisionZones", &AUTO_PROVISION_ZONES_STATE).at("autoProvisionZones"),
+    Member::optional("AutoScalingIps", &AUTO_SCALING_IPS_STATE).at("autoScalingIps"),
+    Member::optional("AvailabilityMode", &AVAILABILITY_MODE).at("availabilityMode"),
+    Member::optional("ConnectivityType", &CONNECTIVITY_TYPE).at("connectivityType"),
+    Member::optional("CreateTime", &Shape::Timestamp).at("createTime"),
+    Member::optional("DeleteTime", &Shape::Timestamp).at("deleteTime"),
+    Member::optional("FailureCode", &Shape::String).at("failureCode"),
+    Member::optional("FailureMessage", &Shape::String).at("failureMessage"),
+    Member::optional("NatGatewayAddresses", &Shape::List { item: &NAT_GATEWAY_ADDRESS, location: "item" }).at("natGatewayAddressSet"),
+    Member::optional("NatGatewayId", &Shape::String).at("natGatewayId"),
+    Member::optional("ProvisionedBandwidth", &PROVISIONED_BANDWIDTH).at("provisionedBandwidth"),
+    Member::optional("RouteTableId", &Shape::String).at("routeTableId"),
+    Member::optional("State", &NAT_GATEWAY_STATE).at("state"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static NAT_GATEWAY_ADDRESS: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String).at("allocationId"),
+    Member::optional("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("AvailabilityZone", &Shape::String).at("availabilityZone"),
+    Member::optional("AvailabilityZoneId", &Shape::String).at("availabilityZoneId"),
+    Member::optional("FailureMessage", &Shape::String).at("failureMessage"),
+    Member::optional("IsPrimary", &Shape::Boolean).at("isPrimary"),
+    Member::optional("NetworkInterfaceId", &Shape::String).at("networkInterfaceId"),
+    Member::optional("PrivateIp", &Shape::String).at("privateIp"),
+    Member::optional("PublicIp", &Shape::String).at("publicIp"),
+    Member::optional("Status", &NAT_GATEWAY_ADDRESS_STATUS).at("status"),
+]);
+pub static NAT_GATEWAY_ADDRESS_STATUS: Shape = Shape::Enum(&["assigning", "unassigning", "associating", "disassociating", "succeeded", "failed"]);
+pub static NAT_GATEWAY_APPLIANCE_MODIFY_STATE: Shape = Shape::Enum(&["modifying", "completed", "failed"]);
+pub static NAT_GATEWAY_APPLIANCE_STATE: Shape = Shape::Enum(&["attaching", "attached", "detaching", "detached", "attach-failed", "detach-failed"]);
+pub static NAT_GATEWAY_APPLIANCE_TYPE: Shape = Shape::Enum(&["network-firewall-proxy"]);
+pub static NAT_GATEWAY_ATTACHED_APPLIANCE: Shape = Shape::Structure(&[
+    Member::optional("ApplianceArn", &Shape::String).at("applianceArn"),
+    Member::optional("AttachmentState", &NAT_GATEWAY_APPLIANCE_STATE).at("attachmentState"),
+    Member::optional("FailureCode", &Shape::String).at("failureCode"),
+    Member::optional("FailureMessage", &Shape::String).at("failureMessage"),
+    Member::optional("ModificationState", &NAT_GATEWAY_APPLIANCE_MODIFY_STATE).at("modificationState"),
+    Member::optional("Type", &NAT_GATEWAY_APPLIANCE_TYPE).at("type"),
+    Member::optional("VpcEndpointId", &Shape::String).at("vpcEndpointId"),
+]);
+pub static NAT_GATEWAY_STATE: Shape = Shape::Enum(&["pending", "failed", "available", "deleting", "deleted"]);
 pub static NESTED_VIRTUALIZATION_SPECIFICATION: Shape = Shape::Enum(&["enabled", "disabled"]);
 pub static NETWORK_ACL: Shape = Shape::Structure(&[
     Member::optional("Associations", &Shape::List { item: &NETWORK_ACL_ASSOCIATION, location: "item" }).at("associationSet"),
@@ -1579,7 +1860,7 @@ pub static NETWORK_INTERFACE_ATTACHMENT: Shape = Shape::Structure(&[
     Member::optional("InstanceId", &Shape::String).at("instanceId"),
     Member::optional("InstanceOwnerId", &Shape::String).at("instanceOwnerId"),
     Member::optional("NetworkCardIndex", &Shape::Integer).at("networkCardIndex"),
-    Member::optional("Status", &ATTACHMENT_STATUS).at("status"),
+    Member::optional("Status", &Shape::String).at("status"),
 ]);
 pub static NETWORK_INTERFACE_COUNT: Shape = Shape::Structure(&[
     Member::optional("Max", &Shape::Integer).at("max"),
@@ -1631,6 +1912,9 @@ pub static OPERATOR_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("HiddenByDefault", &Shape::Boolean).at("hiddenByDefault"),
     Member::optional("Managed", &Shape::Boolean).at("managed"),
     Member::optional("Principal", &Shape::String).at("principal"),
+]);
+pub static OWNER_ORGANIZATION_PATH: Shape = Shape::Structure(&[
+    Member::optional("Path", &Shape::String).at("path"),
 ]);
 pub static PERFORMANCE_FACTOR_REFERENCE: Shape = Shape::Structure(&[
     Member::optional("InstanceFamily", &Shape::String).at("instanceFamily"),
@@ -1692,6 +1976,18 @@ pub static PRODUCT_CODE_VALUES: Shape = Shape::Enum(&["devpay", "marketplace"]);
 pub static PROPAGATING_VGW: Shape = Shape::Structure(&[
     Member::optional("GatewayId", &Shape::String).at("gatewayId"),
 ]);
+pub static PROVISIONED_BANDWIDTH: Shape = Shape::Structure(&[
+    Member::optional("ProvisionTime", &Shape::Timestamp).at("provisionTime"),
+    Member::optional("Provisioned", &Shape::String).at("provisioned"),
+    Member::optional("RequestTime", &Shape::Timestamp).at("requestTime"),
+    Member::optional("Requested", &Shape::String).at("requested"),
+    Member::optional("Status", &Shape::String).at("status"),
+]);
+pub static PTR_UPDATE_STATUS: Shape = Shape::Structure(&[
+    Member::optional("Reason", &Shape::String).at("reason"),
+    Member::optional("Status", &Shape::String).at("status"),
+    Member::optional("Value", &Shape::String).at("value"),
+]);
 pub static PUBLIC_IP_DNS_NAME_OPTIONS: Shape = Shape::Structure(&[
     Member::optional("DnsHostnameType", &Shape::String).at("dnsHostnameType"),
     Member::optional("PublicDualStackDnsName", &Shape::String).at("publicDualStackDnsName"),
@@ -1705,6 +2001,49 @@ pub static REFERENCED_SECURITY_GROUP: Shape = Shape::Structure(&[
     Member::optional("UserId", &Shape::String).at("userId"),
     Member::optional("VpcId", &Shape::String).at("vpcId"),
     Member::optional("VpcPeeringConnectionId", &Shape::String).at("vpcPeeringConnectionId"),
+]);
+pub static RELEASE_ADDRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AllocationId", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("NetworkBorderGroup", &Shape::String),
+    Member::optional("PublicIp", &Shape::String),
+]);
+pub static REPLACE_NETWORK_ACL_ASSOCIATION_REQUEST: Shape = Shape::Structure(&[
+    Member::required("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("NetworkAclId", &Shape::String).at("networkAclId"),
+]);
+pub static REPLACE_NETWORK_ACL_ASSOCIATION_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NewAssociationId", &Shape::String).at("newAssociationId"),
+]);
+pub static REPLACE_ROUTE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CarrierGatewayId", &Shape::String),
+    Member::optional("CoreNetworkArn", &Shape::String),
+    Member::optional("DestinationCidrBlock", &Shape::String).at("destinationCidrBlock"),
+    Member::optional("DestinationIpv6CidrBlock", &Shape::String).at("destinationIpv6CidrBlock"),
+    Member::optional("DestinationPrefixListId", &Shape::String),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::optional("EgressOnlyInternetGatewayId", &Shape::String).at("egressOnlyInternetGatewayId"),
+    Member::optional("GatewayId", &Shape::String).at("gatewayId"),
+    Member::optional("InstanceId", &Shape::String).at("instanceId"),
+    Member::optional("LocalGatewayId", &Shape::String),
+    Member::optional("LocalTarget", &Shape::Boolean),
+    Member::optional("NatGatewayId", &Shape::String).at("natGatewayId"),
+    Member::optional("NetworkInterfaceId", &Shape::String).at("networkInterfaceId"),
+    Member::optional("OdbNetworkArn", &Shape::String),
+    Member::required("RouteTableId", &Shape::String).at("routeTableId"),
+    Member::optional("TransitGatewayId", &Shape::String),
+    Member::optional("VpcEndpointId", &Shape::String),
+    Member::optional("VpcPeeringConnectionId", &Shape::String).at("vpcPeeringConnectionId"),
+]);
+pub static REPLACE_ROUTE_TABLE_ASSOCIATION_REQUEST: Shape = Shape::Structure(&[
+    Member::required("AssociationId", &Shape::String).at("associationId"),
+    Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
+    Member::required("RouteTableId", &Shape::String).at("routeTableId"),
+]);
+pub static REPLACE_ROUTE_TABLE_ASSOCIATION_RESULT: Shape = Shape::Structure(&[
+    Member::optional("AssociationState", &ROUTE_TABLE_ASSOCIATION_STATE).at("associationState"),
+    Member::optional("NewAssociationId", &Shape::String).at("newAssociationId"),
 ]);
 pub static REQUEST_LAUNCH_TEMPLATE_DATA: Shape = Shape::Structure(&[
     Member::optional("BlockDeviceMappings", &Shape::List { item: &LAUNCH_TEMPLATE_BLOCK_DEVICE_MAPPING_REQUEST, location: "BlockDeviceMapping" }).at("BlockDeviceMapping"),
@@ -1885,6 +2224,15 @@ pub static ROUTE_TABLE_ASSOCIATION_STATE: Shape = Shape::Structure(&[
 ]);
 pub static ROUTE_TABLE_ASSOCIATION_STATE_CODE: Shape = Shape::Enum(&["associating", "associated", "disassociating", "disassociated", "failed"]);
 pub static RULE_ACTION: Shape = Shape::Enum(&["allow", "deny"]);
+pub static SCAN_RESULTS: Shape = Shape::Structure(&[
+    Member::optional("CriticalFixAvailableSince", &Shape::Timestamp).at("criticalFixAvailableSince"),
+    Member::optional("FindingScanDate", &Shape::Timestamp).at("findingScanDate"),
+    Member::optional("HighFixAvailableSince", &Shape::Timestamp).at("highFixAvailableSince"),
+    Member::optional("HighestFindingSeverityLabel", &SEVERITY_LABEL).at("highestFindingSeverityLabel"),
+    Member::optional("InformationalFixAvailableSince", &Shape::Timestamp).at("informationalFixAvailableSince"),
+    Member::optional("LowFixAvailableSince", &Shape::Timestamp).at("lowFixAvailableSince"),
+    Member::optional("MediumFixAvailableSince", &Shape::Timestamp).at("mediumFixAvailableSince"),
+]);
 pub static SECONDARY_INTERFACE_PRIVATE_IP_ADDRESS_SPECIFICATION: Shape = Shape::Structure(&[
     Member::optional("PrivateIpAddress", &Shape::String).at("privateIpAddress"),
 ]);
@@ -1923,6 +2271,26 @@ pub static SECURITY_GROUP_RULE: Shape = Shape::Structure(&[
     Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
     Member::optional("ToPort", &Shape::Integer).at("toPort"),
 ]);
+pub static SECURITY_GROUP_RULE_DESCRIPTION: Shape = Shape::Structure(&[
+    Member::optional("Description", &Shape::String),
+    Member::optional("SecurityGroupRuleId", &Shape::String),
+]);
+pub static SECURITY_GROUP_RULE_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("CidrIpv4", &Shape::String),
+    Member::optional("CidrIpv6", &Shape::String),
+    Member::optional("Description", &Shape::String),
+    Member::optional("FromPort", &Shape::Integer),
+    Member::optional("IpProtocol", &Shape::String),
+    Member::optional("PrefixListId", &Shape::String),
+    Member::optional("ReferencedGroupId", &Shape::String),
+    Member::optional("ToPort", &Shape::Integer),
+]);
+pub static SECURITY_GROUP_RULE_UPDATE: Shape = Shape::Structure(&[
+    Member::optional("SecurityGroupRule", &SECURITY_GROUP_RULE_REQUEST),
+    Member::required("SecurityGroupRuleId", &Shape::String),
+]);
+pub static SERVICE_MANAGED: Shape = Shape::Enum(&["alb", "nlb", "rnat", "rds", "lambda-network-connector", "igw-firewall"]);
+pub static SEVERITY_LABEL: Shape = Shape::Enum(&["informational", "low", "medium", "high", "critical"]);
 pub static SHUTDOWN_BEHAVIOR: Shape = Shape::Enum(&["stop", "terminate"]);
 pub static SPOT_INSTANCE_TYPE: Shape = Shape::Enum(&["one-time", "persistent"]);
 pub static STANDBY_VOLUME_AVAILABILITY_ZONE: Shape = Shape::Structure(&[
@@ -2009,7 +2377,28 @@ pub static TOTAL_LOCAL_STORAGE_GB_REQUEST: Shape = Shape::Structure(&[
     Member::optional("Max", &Shape::Double),
     Member::optional("Min", &Shape::Double),
 ]);
+pub static TPM_SUPPORT_VALUES: Shape = Shape::Enum(&["v2.0"]);
 pub static TRIM_STATE: Shape = Shape::Enum(&["enabled", "disabled"]);
+pub static UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_EGRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("GroupId", &Shape::String),
+    Member::optional("GroupName", &Shape::String),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }),
+    Member::optional("SecurityGroupRuleDescriptions", &Shape::List { item: &SECURITY_GROUP_RULE_DESCRIPTION, location: "item" }).at("SecurityGroupRuleDescription"),
+]);
+pub static UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_EGRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+]);
+pub static UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_INGRESS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("GroupId", &Shape::String),
+    Member::optional("GroupName", &Shape::String),
+    Member::optional("IpPermissions", &Shape::List { item: &IP_PERMISSION, location: "item" }),
+    Member::optional("SecurityGroupRuleDescriptions", &Shape::List { item: &SECURITY_GROUP_RULE_DESCRIPTION, location: "item" }).at("SecurityGroupRuleDescription"),
+]);
+pub static UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_INGRESS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+]);
 pub static USAGE_CLASS_TYPE: Shape = Shape::Enum(&["spot", "on-demand", "capacity-block"]);
 pub static USER_ID_GROUP_PAIR: Shape = Shape::Structure(&[
     Member::optional("Description", &Shape::String).at("description"),
@@ -2043,6 +2432,10 @@ pub static VALIDATION_WARNING: Shape = Shape::Structure(&[
     Member::optional("Errors", &Shape::List { item: &VALIDATION_ERROR, location: "item" }).at("errorSet"),
 ]);
 pub static VIRTUALIZATION_TYPE: Shape = Shape::Enum(&["hvm", "paravirtual"]);
+pub static VOLUME_PLACEMENT: Shape = Shape::Structure(&[
+    Member::optional("GroupId", &Shape::String),
+    Member::optional("PartitionNumber", &Shape::Integer),
+]);
 pub static VOLUME_TYPE: Shape = Shape::Enum(&["standard", "io1", "io2", "gp2", "sc1", "st1", "gp3", "gp3a", "io2a"]);
 pub static VPC: Shape = Shape::Structure(&[
     Member::optional("BlockPublicAccessStates", &BLOCK_PUBLIC_ACCESS_STATES).at("blockPublicAccessStates"),

@@ -68,6 +68,66 @@ enumeration!(AcceleratorType {
     Media = "media",
 });
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "CarrierIp")] pub carrier_ip: Option<String>,
+    #[serde(rename = "CustomerOwnedIp")] pub customer_owned_ip: Option<String>,
+    #[serde(rename = "CustomerOwnedIpv4Pool")] pub customer_owned_ipv4_pool: Option<String>,
+    #[serde(rename = "Domain")] pub domain: Option<DomainType>,
+    #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
+    #[serde(rename = "NetworkBorderGroup")] pub network_border_group: Option<String>,
+    #[serde(rename = "NetworkInterfaceId")] pub network_interface_id: Option<String>,
+    #[serde(rename = "NetworkInterfaceOwnerId")] pub network_interface_owner_id: Option<String>,
+    #[serde(rename = "PrivateIpAddress")] pub private_ip_address: Option<String>,
+    #[serde(rename = "PublicIp")] pub public_ip: Option<String>,
+    #[serde(rename = "PublicIpv4Pool")] pub public_ipv4_pool: Option<String>,
+    #[serde(rename = "ServiceManaged")] pub service_managed: Option<ServiceManaged>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AddressAttribute {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "PtrRecord")] pub ptr_record: Option<String>,
+    #[serde(rename = "PtrRecordUpdate")] pub ptr_record_update: Option<PtrUpdateStatus>,
+    #[serde(rename = "PublicIp")] pub public_ip: Option<String>,
+}
+
+enumeration!(AddressAttributeName {
+    DomainName = "domain-name",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AllocateAddressRequest {
+    #[serde(rename = "Address")] pub address: Option<String>,
+    #[serde(rename = "CustomerOwnedIpv4Pool")] pub customer_owned_ipv4_pool: Option<String>,
+    #[serde(rename = "Domain")] pub domain: Option<DomainType>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "IpamPoolId")] pub ipam_pool_id: Option<String>,
+    #[serde(rename = "NetworkBorderGroup")] pub network_border_group: Option<String>,
+    #[serde(rename = "PublicIpv4Pool")] pub public_ipv4_pool: Option<String>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AllocateAddressResult {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "CarrierIp")] pub carrier_ip: Option<String>,
+    #[serde(rename = "CustomerOwnedIp")] pub customer_owned_ip: Option<String>,
+    #[serde(rename = "CustomerOwnedIpv4Pool")] pub customer_owned_ipv4_pool: Option<String>,
+    #[serde(rename = "Domain")] pub domain: Option<DomainType>,
+    #[serde(rename = "NetworkBorderGroup")] pub network_border_group: Option<String>,
+    #[serde(rename = "PublicIp")] pub public_ip: Option<String>,
+    #[serde(rename = "PublicIpv4Pool")] pub public_ipv4_pool: Option<String>,
+}
+
 enumeration!(AmdSevSnpSpecification {
     Enabled = "enabled",
     Disabled = "disabled",
@@ -132,13 +192,6 @@ enumeration!(AttachmentLimitType {
     Dedicated = "dedicated",
 });
 
-enumeration!(AttachmentStatus {
-    Attaching = "attaching",
-    Attached = "attached",
-    Detaching = "detaching",
-    Detached = "detached",
-});
-
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AttributeBooleanValue {
@@ -190,6 +243,21 @@ pub struct AuthorizeSecurityGroupIngressResult {
     #[serde(rename = "SecurityGroupRules")] pub security_group_rules: Option<Vec<SecurityGroupRule>>,
 }
 
+enumeration!(AutoProvisionZonesState {
+    Enabled = "enabled",
+    Disabled = "disabled",
+});
+
+enumeration!(AutoScalingIpsState {
+    Enabled = "enabled",
+    Disabled = "disabled",
+});
+
+enumeration!(AvailabilityMode {
+    Zonal = "zonal",
+    Regional = "regional",
+});
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AvailabilityZone {
@@ -207,6 +275,14 @@ pub struct AvailabilityZone {
     #[serde(rename = "ZoneId")] pub zone_id: Option<String>,
     #[serde(rename = "ZoneName")] pub zone_name: Option<String>,
     #[serde(rename = "ZoneType")] pub zone_type: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AvailabilityZoneAddress {
+    #[serde(rename = "AllocationIds")] pub allocation_ids: Option<Vec<String>>,
+    #[serde(rename = "AvailabilityZone")] pub availability_zone: Option<String>,
+    #[serde(rename = "AvailabilityZoneId")] pub availability_zone_id: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -277,6 +353,15 @@ pub struct BaselinePerformanceFactors {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BaselinePerformanceFactorsRequest {
     #[serde(rename = "Cpu")] pub cpu: Option<CpuPerformanceFactorRequest>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BlockDeviceMapping {
+    #[serde(rename = "DeviceName")] pub device_name: Option<String>,
+    #[serde(rename = "Ebs")] pub ebs: Option<EbsBlockDevice>,
+    #[serde(rename = "NoDevice")] pub no_device: Option<String>,
+    #[serde(rename = "VirtualName")] pub virtual_name: Option<String>,
 }
 
 enumeration!(BlockPublicAccessMode {
@@ -367,6 +452,11 @@ pub struct ConnectionTrackingSpecificationResponse {
     #[serde(rename = "UdpTimeout")] pub udp_timeout: Option<i32>,
 }
 
+enumeration!(ConnectivityType {
+    Private = "private",
+    Public = "public",
+});
+
 enumeration!(CpuManufacturer {
     Intel = "intel",
     Amd = "amd",
@@ -445,6 +535,46 @@ pub struct CreateLaunchTemplateVersionRequest {
 pub struct CreateLaunchTemplateVersionResult {
     #[serde(rename = "LaunchTemplateVersion")] pub launch_template_version: Option<LaunchTemplateVersion>,
     #[serde(rename = "Warning")] pub warning: Option<ValidationWarning>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateNatGatewayRequest {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "AvailabilityMode")] pub availability_mode: Option<AvailabilityMode>,
+    #[serde(rename = "AvailabilityZoneAddresses")] pub availability_zone_addresses: Option<Vec<AvailabilityZoneAddress>>,
+    #[serde(rename = "ClientToken")] pub client_token: Option<String>,
+    #[serde(rename = "ConnectivityType")] pub connectivity_type: Option<ConnectivityType>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "PrivateIpAddress")] pub private_ip_address: Option<String>,
+    #[serde(rename = "SecondaryAllocationIds")] pub secondary_allocation_ids: Option<Vec<String>>,
+    #[serde(rename = "SecondaryPrivateIpAddressCount")] pub secondary_private_ip_address_count: Option<i32>,
+    #[serde(rename = "SecondaryPrivateIpAddresses")] pub secondary_private_ip_addresses: Option<Vec<String>>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateNatGatewayResult {
+    #[serde(rename = "ClientToken")] pub client_token: Option<String>,
+    #[serde(rename = "NatGateway")] pub nat_gateway: Option<NatGateway>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CreateNetworkAclEntryRequest {
+    #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Egress")] pub egress: bool,
+    #[serde(rename = "IcmpTypeCode")] pub icmp_type_code: Option<IcmpTypeCode>,
+    #[serde(rename = "Ipv6CidrBlock")] pub ipv6_cidr_block: Option<String>,
+    #[serde(rename = "NetworkAclId")] pub network_acl_id: String,
+    #[serde(rename = "PortRange")] pub port_range: Option<PortRange>,
+    #[serde(rename = "Protocol")] pub protocol: String,
+    #[serde(rename = "RuleAction")] pub rule_action: RuleAction,
+    #[serde(rename = "RuleNumber")] pub rule_number: i32,
 }
 
 #[skip_serializing_none]
@@ -643,6 +773,28 @@ pub struct DeleteLaunchTemplateVersionsResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteNatGatewayRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "NatGatewayId")] pub nat_gateway_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteNatGatewayResult {
+    #[serde(rename = "NatGatewayId")] pub nat_gateway_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteNetworkAclEntryRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Egress")] pub egress: bool,
+    #[serde(rename = "NetworkAclId")] pub network_acl_id: String,
+    #[serde(rename = "RuleNumber")] pub rule_number: i32,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeleteRouteRequest {
     #[serde(rename = "DestinationCidrBlock")] pub destination_cidr_block: Option<String>,
     #[serde(rename = "DestinationIpv6CidrBlock")] pub destination_ipv6_cidr_block: Option<String>,
@@ -697,6 +849,38 @@ pub struct DeleteVpcRequest {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeAddressesAttributeRequest {
+    #[serde(rename = "AllocationIds")] pub allocation_ids: Option<Vec<String>>,
+    #[serde(rename = "Attribute")] pub attribute: Option<AddressAttributeName>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeAddressesAttributeResult {
+    #[serde(rename = "Addresses")] pub addresses: Option<Vec<AddressAttribute>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeAddressesRequest {
+    #[serde(rename = "AllocationIds")] pub allocation_ids: Option<Vec<String>>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "PublicIps")] pub public_ips: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeAddressesResult {
+    #[serde(rename = "Addresses")] pub addresses: Option<Vec<Address>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeAvailabilityZonesRequest {
     #[serde(rename = "AllAvailabilityZones")] pub all_availability_zones: Option<bool>,
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
@@ -709,6 +893,27 @@ pub struct DescribeAvailabilityZonesRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeAvailabilityZonesResult {
     #[serde(rename = "AvailabilityZones")] pub availability_zones: Option<Vec<AvailabilityZone>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeImagesRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "ExecutableUsers")] pub executable_users: Option<Vec<String>>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "ImageIds")] pub image_ids: Option<Vec<String>>,
+    #[serde(rename = "IncludeDeprecated")] pub include_deprecated: Option<bool>,
+    #[serde(rename = "IncludeDisabled")] pub include_disabled: Option<bool>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "Owners")] pub owners: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeImagesResult {
+    #[serde(rename = "Images")] pub images: Option<Vec<Image>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -803,6 +1008,23 @@ pub struct DescribeLaunchTemplatesRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeLaunchTemplatesResult {
     #[serde(rename = "LaunchTemplates")] pub launch_templates: Option<Vec<LaunchTemplate>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeNatGatewaysRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filter")] pub filter: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NatGatewayIds")] pub nat_gateway_ids: Option<Vec<String>>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeNatGatewaysResult {
+    #[serde(rename = "NatGateways")] pub nat_gateways: Option<Vec<NatGateway>>,
     #[serde(rename = "NextToken")] pub next_token: Option<String>,
 }
 
@@ -993,6 +1215,31 @@ enumeration!(DiskType {
     Ssd = "ssd",
 });
 
+enumeration!(DomainType {
+    Vpc = "vpc",
+    Standard = "standard",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EbsBlockDevice {
+    #[serde(rename = "AvailabilityZone")] pub availability_zone: Option<String>,
+    #[serde(rename = "AvailabilityZoneId")] pub availability_zone_id: Option<String>,
+    #[serde(rename = "DeleteOnTermination")] pub delete_on_termination: Option<bool>,
+    #[serde(rename = "EbsCardIndex")] pub ebs_card_index: Option<i32>,
+    #[serde(rename = "Encrypted")] pub encrypted: Option<bool>,
+    #[serde(rename = "Iops")] pub iops: Option<i32>,
+    #[serde(rename = "KmsKeyId")] pub kms_key_id: Option<String>,
+    #[serde(rename = "MultiAvailabilityZoneConfiguration")] pub multi_availability_zone_configuration: Option<MultiAvailabilityZoneVolumeConfiguration>,
+    #[serde(rename = "OutpostArn")] pub outpost_arn: Option<String>,
+    #[serde(rename = "SnapshotId")] pub snapshot_id: Option<String>,
+    #[serde(rename = "Throughput")] pub throughput: Option<i32>,
+    #[serde(rename = "VolumeInitializationRate")] pub volume_initialization_rate: Option<i32>,
+    #[serde(rename = "VolumePlacement")] pub volume_placement: Option<VolumePlacement>,
+    #[serde(rename = "VolumeSize")] pub volume_size: Option<i32>,
+    #[serde(rename = "VolumeType")] pub volume_type: Option<VolumeType>,
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EbsCardInfo {
@@ -1032,7 +1279,7 @@ pub struct EbsInstanceBlockDevice {
     #[serde(rename = "EbsCardIndex")] pub ebs_card_index: Option<i32>,
     #[serde(rename = "MultiAvailabilityZoneConfiguration")] pub multi_availability_zone_configuration: Option<MultiAvailabilityZoneVolumeConfiguration>,
     #[serde(rename = "Operator")] pub operator: Option<OperatorResponse>,
-    #[serde(rename = "Status")] pub status: Option<AttachmentStatus>,
+    #[serde(rename = "Status")] pub status: Option<String>,
     #[serde(rename = "TrimState")] pub trim_state: Option<TrimState>,
     #[serde(rename = "VolumeId")] pub volume_id: Option<String>,
     #[serde(rename = "VolumeOwnerId")] pub volume_owner_id: Option<String>,
@@ -1246,6 +1493,84 @@ pub struct IgwFirewall {
     #[serde(rename = "FirewallArn")] pub firewall_arn: Option<String>,
     #[serde(rename = "Status")] pub status: Option<FirewallOnboardingStatus>,
 }
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    #[serde(rename = "Architecture")] pub architecture: Option<ArchitectureValues>,
+    #[serde(rename = "BlockDeviceMappings")] pub block_device_mappings: Option<Vec<BlockDeviceMapping>>,
+    #[serde(rename = "BootMode")] pub boot_mode: Option<BootModeValues>,
+    #[serde(rename = "CreationDate")] pub creation_date: Option<String>,
+    #[serde(rename = "DeprecationTime")] pub deprecation_time: Option<String>,
+    #[serde(rename = "DeregistrationProtection")] pub deregistration_protection: Option<String>,
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "EnaSupport")] pub ena_support: Option<bool>,
+    #[serde(rename = "FreeTierEligible")] pub free_tier_eligible: Option<bool>,
+    #[serde(rename = "Hypervisor")] pub hypervisor: Option<HypervisorType>,
+    #[serde(rename = "ImageAllowed")] pub image_allowed: Option<bool>,
+    #[serde(rename = "ImageId")] pub image_id: Option<String>,
+    #[serde(rename = "ImageLocation")] pub image_location: Option<String>,
+    #[serde(rename = "ImageOwnerAlias")] pub image_owner_alias: Option<String>,
+    #[serde(rename = "ImageType")] pub image_type: Option<ImageTypeValues>,
+    #[serde(rename = "ImageWatermarks")] pub image_watermarks: Option<Vec<ImageWatermark>>,
+    #[serde(rename = "ImdsSupport")] pub imds_support: Option<ImdsSupportValues>,
+    #[serde(rename = "InstanceTypeSpecification")] pub instance_type_specification: Option<InstanceTypeSpecification>,
+    #[serde(rename = "KernelId")] pub kernel_id: Option<String>,
+    #[serde(rename = "LastLaunchedTime")] pub last_launched_time: Option<String>,
+    #[serde(rename = "Name")] pub name: Option<String>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "OwnerOrganizationPaths")] pub owner_organization_paths: Option<Vec<OwnerOrganizationPath>>,
+    #[serde(rename = "Platform")] pub platform: Option<PlatformValues>,
+    #[serde(rename = "PlatformDetails")] pub platform_details: Option<String>,
+    #[serde(rename = "ProductCodes")] pub product_codes: Option<Vec<ProductCode>>,
+    #[serde(rename = "Public")] pub public: Option<bool>,
+    #[serde(rename = "PublicSsmParameterName")] pub public_ssm_parameter_name: Option<String>,
+    #[serde(rename = "RamdiskId")] pub ramdisk_id: Option<String>,
+    #[serde(rename = "RootDeviceName")] pub root_device_name: Option<String>,
+    #[serde(rename = "RootDeviceType")] pub root_device_type: Option<DeviceType>,
+    #[serde(rename = "ScanResults")] pub scan_results: Option<ScanResults>,
+    #[serde(rename = "SourceImageId")] pub source_image_id: Option<String>,
+    #[serde(rename = "SourceImageRegion")] pub source_image_region: Option<String>,
+    #[serde(rename = "SourceInstanceId")] pub source_instance_id: Option<String>,
+    #[serde(rename = "SriovNetSupport")] pub sriov_net_support: Option<String>,
+    #[serde(rename = "State")] pub state: Option<ImageState>,
+    #[serde(rename = "StateReason")] pub state_reason: Option<StateReason>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "TpmSupport")] pub tpm_support: Option<TpmSupportValues>,
+    #[serde(rename = "UsageOperation")] pub usage_operation: Option<String>,
+    #[serde(rename = "VirtualizationType")] pub virtualization_type: Option<VirtualizationType>,
+}
+
+enumeration!(ImageState {
+    Pending = "pending",
+    Available = "available",
+    Invalid = "invalid",
+    Deregistered = "deregistered",
+    Transient = "transient",
+    Failed = "failed",
+    Error = "error",
+    Disabled = "disabled",
+});
+
+enumeration!(ImageTypeValues {
+    Machine = "machine",
+    Kernel = "kernel",
+    Ramdisk = "ramdisk",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ImageWatermark {
+    #[serde(rename = "SourceImageCreationTime")] pub source_image_creation_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "SourceImageId")] pub source_image_id: Option<String>,
+    #[serde(rename = "SourceImageRegion")] pub source_image_region: Option<String>,
+    #[serde(rename = "WatermarkCreationTime")] pub watermark_creation_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "WatermarkKey")] pub watermark_key: Option<String>,
+}
+
+enumeration!(ImdsSupportValues {
+    V20 = "v2.0",
+});
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -1497,7 +1822,7 @@ pub struct InstanceNetworkInterfaceAttachment {
     #[serde(rename = "EnaQueueCount")] pub ena_queue_count: Option<i32>,
     #[serde(rename = "EnaSrdSpecification")] pub ena_srd_specification: Option<InstanceAttachmentEnaSrdSpecification>,
     #[serde(rename = "NetworkCardIndex")] pub network_card_index: Option<i32>,
-    #[serde(rename = "Status")] pub status: Option<AttachmentStatus>,
+    #[serde(rename = "Status")] pub status: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -1608,7 +1933,7 @@ pub struct InstanceSecondaryInterfaceAttachment {
     #[serde(rename = "DeviceIndex")] pub device_index: Option<i32>,
     #[serde(rename = "EnaQueueCount")] pub ena_queue_count: Option<i32>,
     #[serde(rename = "NetworkCardIndex")] pub network_card_index: Option<i32>,
-    #[serde(rename = "Status")] pub status: Option<AttachmentStatus>,
+    #[serde(rename = "Status")] pub status: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -1705,6 +2030,19 @@ pub struct InstanceTypeInfo {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InstanceTypeItem {
+    #[serde(rename = "InstanceType")] pub instance_type: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InstanceTypeSpecification {
+    #[serde(rename = "SupportedInstanceTypes")] pub supported_instance_types: Option<Vec<InstanceTypeItem>>,
+    #[serde(rename = "UnsupportedInstanceTypes")] pub unsupported_instance_types: Option<Vec<InstanceTypeItem>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InternetGateway {
     #[serde(rename = "Attachments")] pub attachments: Option<Vec<InternetGatewayAttachment>>,
     #[serde(rename = "InternetGatewayId")] pub internet_gateway_id: Option<String>,
@@ -1715,7 +2053,7 @@ pub struct InternetGateway {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InternetGatewayAttachment {
-    #[serde(rename = "State")] pub state: Option<AttachmentStatus>,
+    #[serde(rename = "State")] pub state: Option<String>,
     #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
 }
 
@@ -2382,6 +2720,20 @@ pub struct ModifyLaunchTemplateResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModifySecurityGroupRulesRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "GroupId")] pub group_id: String,
+    #[serde(rename = "SecurityGroupRules")] pub security_group_rules: Vec<SecurityGroupRuleUpdate>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModifySecurityGroupRulesResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModifySubnetAttributeRequest {
     #[serde(rename = "AssignIpv6AddressOnCreation")] pub assign_ipv6_address_on_creation: Option<AttributeBooleanValue>,
     #[serde(rename = "CustomerOwnedIpv4Pool")] pub customer_owned_ipv4_pool: Option<String>,
@@ -2435,6 +2787,91 @@ pub struct MultiAvailabilityZoneVolumeConfigurationRequest {
 
 enumeration!(MultiAzConfigurationType {
     MultiAz1 = "multi-az-1",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NatGateway {
+    #[serde(rename = "AttachedAppliances")] pub attached_appliances: Option<Vec<NatGatewayAttachedAppliance>>,
+    #[serde(rename = "AutoProvisionZones")] pub auto_provision_zones: Option<AutoProvisionZonesState>,
+    #[serde(rename = "AutoScalingIps")] pub auto_scaling_ips: Option<AutoScalingIpsState>,
+    #[serde(rename = "AvailabilityMode")] pub availability_mode: Option<AvailabilityMode>,
+    #[serde(rename = "ConnectivityType")] pub connectivity_type: Option<ConnectivityType>,
+    #[serde(rename = "CreateTime")] pub create_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "DeleteTime")] pub delete_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "FailureCode")] pub failure_code: Option<String>,
+    #[serde(rename = "FailureMessage")] pub failure_message: Option<String>,
+    #[serde(rename = "NatGatewayAddresses")] pub nat_gateway_addresses: Option<Vec<NatGatewayAddress>>,
+    #[serde(rename = "NatGatewayId")] pub nat_gateway_id: Option<String>,
+    #[serde(rename = "ProvisionedBandwidth")] pub provisioned_bandwidth: Option<ProvisionedBandwidth>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: Option<String>,
+    #[serde(rename = "State")] pub state: Option<NatGatewayState>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NatGatewayAddress {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "AssociationId")] pub association_id: Option<String>,
+    #[serde(rename = "AvailabilityZone")] pub availability_zone: Option<String>,
+    #[serde(rename = "AvailabilityZoneId")] pub availability_zone_id: Option<String>,
+    #[serde(rename = "FailureMessage")] pub failure_message: Option<String>,
+    #[serde(rename = "IsPrimary")] pub is_primary: Option<bool>,
+    #[serde(rename = "NetworkInterfaceId")] pub network_interface_id: Option<String>,
+    #[serde(rename = "PrivateIp")] pub private_ip: Option<String>,
+    #[serde(rename = "PublicIp")] pub public_ip: Option<String>,
+    #[serde(rename = "Status")] pub status: Option<NatGatewayAddressStatus>,
+}
+
+enumeration!(NatGatewayAddressStatus {
+    Assigning = "assigning",
+    Unassigning = "unassigning",
+    Associating = "associating",
+    Disassociating = "disassociating",
+    Succeeded = "succeeded",
+    Failed = "failed",
+});
+
+enumeration!(NatGatewayApplianceModifyState {
+    Modifying = "modifying",
+    Completed = "completed",
+    Failed = "failed",
+});
+
+enumeration!(NatGatewayApplianceState {
+    Attaching = "attaching",
+    Attached = "attached",
+    Detaching = "detaching",
+    Detached = "detached",
+    AttachFailed = "attach-failed",
+    DetachFailed = "detach-failed",
+});
+
+enumeration!(NatGatewayApplianceType {
+    NetworkFirewallProxy = "network-firewall-proxy",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NatGatewayAttachedAppliance {
+    #[serde(rename = "ApplianceArn")] pub appliance_arn: Option<String>,
+    #[serde(rename = "AttachmentState")] pub attachment_state: Option<NatGatewayApplianceState>,
+    #[serde(rename = "FailureCode")] pub failure_code: Option<String>,
+    #[serde(rename = "FailureMessage")] pub failure_message: Option<String>,
+    #[serde(rename = "ModificationState")] pub modification_state: Option<NatGatewayApplianceModifyState>,
+    #[serde(rename = "Type")] pub r#type: Option<NatGatewayApplianceType>,
+    #[serde(rename = "VpcEndpointId")] pub vpc_endpoint_id: Option<String>,
+}
+
+enumeration!(NatGatewayState {
+    Pending = "pending",
+    Failed = "failed",
+    Available = "available",
+    Deleting = "deleting",
+    Deleted = "deleted",
 });
 
 enumeration!(NestedVirtualizationSpecification {
@@ -2612,7 +3049,7 @@ pub struct NetworkInterfaceAttachment {
     #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
     #[serde(rename = "InstanceOwnerId")] pub instance_owner_id: Option<String>,
     #[serde(rename = "NetworkCardIndex")] pub network_card_index: Option<i32>,
-    #[serde(rename = "Status")] pub status: Option<AttachmentStatus>,
+    #[serde(rename = "Status")] pub status: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -2736,6 +3173,12 @@ pub struct OperatorResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OwnerOrganizationPath {
+    #[serde(rename = "Path")] pub path: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PerformanceFactorReference {
     #[serde(rename = "InstanceFamily")] pub instance_family: Option<String>,
 }
@@ -2848,6 +3291,24 @@ pub struct PropagatingVgw {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProvisionedBandwidth {
+    #[serde(rename = "ProvisionTime")] pub provision_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "Provisioned")] pub provisioned: Option<String>,
+    #[serde(rename = "RequestTime")] pub request_time: Option<crate::EpochSeconds>,
+    #[serde(rename = "Requested")] pub requested: Option<String>,
+    #[serde(rename = "Status")] pub status: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PtrUpdateStatus {
+    #[serde(rename = "Reason")] pub reason: Option<String>,
+    #[serde(rename = "Status")] pub status: Option<String>,
+    #[serde(rename = "Value")] pub value: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PublicIpDnsNameOptions {
     #[serde(rename = "DnsHostnameType")] pub dns_hostname_type: Option<String>,
     #[serde(rename = "PublicDualStackDnsName")] pub public_dual_stack_dns_name: Option<String>,
@@ -2868,6 +3329,67 @@ pub struct ReferencedSecurityGroup {
     #[serde(rename = "UserId")] pub user_id: Option<String>,
     #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
     #[serde(rename = "VpcPeeringConnectionId")] pub vpc_peering_connection_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReleaseAddressRequest {
+    #[serde(rename = "AllocationId")] pub allocation_id: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "NetworkBorderGroup")] pub network_border_group: Option<String>,
+    #[serde(rename = "PublicIp")] pub public_ip: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplaceNetworkAclAssociationRequest {
+    #[serde(rename = "AssociationId")] pub association_id: String,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "NetworkAclId")] pub network_acl_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplaceNetworkAclAssociationResult {
+    #[serde(rename = "NewAssociationId")] pub new_association_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplaceRouteRequest {
+    #[serde(rename = "CarrierGatewayId")] pub carrier_gateway_id: Option<String>,
+    #[serde(rename = "CoreNetworkArn")] pub core_network_arn: Option<String>,
+    #[serde(rename = "DestinationCidrBlock")] pub destination_cidr_block: Option<String>,
+    #[serde(rename = "DestinationIpv6CidrBlock")] pub destination_ipv6_cidr_block: Option<String>,
+    #[serde(rename = "DestinationPrefixListId")] pub destination_prefix_list_id: Option<String>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "EgressOnlyInternetGatewayId")] pub egress_only_internet_gateway_id: Option<String>,
+    #[serde(rename = "GatewayId")] pub gateway_id: Option<String>,
+    #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
+    #[serde(rename = "LocalGatewayId")] pub local_gateway_id: Option<String>,
+    #[serde(rename = "LocalTarget")] pub local_target: Option<bool>,
+    #[serde(rename = "NatGatewayId")] pub nat_gateway_id: Option<String>,
+    #[serde(rename = "NetworkInterfaceId")] pub network_interface_id: Option<String>,
+    #[serde(rename = "OdbNetworkArn")] pub odb_network_arn: Option<String>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: String,
+    #[serde(rename = "TransitGatewayId")] pub transit_gateway_id: Option<String>,
+    #[serde(rename = "VpcEndpointId")] pub vpc_endpoint_id: Option<String>,
+    #[serde(rename = "VpcPeeringConnectionId")] pub vpc_peering_connection_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplaceRouteTableAssociationRequest {
+    #[serde(rename = "AssociationId")] pub association_id: String,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "RouteTableId")] pub route_table_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplaceRouteTableAssociationResult {
+    #[serde(rename = "AssociationState")] pub association_state: Option<RouteTableAssociationState>,
+    #[serde(rename = "NewAssociationId")] pub new_association_id: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -3116,6 +3638,18 @@ enumeration!(RuleAction {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScanResults {
+    #[serde(rename = "CriticalFixAvailableSince")] pub critical_fix_available_since: Option<crate::EpochSeconds>,
+    #[serde(rename = "FindingScanDate")] pub finding_scan_date: Option<crate::EpochSeconds>,
+    #[serde(rename = "HighFixAvailableSince")] pub high_fix_available_since: Option<crate::EpochSeconds>,
+    #[serde(rename = "HighestFindingSeverityLabel")] pub highest_finding_severity_label: Option<SeverityLabel>,
+    #[serde(rename = "InformationalFixAvailableSince")] pub informational_fix_available_since: Option<crate::EpochSeconds>,
+    #[serde(rename = "LowFixAvailableSince")] pub low_fix_available_since: Option<crate::EpochSeconds>,
+    #[serde(rename = "MediumFixAvailableSince")] pub medium_fix_available_since: Option<crate::EpochSeconds>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SecondaryInterfacePrivateIpAddressSpecification {
     #[serde(rename = "PrivateIpAddress")] pub private_ip_address: Option<String>,
 }
@@ -3173,6 +3707,50 @@ pub struct SecurityGroupRule {
     #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
     #[serde(rename = "ToPort")] pub to_port: Option<i32>,
 }
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecurityGroupRuleDescription {
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "SecurityGroupRuleId")] pub security_group_rule_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecurityGroupRuleRequest {
+    #[serde(rename = "CidrIpv4")] pub cidr_ipv4: Option<String>,
+    #[serde(rename = "CidrIpv6")] pub cidr_ipv6: Option<String>,
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "FromPort")] pub from_port: Option<i32>,
+    #[serde(rename = "IpProtocol")] pub ip_protocol: Option<String>,
+    #[serde(rename = "PrefixListId")] pub prefix_list_id: Option<String>,
+    #[serde(rename = "ReferencedGroupId")] pub referenced_group_id: Option<String>,
+    #[serde(rename = "ToPort")] pub to_port: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecurityGroupRuleUpdate {
+    #[serde(rename = "SecurityGroupRule")] pub security_group_rule: Option<SecurityGroupRuleRequest>,
+    #[serde(rename = "SecurityGroupRuleId")] pub security_group_rule_id: String,
+}
+
+enumeration!(ServiceManaged {
+    Alb = "alb",
+    Nlb = "nlb",
+    Rnat = "rnat",
+    Rds = "rds",
+    LambdaNetworkConnector = "lambda-network-connector",
+    IgwFirewall = "igw-firewall",
+});
+
+enumeration!(SeverityLabel {
+    Informational = "informational",
+    Low = "low",
+    Medium = "medium",
+    High = "high",
+    Critical = "critical",
+});
 
 enumeration!(ShutdownBehavior {
     Stop = "stop",
@@ -3331,10 +3909,46 @@ pub struct TotalLocalStorageGBRequest {
     #[serde(rename = "Min")] pub min: Option<f64>,
 }
 
+enumeration!(TpmSupportValues {
+    V20 = "v2.0",
+});
+
 enumeration!(TrimState {
     Enabled = "enabled",
     Disabled = "disabled",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateSecurityGroupRuleDescriptionsEgressRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "SecurityGroupRuleDescriptions")] pub security_group_rule_descriptions: Option<Vec<SecurityGroupRuleDescription>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateSecurityGroupRuleDescriptionsEgressResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateSecurityGroupRuleDescriptionsIngressRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+    #[serde(rename = "IpPermissions")] pub ip_permissions: Option<Vec<IpPermission>>,
+    #[serde(rename = "SecurityGroupRuleDescriptions")] pub security_group_rule_descriptions: Option<Vec<SecurityGroupRuleDescription>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateSecurityGroupRuleDescriptionsIngressResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+}
 
 enumeration!(UsageClassType {
     Spot = "spot",
@@ -3395,6 +4009,13 @@ enumeration!(VirtualizationType {
     Hvm = "hvm",
     Paravirtual = "paravirtual",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VolumePlacement {
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "PartitionNumber")] pub partition_number: Option<i32>,
+}
 
 enumeration!(VolumeType {
     Standard = "standard",

@@ -253,6 +253,15 @@ pub static LIST_TAGS_REQUEST: Shape = Shape::Structure(&[
 pub static LIST_TAGS_RESPONSE: Shape = Shape::Structure(&[
     Member::optional("Tags", &Shape::Map(&Shape::String)),
 ]);
+pub static LIST_VERSIONS_BY_FUNCTION_REQUEST: Shape = Shape::Structure(&[
+    Member::required("FunctionName", &Shape::String).at("FunctionName"),
+    Member::optional("Marker", &Shape::String).at("Marker"),
+    Member::optional("MaxItems", &Shape::Integer).at("MaxItems"),
+]);
+pub static LIST_VERSIONS_BY_FUNCTION_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("NextMarker", &Shape::String),
+    Member::optional("Versions", &Shape::List { item: &FUNCTION_CONFIGURATION, location: "member" }),
+]);
 pub static LOG_FORMAT: Shape = Shape::Enum(&["JSON", "Text"]);
 pub static LOG_TYPE: Shape = Shape::Enum(&["None", "Tail"]);
 pub static LOGGING_CONFIG: Shape = Shape::Structure(&[

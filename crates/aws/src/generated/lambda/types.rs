@@ -399,6 +399,21 @@ pub struct ListTagsResponse {
     #[serde(rename = "Tags")] pub tags: Option<std::collections::BTreeMap<String, String>>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListVersionsByFunctionRequest {
+    #[serde(rename = "FunctionName")] pub function_name: String,
+    #[serde(rename = "Marker")] pub marker: Option<String>,
+    #[serde(rename = "MaxItems")] pub max_items: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ListVersionsByFunctionResponse {
+    #[serde(rename = "NextMarker")] pub next_marker: Option<String>,
+    #[serde(rename = "Versions")] pub versions: Option<Vec<FunctionConfiguration>>,
+}
+
 enumeration!(LogFormat {
     Json = "JSON",
     Text = "Text",

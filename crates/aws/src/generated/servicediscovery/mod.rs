@@ -30,3 +30,6 @@ operation!(ListServices, ListServicesRequest, shapes::LIST_SERVICES_REQUEST, Lis
 operation!(ListTagsForResource, ListTagsForResourceRequest, shapes::LIST_TAGS_FOR_RESOURCE_REQUEST, ListTagsForResourceResponse, shapes::LIST_TAGS_FOR_RESOURCE_RESPONSE);
 operation!(TagResource, TagResourceRequest, shapes::TAG_RESOURCE_REQUEST, TagResourceResponse, shapes::TAG_RESOURCE_RESPONSE);
 operation!(UntagResource, UntagResourceRequest, shapes::UNTAG_RESOURCE_REQUEST, UntagResourceResponse, shapes::UNTAG_RESOURCE_RESPONSE);
+operation!(UpdateHttpNamespace, UpdateHttpNamespaceRequest, shapes::UPDATE_HTTP_NAMESPACE_REQUEST, UpdateHttpNamespaceResponse, shapes::UPDATE_HTTP_NAMESPACE_RESPONSE);
+operation!(UpdatePrivateDnsNamespace, UpdatePrivateDnsNamespaceRequest, shapes::UPDATE_PRIVATE_DNS_NAMESPACE_REQUEST, UpdatePrivateDnsNamespaceResponse, shapes::UPDATE_PRIVATE_DNS_NAMESPACE_RESPONSE);
+operation!(UpdateService, UpdateServiceRequest, shapes::UPDATE_SERVICE_REQUEST, UpdateServiceResponse, shapes::UPDATE_SERVICE_RESPONSE);

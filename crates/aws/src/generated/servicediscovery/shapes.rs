@@ -65,6 +65,9 @@ pub static DNS_CONFIG: Shape = Shape::Structure(&[
     Member::optional("NamespaceId", &Shape::String),
     Member::optional("RoutingPolicy", &ROUTING_POLICY),
 ]);
+pub static DNS_CONFIG_CHANGE: Shape = Shape::Structure(&[
+    Member::required("DnsRecords", &Shape::List { item: &DNS_RECORD, location: "member" }),
+]);
 pub static DNS_PROPERTIES: Shape = Shape::Structure(&[
     Member::optional("HostedZoneId", &Shape::String),
     Member::optional("SOA", &SOA),
@@ -110,6 +113,9 @@ pub static HTTP_INSTANCE_SUMMARY: Shape = Shape::Structure(&[
     Member::optional("InstanceId", &Shape::String),
     Member::optional("NamespaceName", &Shape::String),
     Member::optional("ServiceName", &Shape::String),
+]);
+pub static HTTP_NAMESPACE_CHANGE: Shape = Shape::Structure(&[
+    Member::required("Description", &Shape::String),
 ]);
 pub static HTTP_PROPERTIES: Shape = Shape::Structure(&[
     Member::optional("HttpName", &Shape::String),
@@ -200,15 +206,28 @@ pub static OPERATION: Shape = Shape::Structure(&[
 ]);
 pub static OPERATION_STATUS: Shape = Shape::Enum(&["SUBMITTED", "PENDING", "SUCCESS", "FAIL"]);
 pub static OPERATION_TYPE: Shape = Shape::Enum(&["CREATE_NAMESPACE", "DELETE_NAMESPACE", "UPDATE_NAMESPACE", "UPDATE_SERVICE", "REGISTER_INSTANCE", "DEREGISTER_INSTANCE"]);
+pub static PRIVATE_DNS_NAMESPACE_CHANGE: Shape = Shape::Structure(&[
+    Member::optional("Description", &Shape::String),
+    Member::optional("Properties", &PRIVATE_DNS_NAMESPACE_PROPERTIES_CHANGE),
+]);
 pub static PRIVATE_DNS_NAMESPACE_PROPERTIES: Shape = Shape::Structure(&[
     Member::required("DnsProperties", &PRIVATE_DNS_PROPERTIES_MUTABLE),
+]);
+pub static PRIVATE_DNS_NAMESPACE_PROPERTIES_CHANGE: Shape = Shape::Structure(&[
+    Member::required("DnsProperties", &PRIVATE_DNS_PROPERTIES_MUTABLE_CHANGE),
 ]);
 pub static PRIVATE_DNS_PROPERTIES_MUTABLE: Shape = Shape::Structure(&[
     Member::required("SOA", &SOA),
 ]);
+pub static PRIVATE_DNS_PROPERTIES_MUTABLE_CHANGE: Shape = Shape::Structure(&[
+    Member::required("SOA", &SOA_CHANGE),
+]);
 pub static RECORD_TYPE: Shape = Shape::Enum(&["SRV", "A", "AAAA", "CNAME"]);
 pub static ROUTING_POLICY: Shape = Shape::Enum(&["MULTIVALUE", "WEIGHTED"]);
 pub static SOA: Shape = Shape::Structure(&[
+    Member::required("TTL", &Shape::Long),
+]);
+pub static SOA_CHANGE: Shape = Shape::Structure(&[
     Member::required("TTL", &Shape::Long),
 ]);
 pub static SERVICE: Shape = Shape::Structure(&[
@@ -226,6 +245,11 @@ pub static SERVICE: Shape = Shape::Structure(&[
     Member::optional("NamespaceId", &Shape::String),
     Member::optional("ResourceOwner", &Shape::String),
     Member::optional("Type", &SERVICE_TYPE),
+]);
+pub static SERVICE_CHANGE: Shape = Shape::Structure(&[
+    Member::optional("Description", &Shape::String),
+    Member::optional("DnsConfig", &DNS_CONFIG_CHANGE),
+    Member::optional("HealthCheckConfig", &HEALTH_CHECK_CONFIG),
 ]);
 pub static SERVICE_FILTER: Shape = Shape::Structure(&[
     Member::optional("Condition", &FILTER_CONDITION),
@@ -264,4 +288,27 @@ pub static UNTAG_RESOURCE_REQUEST: Shape = Shape::Structure(&[
     Member::required("TagKeys", &Shape::List { item: &Shape::String, location: "member" }),
 ]);
 pub static UNTAG_RESOURCE_RESPONSE: Shape = Shape::Structure(&[
+]);
+pub static UPDATE_HTTP_NAMESPACE_REQUEST: Shape = Shape::Structure(&[
+    Member::required("Id", &Shape::String),
+    Member::required("Namespace", &HTTP_NAMESPACE_CHANGE),
+    Member::optional("UpdaterRequestId", &Shape::String),
+]);
+pub static UPDATE_HTTP_NAMESPACE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("OperationId", &Shape::String),
+]);
+pub static UPDATE_PRIVATE_DNS_NAMESPACE_REQUEST: Shape = Shape::Structure(&[
+    Member::required("Id", &Shape::String),
+    Member::required("Namespace", &PRIVATE_DNS_NAMESPACE_CHANGE),
+    Member::optional("UpdaterRequestId", &Shape::String),
+]);
+pub static UPDATE_PRIVATE_DNS_NAMESPACE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("OperationId", &Shape::String),
+]);
+pub static UPDATE_SERVICE_REQUEST: Shape = Shape::Structure(&[
+    Member::required("Id", &Shape::String),
+    Member::required("Service", &SERVICE_CHANGE),
+]);
+pub static UPDATE_SERVICE_RESPONSE: Shape = Shape::Structure(&[
+    Member::optional("OperationId", &Shape::String),
 ]);

@@ -107,6 +107,12 @@ pub struct DnsConfig {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DnsConfigChange {
+    #[serde(rename = "DnsRecords")] pub dns_records: Vec<DnsRecord>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DnsProperties {
     #[serde(rename = "HostedZoneId")] pub hosted_zone_id: Option<String>,
     #[serde(rename = "SOA")] pub soa: Option<SOA>,
@@ -204,6 +210,12 @@ pub struct HttpInstanceSummary {
     #[serde(rename = "InstanceId")] pub instance_id: Option<String>,
     #[serde(rename = "NamespaceName")] pub namespace_name: Option<String>,
     #[serde(rename = "ServiceName")] pub service_name: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HttpNamespaceChange {
+    #[serde(rename = "Description")] pub description: String,
 }
 
 #[skip_serializing_none]
@@ -366,6 +378,13 @@ enumeration!(OperationType {
 });
 
 #[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PrivateDnsNamespaceChange {
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "Properties")] pub properties: Option<PrivateDnsNamespacePropertiesChange>,
+}
+
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PrivateDnsNamespaceProperties {
     #[serde(rename = "DnsProperties")] pub dns_properties: PrivateDnsPropertiesMutable,
@@ -373,8 +392,20 @@ pub struct PrivateDnsNamespaceProperties {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PrivateDnsNamespacePropertiesChange {
+    #[serde(rename = "DnsProperties")] pub dns_properties: PrivateDnsPropertiesMutableChange,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PrivateDnsPropertiesMutable {
     #[serde(rename = "SOA")] pub soa: SOA,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PrivateDnsPropertiesMutableChange {
+    #[serde(rename = "SOA")] pub soa: SOAChange,
 }
 
 enumeration!(RecordType {
@@ -397,6 +428,12 @@ pub struct SOA {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SOAChange {
+    #[serde(rename = "TTL")] pub ttl: i64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Service {
     #[serde(rename = "Arn")] pub arn: Option<String>,
     #[serde(rename = "CreateDate")] pub create_date: Option<crate::EpochSeconds>,
@@ -412,6 +449,14 @@ pub struct Service {
     #[serde(rename = "NamespaceId")] pub namespace_id: Option<String>,
     #[serde(rename = "ResourceOwner")] pub resource_owner: Option<String>,
     #[serde(rename = "Type")] pub r#type: Option<ServiceType>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServiceChange {
+    #[serde(rename = "Description")] pub description: Option<String>,
+    #[serde(rename = "DnsConfig")] pub dns_config: Option<DnsConfigChange>,
+    #[serde(rename = "HealthCheckConfig")] pub health_check_config: Option<HealthCheckConfig>,
 }
 
 #[skip_serializing_none]
@@ -483,4 +528,45 @@ pub struct UntagResourceRequest {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UntagResourceResponse {
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateHttpNamespaceRequest {
+    #[serde(rename = "Id")] pub id: String,
+    #[serde(rename = "Namespace")] pub namespace: HttpNamespaceChange,
+    #[serde(rename = "UpdaterRequestId")] pub updater_request_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateHttpNamespaceResponse {
+    #[serde(rename = "OperationId")] pub operation_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdatePrivateDnsNamespaceRequest {
+    #[serde(rename = "Id")] pub id: String,
+    #[serde(rename = "Namespace")] pub namespace: PrivateDnsNamespaceChange,
+    #[serde(rename = "UpdaterRequestId")] pub updater_request_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdatePrivateDnsNamespaceResponse {
+    #[serde(rename = "OperationId")] pub operation_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpdateServiceRequest {
+    #[serde(rename = "Id")] pub id: String,
+    #[serde(rename = "Service")] pub service: ServiceChange,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateServiceResponse {
+    #[serde(rename = "OperationId")] pub operation_id: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Internet gateways, route tables and network ACLs. They are recorded, and steer nothing.
+//! Internet gateways and route tables. They are recorded, and steer nothing.
 
 use super::listing::{Shown, arns, describe, facts, range, shown, twin};
 use super::tags::specified;
@@ -7,18 +7,16 @@ use control::network::vpcs;
 use model::network::vpc::*;
 use serde_json::{Value, json};
 
-use crate::api::errors::Result;
+use crate::api::errors::{Result, invalid};
 use crate::api::handler::{Call, Handler, any_resource};
 use crate::api::reply;
 use control::State;
 use control::network::{self, Found};
-use model::Name;
-use model::capacity::Ec2Tags;
 use model::network::Kind;
 
 fn gateway(call: &Call, own: Found<'_, InternetGateway>) -> Shown {
     let attached: Value =
-        own.vpc.iter().map(|vpc| json!({"VpcId": vpc, "State": "attached"})).collect();
+        own.vpc.iter().map(|vpc| json!({"VpcId": vpc, "State": "available"})).collect();
     shown(
         own.id,
         own.tags,
@@ -29,7 +27,8 @@ fn gateway(call: &Call, own: Found<'_, InternetGateway>) -> Shown {
 fn table(call: &Call, state: &State, own: Found<'_, RouteTable>) -> Shown {
     let route = |to: String, by: &str| {
         let origin = if by == "local" { "CreateRouteTable" } else { "CreateRoute" };
-        json!({"DestinationCidrBlock": to, "GatewayId": by, "Origin": origin, "State": "active"})
+        let kind = if by.starts_with(NatGateway::PREFIX) { "NatGatewayId" } else { "GatewayId" };
+        json!({"DestinationCidrBlock": to, kind: by, "Origin": origin, "State": "active"})
     };
     let local = state.find::<Vpc>(&own.vpc).map(|vpc| route(vpc.range.to_string(), "local"));
     let routes: Value =
@@ -51,35 +50,7 @@ fn table(call: &Call, state: &State, own: Found<'_, RouteTable>) -> Shown {
     )
 }
 
-/// The default one, which lets everything through. There can be no other.
-fn acl(call: &Call, state: &State, vpc: &Name) -> Shown {
-    let id = twin("acl", vpc);
-    let entries = [
-        (false, 100, "allow"),
-        (false, 32767, "deny"),
-        (true, 100, "allow"),
-        (true, 32767, "deny"),
-    ]
-    .map(|(is_egress, number, action)| {
-        json!({
-            "CidrBlock": "0.0.0.0/0", "Protocol": "-1",
-            "Egress": is_egress, "RuleNumber": number, "RuleAction": action,
-        })
-    });
-    let subnets = state.all::<Subnet>().filter(|it| it.vpc == *vpc).map(|it| {
-        json!({"NetworkAclAssociationId": twin("aclassoc", it.id), "NetworkAclId": id, "SubnetId": it.id})
-    });
-    shown(
-        &id,
-        &Ec2Tags::new(),
-        json!({
-            "NetworkAclId": id, "VpcId": vpc, "IsDefault": true, "Entries": entries,
-            "Associations": Value::from_iter(subnets), "OwnerId": call.account().id,
-        }),
-    )
-}
-
-fn coded(code: &'static str, message: &str) -> control::Error {
+pub(super) fn coded(code: &'static str, message: &str) -> control::Error {
     control::Error::Coded(code, message.to_owned())
 }
 
@@ -232,31 +203,67 @@ impl Handler for ec2::DescribeRouteTables {
     }
 }
 
+/// `is_new` is whether the table must lack the destination, or have it.
+async fn put_route(
+    call: &Call,
+    table: String,
+    to: Option<String>,
+    by: [Option<String>; 2],
+    is_new: bool,
+) -> Result<()> {
+    let to = range(to.as_deref())?.to_string();
+    let by = match by {
+        [Some(id), None] if !id.starts_with(NatGateway::PREFIX) => {
+            call.seen.find::<InternetGateway>(&id)?.id.to_string()
+        }
+        [Some(id), None] | [None, Some(id)] => call.seen.find::<NatGateway>(&id)?.id.to_string(),
+        _ => return Err(invalid("Give one of GatewayId and NatGatewayId.")),
+    };
+    let put = move |own: &mut RouteTable| match own.routes.insert(to, by) {
+        Some(_) if is_new => {
+            Err(coded("RouteAlreadyExists", "The table has a route to that destination."))
+        }
+        None if !is_new => Err(coded("InvalidRoute.NotFound", "The table has no such route.")),
+        _ if own.routes.len() > 1000 => {
+            Err(coded("RouteLimitExceeded", "A table has 1000 routes at most."))
+        }
+        _ => Ok(()),
+    };
+    call.write(move |tx| network::edit(tx, &table, put)).await.map(drop)
+}
+
 impl Handler for ec2::CreateRoute {
-    const TAKES: &str = "DestinationCidrBlock GatewayId RouteTableId";
+    const TAKES: &str = "DestinationCidrBlock GatewayId NatGatewayId RouteTableId";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
         arns(call, [&input.route_table_id])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let to = range(input.destination_cidr_block.as_deref())?.to_string();
-        let by = call
-            .seen
-            .find::<InternetGateway>(&input.gateway_id.unwrap_or_default())?
-            .id
-            .to_string();
-        let add = |own: &mut RouteTable| match own.routes.insert(to, by) {
-            Some(_) => {
-                Err(coded("RouteAlreadyExists", "The table has a route to that destination."))
-            }
-            None if own.routes.len() > 1000 => {
-                Err(coded("RouteLimitExceeded", "A table has 1000 routes at most."))
-            }
-            None => Ok(()),
-        };
-        call.write(move |tx| network::edit(tx, &input.route_table_id, add)).await?;
+        put_route(
+            &call,
+            input.route_table_id,
+            input.destination_cidr_block,
+            [input.gateway_id, input.nat_gateway_id],
+            true,
+        )
+        .await?;
         reply(json!({"Return": true}))
+    }
+}
+
+impl Handler for ec2::ReplaceRoute {
+    const TAKES: &str = "DestinationCidrBlock GatewayId NatGatewayId RouteTableId";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        arns(call, [&input.route_table_id])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let by = [input.gateway_id, input.nat_gateway_id];
+        put_route(&call, input.route_table_id, input.destination_cidr_block, by, false)
+            .await
+            .and(Ok(Default::default()))
     }
 }
 
@@ -313,29 +320,25 @@ impl Handler for ec2::DisassociateRouteTable {
     }
 }
 
-impl Handler for ec2::DescribeNetworkAcls {
-    const TAKES: &str = "Filters MaxResults NextToken NetworkAclIds";
+impl Handler for ec2::ReplaceRouteTableAssociation {
+    const TAKES: &str = "AssociationId RouteTableId";
 
-    fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
-        any_resource()
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        arns(call, [&input.route_table_id])
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let state = call.read();
-        let all = state.all::<Vpc>().map(|vpc| acl(&call, &state, vpc.id));
-        describe!(
-            call,
-            input,
-            network_acl_ids,
-            "NetworkAcls",
-            "InvalidNetworkAclID.NotFound",
-            all,
-            facts![
-                "association.subnet-id" => "Associations/SubnetId",
-                "default" => "IsDefault",
-                "network-acl-id" => "NetworkAclId",
-                "vpc-id" => "VpcId",
-            ]
+        let subnet = twin("subnet", &input.association_id);
+        let replace = move |tx: &mut control::Tx<'_>| match vpcs::disassociate(tx, &subnet)? {
+            true => vpcs::associate(tx, &input.route_table_id, &subnet),
+            false => Err(coded(
+                "InvalidAssociationID.NotFound",
+                "No subnet has that association. The main table cannot be replaced.",
+            )),
+        };
+        call.write(replace).await?;
+        reply(
+            json!({"NewAssociationId": input.association_id, "AssociationState": {"State": "associated"}}),
         )
     }
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use super::listing::{Shown, arns, describe, facts, shown};
 use super::tags::specified;
-use crate::api::ecs::parameters::{check_batch, text as text_of};
+use crate::api::ecs::parameters::{check_batch, convert, text as text_of};
 use crate::api::filters::is_listed;
 use aws::{Error, ec2};
 use control::network::security_groups;
@@ -329,4 +329,69 @@ impl Handler for ec2::RevokeSecurityGroupEgress {
         let asked = permissions!(input, true);
         revoke(&call, group, true, input.security_group_rule_ids, asked).await.and_then(reply)
     }
+}
+
+impl Handler for ec2::ModifySecurityGroupRules {
+    const TAKES: &str = "GroupId SecurityGroupRules";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        arns(call, [&input.group_id])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        check_batch("SecurityGroupRules", &input.security_group_rules, 1000)?;
+        let change = |it: ec2::SecurityGroupRuleUpdate| {
+            let own = it.security_group_rule.unwrap_or_default();
+            let list = |name: &str, value: &Option<String>| {
+                Vec::from_iter(
+                    value.iter().map(|it| json!({name: it, "Description": own.description})),
+                )
+            };
+            let permission = json!({
+                "IpProtocol": own.ip_protocol, "FromPort": own.from_port, "ToPort": own.to_port,
+                "IpRanges": list("CidrIp", &own.cidr_ipv4), "Ipv6Ranges": list("CidrIpv6", &own.cidr_ipv6),
+                "UserIdGroupPairs": list("GroupId", &own.referenced_group_id), "PrefixListIds": list("PrefixListId", &own.prefix_list_id),
+            });
+            match <[_; 1]>::try_from(read(convert(&permission)?, false)?) {
+                Ok([new]) => Ok((it.security_group_rule_id, new)),
+                Err(_) => {
+                    Err(invalid("A rule has one of CidrIpv4, CidrIpv6 and ReferencedGroupId."))
+                }
+            }
+        };
+        let changes =
+            input.security_group_rules.into_iter().map(change).collect::<Result<Vec<_>>>()?;
+        call.write(move |tx| {
+            changes
+                .into_iter()
+                .try_for_each(|(id, new)| security_groups::modify(tx, &input.group_id, &id, new))
+        })
+        .await?;
+        reply(json!({"Return": true}))
+    }
+}
+
+macro_rules! descriptions {
+    ($($operation:ident: $is_egress:literal;)+) => {$(
+        impl Handler for ec2::$operation {
+            const TAKES: &str = "GroupId GroupName IpPermissions";
+
+            fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+                arns(call, [&group_id(call, input.group_id.as_ref(), &input.group_name)?])
+            }
+
+            async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+                let group = group_id(&call, input.group_id.as_ref(), &input.group_name)?;
+                let asked = input.ip_permissions.into_iter().flatten().map(|it| read(it, $is_egress));
+                let asked = asked.collect::<Result<Vec<_>>>()?.concat();
+                call.write(move |tx| security_groups::set_descriptions(tx, &group, asked)).await?;
+                reply(json!({"Return": true}))
+            }
+        }
+    )+};
+}
+
+descriptions! {
+    UpdateSecurityGroupRuleDescriptionsEgress: true;
+    UpdateSecurityGroupRuleDescriptionsIngress: false;
 }

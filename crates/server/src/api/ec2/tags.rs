@@ -42,6 +42,9 @@ pub fn kind(id: &str) -> Result<&'static str> {
     match id.split_once('-') {
         Some(("i", _)) => Ok(INSTANCE),
         Some(("lt", _)) => Ok(TEMPLATE),
+        Some(("acl", _)) => Ok("network-acl"),
+        Some(("eipalloc", _)) => Ok("elastic-ip"),
+        Some(("nat", _)) => Ok("natgateway"),
         Some(("igw", _)) => Ok("internet-gateway"),
         Some(("rtb", _)) => Ok("route-table"),
         Some(("sg", _)) => Ok("security-group"),
@@ -72,6 +75,9 @@ async fn edit(
         others.iter().try_for_each(|id| match id.split('-').next() {
             Some("lt") => templates::edit_tags(tx, id, &edit),
             Some("sgr") => network::security_groups::edit_rule_tags(tx, id, &edit),
+            Some("acl") => {
+                network::vpcs::store_acl(tx, id).and_then(|()| network::edit_tags(tx, id, &edit))
+            }
             _ => network::edit_tags(tx, id, &edit),
         })
     };

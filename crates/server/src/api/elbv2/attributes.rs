@@ -52,6 +52,14 @@ const OF_GROUPS: &Table = &[
     ("slow_start.duration_seconds", "0", Words("")),
     ("stickiness.app_cookie.duration_seconds", "86400", Any),
     ("stickiness.type", "lb_cookie", Words("source_ip")),
+    ("target_group_health.dns_failover.minimum_healthy_targets.count", "1", Any),
+    ("target_group_health.dns_failover.minimum_healthy_targets.percentage", "off", Any),
+    ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.count", "1", Words("")),
+    (
+        "target_group_health.unhealthy_state_routing.minimum_healthy_targets.percentage",
+        "off",
+        Words(""),
+    ),
 ];
 
 fn show(own: &Attributes, table: &Table) -> Value {

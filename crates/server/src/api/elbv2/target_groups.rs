@@ -82,8 +82,8 @@ impl Handler for elbv2::CreateTargetGroup {
             ("targets other than ip and instance", kind != "ip" && kind != "instance"),
             ("IPv6", input.ip_address_type.is_some_and(|it| it.as_str() != "ipv4")),
         ])?;
-        let version =
-            Version::parse(&input.protocol_version.as_deref().unwrap_or("HTTP1").to_uppercase());
+        let version = input.protocol_version.as_deref().filter(|it| !it.is_empty());
+        let version = Version::parse(&version.unwrap_or("HTTP1").to_uppercase());
         let (protocol, version) = (
             protocol(input.protocol)?,
             version.ok_or_else(|| invalid("ProtocolVersion must be HTTP1, HTTP2 or GRPC."))?,

@@ -209,6 +209,22 @@ impl Handler for lambda::GetFunctionConfiguration {
     }
 }
 
+impl Handler for lambda::ListVersionsByFunction {
+    /// There is one.
+    const TAKES: &str = "FunctionName MaxItems";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call, &input.function_name)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let mut view = show(&call, &call.seen.get(&id(&call, &input.function_name, &None)?)?);
+        view["FunctionArn"] =
+            format!("{}:{LATEST}", view["FunctionArn"].as_str().unwrap_or_default()).into();
+        convert(&json!({"Versions": [view]}))
+    }
+}
+
 impl Handler for lambda::ListFunctions {
     const TAKES: &str = "FunctionVersion Marker MaxItems";
 

@@ -29,6 +29,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<lambda::GetPolicy>(),
         Route::to::<lambda::Invoke>(),
         Route::to::<lambda::ListFunctions>(),
+        Route::to::<lambda::ListVersionsByFunction>(),
         Route::to::<lambda::RemovePermission>(),
         Route::to::<lambda::UpdateFunctionCode>(),
         Route::to::<lambda::UpdateFunctionConfiguration>(),

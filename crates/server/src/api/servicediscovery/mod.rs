@@ -36,6 +36,9 @@ pub fn routes() -> Vec<Route> {
         Route::to::<servicediscovery::ListTagsForResource>(),
         Route::to::<servicediscovery::TagResource>(),
         Route::to::<servicediscovery::UntagResource>(),
+        Route::to::<servicediscovery::UpdateHttpNamespace>(),
+        Route::to::<servicediscovery::UpdatePrivateDnsNamespace>(),
+        Route::to::<servicediscovery::UpdateService>(),
     ]
 }
 

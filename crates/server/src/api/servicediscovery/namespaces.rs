@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{arn, arns, id_of, list, tags};
 use crate::api::ecs::views::time;
-use crate::api::errors::Result;
-use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::errors::{Result, refuse_any};
+use crate::api::handler::{Call, Handler, any_resource, is_blank};
 use crate::api::reply;
-use control::network::Found;
+use control::network::{self, Found};
 use model::network::Kind;
 
 async fn create(
@@ -78,6 +78,32 @@ impl Handler for servicediscovery::CreateHttpNamespace {
     }
 }
 
+macro_rules! updates {
+    ($($operation:ident),+) => {$(
+        impl Handler for servicediscovery::$operation {
+            const TAKES: &str = "Id Namespace UpdaterRequestId";
+
+            fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+                arns(call, &input.id)
+            }
+
+            async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+                let (id, asked) = (id_of(&input.id), json!(input.namespace));
+                refuse_any([("a namespace's Properties", !is_blank(&asked["Properties"]))])?;
+                let description = text("Description", asked["Description"].as_str().map(Into::into), 1024)?;
+                let answer = json!({"OperationId": format!("{id}-update")});
+                let change = |own: &mut Namespace| {
+                    own.description = description;
+                    Ok(())
+                };
+                call.write(move |tx| network::edit(tx, &id, change)).await.and(reply(answer))
+            }
+        }
+    )+};
+}
+
+updates!(UpdateHttpNamespace, UpdatePrivateDnsNamespace);
+
 impl Handler for servicediscovery::DeleteNamespace {
     const TAKES: &str = "Id";
 
@@ -135,11 +161,13 @@ impl Handler for servicediscovery::GetOperation {
         // Each is carried out before it is answered, so its outcome is the state.
         let kind = match (verb, call.seen.find::<Namespace>(id).is_ok()) {
             ("create", true) => "CREATE_NAMESPACE",
+            ("update", true) => "UPDATE_NAMESPACE",
+            ("update", false) if call.seen.find::<Registry>(id).is_ok() => "UPDATE_SERVICE",
             ("delete", false) if id.starts_with(Namespace::PREFIX) => "DELETE_NAMESPACE",
             _ => return Err(Error::new("OperationNotFound", "There is no such operation.").into()),
         };
         let operation = json!({
-            "Id": input.operation_id, "Type": kind, "Status": "SUCCESS", "Targets": {"NAMESPACE": id},
+            "Id": input.operation_id, "Type": kind, "Status": "SUCCESS", "Targets": {kind.rsplit('_').next().unwrap_or_default(): id},
         });
         reply(json!({"Operation": operation}))
     }

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::{arn, arns, id_of, list, tags};
 use crate::api::ecs::views::time;
-use crate::api::errors::{Result, invalid, unsupported};
+use crate::api::errors::{Result, invalid, refuse_any, unsupported};
 use crate::api::handler::{Call, Handler, any_resource};
 use crate::api::paging::PageSize;
 use crate::api::reply;
-use control::network::Found;
+use control::network::{self, Found};
 use model::network::Kind;
 
 fn show(call: &Call, own: &Found<'_, Registry>) -> Value {
@@ -43,6 +43,46 @@ fn attributes(call: &Call, own: &discovery::Instance<'_>) -> Value {
     all
 }
 
+fn record(it: &servicediscovery::DnsRecord) -> Result<(RecordType, u32)> {
+    let kind = RecordType::parse(it.r#type.as_str())
+        .ok_or_else(|| unsupported(format_args!("{} records", it.r#type.as_str())))?;
+    Ok((kind, it.ttl.try_into().map_err(|_| invalid("TTL is out of range."))?))
+}
+
+impl Handler for servicediscovery::UpdateService {
+    const TAKES: &str = "Id Service";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        arns(call, &input.id)
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let (id, asked) = (id_of(&input.id), input.service);
+        refuse_any([("HealthCheckConfig", asked.health_check_config.is_some())])?;
+        let description = text("Description", asked.description, 1024)?;
+        let records = asked
+            .dns_config
+            .iter()
+            .flat_map(|it| &it.dns_records)
+            .map(record)
+            .collect::<Result<Vec<_>>>()?;
+        let answer = json!({"OperationId": format!("{id}-update")});
+        let change = |own: &mut Registry| {
+            own.description = description;
+            for (kind, ttl) in records {
+                let fixed = || {
+                    control::Error::InvalidParameter(
+                        "Only the TTL of a service's records can change.".into(),
+                    )
+                };
+                *own.records.get_mut(&kind).ok_or_else(fixed)? = ttl;
+            }
+            Ok(())
+        };
+        call.write(move |tx| network::edit(tx, &id, change)).await.and(reply(answer))
+    }
+}
+
 impl Handler for servicediscovery::CreateService {
     const TAKES: &str = "CreatorRequestId Description DnsConfig HealthCheckCustomConfig Name \
         NamespaceId Tags Type";
@@ -53,11 +93,6 @@ impl Handler for servicediscovery::CreateService {
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let dns = input.dns_config.unwrap_or_default();
-        let record = |it: &servicediscovery::DnsRecord| {
-            let kind = RecordType::parse(it.r#type.as_str())
-                .ok_or_else(|| unsupported(format_args!("{} records", it.r#type.as_str())))?;
-            Ok((kind, it.ttl.try_into().map_err(|_| invalid("TTL is out of range."))?))
-        };
         let own = Registry {
             namespace: id_of(&input.namespace_id.or(dns.namespace_id).unwrap_or_default()),
             name: input.name,

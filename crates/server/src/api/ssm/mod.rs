@@ -1,6 +1,7 @@
 //! SSM's operations on parameters.
 
 mod changes;
+mod public;
 mod reading;
 
 use aws::ssm;

@@ -2,7 +2,7 @@ use aws::{Error, ssm};
 use control::secrets::parameters::{self, Parameter, ParameterType, ParameterVersion};
 use model::iam::Verdict;
 
-use super::{arn_of, find, split};
+use super::{arn_of, find, public, split};
 use crate::api::access::Question;
 use crate::api::ecs::parameters::{check_batch, convert};
 use crate::api::ecs::views::{text, time};
@@ -52,6 +52,9 @@ fn value(
 }
 
 fn show(call: &Call, text: &str, decrypts: Option<bool>) -> Result<ssm::Parameter> {
+    if let Some(found) = public::find(call, text) {
+        return Ok(found);
+    }
     let (parameter, version) = find(&call.seen, text)?;
     Ok(ssm::Parameter {
         selector: split(text).1.map(|selector| format!(":{selector}")),
@@ -136,8 +139,9 @@ impl Handler for ssm::GetParameters {
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let (found, absent): (Vec<_>, _) =
-            input.names.into_iter().partition(|name| find(&call.seen, name).is_ok());
+        let (found, absent): (Vec<_>, _) = input.names.into_iter().partition(|name| {
+            find(&call.seen, name).is_ok() || public::find(&call, name).is_some()
+        });
         let shown = found.iter().map(|name| show(&call, name, input.with_decryption));
         Ok(ssm::GetParametersResult {
             parameters: Some(shown.collect::<Result<_>>()?),
