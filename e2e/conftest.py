@@ -46,7 +46,8 @@ def ecs(up):
     return up.client()
 
 
-NUMBERS = itertools.count()
+# Workers share a Docker, so each has numbers of its own.
+NUMBERS = itertools.count(1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
 
 @pytest.fixture
