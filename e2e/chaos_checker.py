@@ -40,8 +40,8 @@ def nothing_is_lost(record):
     yield from (f"version {version} was given twice" for version, n in versions.items() if n > 1)
     tasks = {task["taskArn"]: task for task in record["tasks"]}
     for call in calls(record, "stop_task"):
-        if tasks.get(call["request"]["task"], {}).get("lastStatus") != "STOPPED":
-            yield f"{call['request']['task']} was not stopped"
+        if tasks.get(call["request"]["task"], {}).get("desiredStatus") != "STOPPED":
+            yield f"the stop of {call['request']['task']} is forgotten"
 
 
 def no_read_is_stale(record):
@@ -119,6 +119,9 @@ def all_converges(record):
         if states != ["COMPLETED"] or service["runningCount"] != service["desiredCount"]:
             yield f"{service['serviceName']} is not steady"
     live = [task for task in record["tasks"] if task["lastStatus"] != "STOPPED"]
+    for task in live:
+        if task["lastStatus"] != task["desiredStatus"]:
+            yield f"{task['taskArn']} is {task['lastStatus']}, not {task['desiredStatus']}"
     wanted = sorted(each.get("runtimeId", "") for task in live for each in task["containers"])
     if wanted != sorted(record["containers"]):
         yield f"the tasks have {wanted}, and the hosts run {record['containers']}"

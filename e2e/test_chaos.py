@@ -48,3 +48,14 @@ def test_the_checker_sees_a_record_that_is_spoilt(record, check):
     spoilt = copy.deepcopy(record)
     SPOILINGS[check](spoilt)
     assert {each.split(":")[0] for each in violations(spoilt)} == {check}
+
+
+def test_a_stop_under_way_is_unfinished_and_not_lost(record):
+    spoilt = copy.deepcopy(record)
+    stopped = calls(spoilt, "stop_task")[-1]["request"]["task"]
+    task = next(it for it in spoilt["tasks"] if it["taskArn"] == stopped)
+    task["lastStatus"] = "RUNNING"
+    spoilt["containers"] += [each.get("runtimeId", "") for each in task["containers"]]
+    assert violations(spoilt) == [f"all_converges: {stopped} is RUNNING, not STOPPED"]
+    task["desiredStatus"] = "RUNNING"
+    assert violations(spoilt) == [f"nothing_is_lost: the stop of {stopped} is forgotten"]
