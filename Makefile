@@ -34,6 +34,7 @@ test-interop: test-image
 		--prefix $(CURDIR)/.tools/aws --channel conda-forge 'awscli>=2' aws-session-manager-plugin
 	@[ -x .tools/tofu/bin/tofu ] || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \
 		--prefix $(CURDIR)/.tools/tofu --channel conda-forge opentofu terraform terraform-provider-aws=6.46
+	@! command -v micromamba >/dev/null || $(MAKE) --no-print-directory .tools/cdk/installed
 	cargo build --locked --workspace
 	pytest -rs --numprocesses 2 --dist loadfile e2e/interop_*.py
 
@@ -53,8 +54,9 @@ bench: test-image database
 	PYTHONPATH=e2e python bench/authorization.py
 	PYTHONPATH=e2e python bench/failover.py
 	@{ command -v nginx && command -v haproxy && command -v wrk; } >/dev/null || \
-		{ echo "The last benchmark needs root, nginx, haproxy and wrk" >&2; false; }
+		{ echo "The last benchmarks need root, nginx, haproxy and wrk" >&2; false; }
 	PYTHONPATH=e2e python bench/gateway.py
+	PYTHONPATH=e2e python bench/stack.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler
@@ -84,6 +86,13 @@ $(PYTHON_TOOLS): requirements.txt
 	@python3 -c 'import ensurepip' 2>/dev/null || scripts/debian install python3-venv
 	python3 -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+# CDK's Python library drives its JavaScript one.
+.tools/cdk/installed: examples/cdk/requirements.txt
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/cdk --channel conda-forge nodejs
+	python3 -m venv .tools/cdk/venv
+	.tools/cdk/venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 .tools/busybox:

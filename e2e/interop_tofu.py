@@ -5,38 +5,10 @@ import json
 import pytest
 
 from harness import IMAGE, ROOT, free_port, http_get, wait_for
+from inventory import inventory
 from tofu import Tofu
 
 pytestmark = pytest.mark.timeout(900)
-
-
-def inventory(server):
-    """All that a stack could leave behind."""
-    calls = {
-        "autoscaling": ["describe_auto_scaling_groups"],
-        "cloudwatch": ["describe_alarms"],
-        "ec2": [
-            "describe_addresses",
-            "describe_internet_gateways",
-            "describe_launch_templates",
-            "describe_nat_gateways",
-            "describe_security_groups",
-            "describe_vpcs",
-        ],
-        "ecs": ["describe_capacity_providers", "list_task_definitions"],
-        "elbv2": ["describe_load_balancers", "describe_target_groups"],
-        "events": ["list_connections", "list_rules"],
-        "iam": ["list_instance_profiles", "list_policies", "list_roles"],
-        "lambda": ["list_functions"],
-        "scheduler": ["list_schedules"],
-        "secretsmanager": ["list_secrets"],
-        "servicediscovery": ["list_namespaces"],
-        "ssm": ["describe_parameters"],
-    }
-    found = {it: getattr(server.client(name), it)() for name, own in calls.items() for it in own}
-    for reply in found.values():
-        del reply["ResponseMetadata"]
-    return found | {"machines": list(server.data.glob("server/instances/i-*"))}
 
 
 @pytest.mark.parametrize("mode", ["awsvpc", "bridge"])

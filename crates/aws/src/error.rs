@@ -26,6 +26,11 @@ impl Error {
         Self { status, code, message, resource_ids: Vec::new() }
     }
 
+    /// A message of many lines, whose length its writer has bounded.
+    pub fn with_report(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }

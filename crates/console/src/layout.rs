@@ -8,13 +8,14 @@ use maud::{DOCTYPE, Markup, html};
 
 use crate::{PATH, Visit};
 
-const SECTIONS: [(&str, &str); 6] = [
+const SECTIONS: [(&str, &str); 7] = [
     ("services", "Services"),
     ("tasks", "Tasks"),
     ("hosts", "Hosts"),
     ("capacity", "Capacity"),
     ("scaling", "Scaling"),
     ("schedules", "Schedules"),
+    ("stacks", "Stacks"),
 ];
 
 pub fn document(title: &str, navigation: Markup, content: Markup) -> Markup {
@@ -141,6 +142,8 @@ pub fn badge(condition: &str) -> Markup {
         | "STEADY" | "SUCCESSFUL" => "good",
         "DISCONNECTED" | "FAILED" | "SILENT" | "UNFIT" | "UNHEALTHY" => "bad",
         "DELETED" | "DISABLED" | "INACTIVE" | "STOPPED" | "UNKNOWN" => "over",
+        "CREATE_COMPLETE" | "UPDATE_COMPLETE" => "good",
+        other if other.ends_with("_FAILED") => "bad",
         _ => "busy",
     };
     html! { span .badge.(tone) { (condition.replace('_', " ").to_lowercase()) } }

@@ -25,6 +25,22 @@ impl Tx<'_> {
         }
     }
 
+    /// The stored keys of the records that this command has created, other than sealed values.
+    pub fn created(&self) -> Vec<String> {
+        let key = |change: &Change| match change {
+            Change::Sealed(_) => None,
+            // A deleted cluster's record is used again.
+            Change::Cluster(delta) => {
+                match delta.map(|it| it.deleted_at.is_none().then_some(it.id)) {
+                    (None, id) => id.map(|it| it.0.to_string()),
+                    _ => None,
+                }
+            }
+            other => crate::stored::created_key(other),
+        };
+        self.changes.iter().filter_map(key).collect()
+    }
+
     /// Writing what is there already is no change, so it wakes nothing and stores nothing.
     pub(crate) fn put<R: Record>(&mut self, record: R) -> Arc<R> {
         let key = record.key();

@@ -26,7 +26,7 @@ pub fn put(tx: &mut Tx<'_>, seal: &dyn Seal, label: &str, value: &[u8]) -> Resul
     Ok(())
 }
 
-pub(crate) fn remove(tx: &mut Tx<'_>, label: &str) {
+pub fn remove(tx: &mut Tx<'_>, label: &str) {
     tx.remove::<Sealed>(&label.into());
 }
 
@@ -42,6 +42,12 @@ pub fn reseal(tx: &mut Tx<'_>, seal: &dyn Seal) -> Result<usize> {
 impl State {
     pub fn sealed(&self, label: &str) -> Option<&Sealed> {
         self.sealed.get(label).map(Arc::as_ref)
+    }
+
+    /// In order.
+    pub fn labels_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        let labels = self.sealed.range(Name::from(prefix)..).map(|(label, _)| &**label);
+        labels.take_while(move |label| label.starts_with(prefix))
     }
 
     pub fn unseal(&self, seal: &dyn Seal, label: &str) -> Result<Vec<u8>> {

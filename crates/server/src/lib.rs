@@ -18,6 +18,7 @@ mod node;
 mod reach;
 mod replica;
 mod sealing;
+mod stacks;
 mod succession;
 mod term;
 mod tls;

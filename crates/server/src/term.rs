@@ -57,6 +57,7 @@ pub struct Shared {
     pub influences: Arc<Influences>,
     pub destinations: Destinations,
     pub invocations: Invocations,
+    pub stacks: crate::stacks::Stacks,
     pub exec: exec::Sessions,
     pub console: console::Console<api::access::Credential>,
     pub wakers: Arc<Wakers>,
@@ -139,6 +140,7 @@ impl Reign {
             influences,
             destinations: Destinations::new(settings.allowed_destinations.clone()),
             invocations: Invocations::default(),
+            stacks: Default::default(),
             exec: exec::Sessions::default(),
             console: console::Console::default(),
             wakers,
@@ -174,6 +176,7 @@ impl Reign {
                 courier::tend(shared),
                 invocations::tend(shared),
                 monitoring::tend(shared),
+                crate::stacks::tend(shared),
                 watch_listeners
             )
         };

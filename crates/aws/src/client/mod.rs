@@ -251,7 +251,7 @@ fn refusal(status: StatusCode, text: &[u8]) -> CallError {
     let usual = body["__type"].as_str().map(|code| (code, &body["message"]));
     match usual.or(only_key.map(|(code, message)| (code.as_str(), message))) {
         Some((code, message)) => {
-            let error = Error::new(code, message.as_str().unwrap_or_default());
+            let error = Error::new(code, "").with_report(message.as_str().unwrap_or_default());
             CallError::Refused(error.with_status(status))
         }
         None if text.starts_with(b"This server speaks TLS") => {

@@ -1,6 +1,7 @@
 //! The calls on a cluster that the command line and the console both make.
 
 mod automation;
+mod stacks;
 
 use std::collections::BTreeMap;
 

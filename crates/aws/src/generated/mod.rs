@@ -3,6 +3,7 @@
 pub mod acm;
 pub mod application_autoscaling;
 pub mod autoscaling;
+pub mod cloudformation;
 pub mod cloudwatch;
 pub mod ec2;
 pub mod ecs;
@@ -18,4 +19,4 @@ pub mod servicediscovery;
 pub mod ssm;
 pub mod sts;
 
-pub static SERVICES: &[&crate::Service] = &[&acm::SERVICE, &application_autoscaling::SERVICE, &autoscaling::SERVICE, &cloudwatch::SERVICE, &ec2::SERVICE, &ecs::SERVICE, &elbv2::SERVICE, &events::SERVICE, &homeport::SERVICE, &iam::SERVICE, &lambda::SERVICE, &logs::SERVICE, &scheduler::SERVICE, &secretsmanager::SERVICE, &servicediscovery::SERVICE, &ssm::SERVICE, &sts::SERVICE];
+pub static SERVICES: &[&crate::Service] = &[&acm::SERVICE, &application_autoscaling::SERVICE, &autoscaling::SERVICE, &cloudformation::SERVICE, &cloudwatch::SERVICE, &ec2::SERVICE, &ecs::SERVICE, &elbv2::SERVICE, &events::SERVICE, &homeport::SERVICE, &iam::SERVICE, &lambda::SERVICE, &logs::SERVICE, &scheduler::SERVICE, &secretsmanager::SERVICE, &servicediscovery::SERVICE, &ssm::SERVICE, &sts::SERVICE];

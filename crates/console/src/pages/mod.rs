@@ -5,6 +5,7 @@ mod logs;
 mod scaling;
 mod schedules;
 mod services;
+mod stacks;
 mod tasks;
 
 use aws::Error;
@@ -28,6 +29,8 @@ pub async fn show(visit: &Visit<'_>, path: &[&str]) -> Result<Response<String>> 
         ["scaling"] => scaling::list(visit).await,
         ["schedules"] => schedules::list(visit).await,
         ["schedules", name @ ..] => schedules::one(visit, &name.join("/")).await,
+        ["stacks"] => stacks::list(visit).await,
+        ["stacks", name] => stacks::one(visit, name).await,
         ["logs"] => {
             return Ok(crate::reply(StatusCode::OK, "application/json", logs::next(visit).await?));
         }

@@ -13,6 +13,7 @@ pub mod pools;
 pub mod providers;
 mod queue;
 pub mod refreshes;
+pub mod renaming;
 mod scaling;
 mod sizing;
 pub mod templates;

@@ -60,19 +60,7 @@ pub fn create(
     settings: ProviderUpdate,
     tags: Tags,
 ) -> Result<Arc<Provider>> {
-    let is_reserved = ["aws", "ecs", "fargate"].iter().any(|p| name.to_lowercase().starts_with(p));
-    if !is_valid_name(name) || is_reserved {
-        return Err(Error::client(
-            "The specified capacity provider name is invalid. Up to 255 letters, digits, \
-             underscores and hyphens are allowed, and it cannot start with aws, ecs or fargate.",
-        ));
-    }
-    if tx.provider(name).is_some() {
-        return Err(Error::client(
-            "The specified capacity provider already exists. To change the configuration of an \
-             existing capacity provider, update the capacity provider.",
-        ));
-    }
+    check_new_name(tx, name)?;
     let group = group_arn.split_once(":autoScalingGroupName/").map_or(group_arn, |(_, name)| name);
     let group = tx.active_group(group).map_err(|_| {
         Error::client(format!("The specified Auto Scaling group {group} does not exist."))
@@ -101,6 +89,23 @@ pub fn create(
         tags,
     };
     configure(tx, provider, settings)
+}
+
+pub(super) fn check_new_name(state: &State, name: &str) -> Result<()> {
+    let is_reserved = ["aws", "ecs", "fargate"].iter().any(|p| name.to_lowercase().starts_with(p));
+    if !is_valid_name(name) || is_reserved {
+        return Err(Error::client(
+            "The specified capacity provider name is invalid. Up to 255 letters, digits, \
+             underscores and hyphens are allowed, and it cannot start with aws, ecs or fargate.",
+        ));
+    }
+    if state.provider(name).is_some() {
+        return Err(Error::client(
+            "The specified capacity provider already exists. To change the configuration of an \
+             existing capacity provider, update the capacity provider.",
+        ));
+    }
+    Ok(())
 }
 
 pub fn update(tx: &mut Tx<'_>, name: &str, update: ProviderUpdate) -> Result<Arc<Provider>> {
@@ -283,7 +288,7 @@ fn usable<'a>(state: &'a State, name: &str) -> Result<Option<&'a Arc<Provider>>>
     }
 }
 
-fn existing<'a>(state: &'a State, name: &str) -> Result<&'a Arc<Provider>> {
+pub(super) fn existing<'a>(state: &'a State, name: &str) -> Result<&'a Arc<Provider>> {
     state.provider(name).ok_or_else(|| {
         Error::client(
             "The specified capacity provider does not exist. Specify a valid name or ARN and try \

@@ -25,6 +25,8 @@ const READS_ECS: &str = "ecs:Describe* ecs:Get* ecs:List* homeport:Describe* \
 const READS_METRICS: &str = "cloudwatch:Describe* cloudwatch:Get* cloudwatch:List*";
 const READS_RULES: &str = "events:Describe* events:List* events:TestEventPattern scheduler:Get* \
     scheduler:List* homeport:DescribeRules";
+const READS_STACKS: &str = "cloudformation:Describe* cloudformation:Get* cloudformation:List* \
+    cloudformation:ValidateTemplate";
 const READS_PARAMETERS: &str = "ssm:Describe* ssm:Get* ssm:List*";
 const PULLS: &str = "ecr:BatchCheckLayerAvailability ecr:BatchGetImage ecr:GetAuthorizationToken \
     ecr:GetDownloadUrlForLayer";
@@ -77,6 +79,8 @@ fn statements() -> Vec<(&'static str, Value)> {
             "AmazonEventBridgeSchedulerFullAccess",
             json!([allow(&["scheduler:* homeport:DescribeRules"]), passes_to(&["scheduler"])]),
         ),
+        ("AWSCloudFormationFullAccess", allow(&["cloudformation:*"])),
+        ("AWSCloudFormationReadOnlyAccess", allow(&[READS_STACKS])),
         ("AWSLambda_FullAccess", json!([allow(&["lambda:*", READS_LOGS]), passes_to(&["lambda"])])),
         ("CloudWatchFullAccess", allow(&["cloudwatch:* logs:*"])),
         ("CloudWatchReadOnlyAccess", allow(&[READS_METRICS, READS_LOGS])),
@@ -99,7 +103,10 @@ fn statements() -> Vec<(&'static str, Value)> {
         ("ElasticLoadBalancingFullAccess", allow(&["elasticloadbalancing:* ec2:Describe*"])),
         (GATEWAY, allow(&["homeport:PollGateway homeport:SubmitTargetHealth"])),
         ("IAMReadOnlyAccess", allow(&["iam:Get* iam:List*"])),
-        (READ_ONLY, allow(&[READS_ECS, READS_LOGS, READS_METRICS, READS_RULES, reads_names])),
+        (
+            READ_ONLY,
+            allow(&[READS_ECS, READS_LOGS, READS_METRICS, READS_RULES, READS_STACKS, reads_names]),
+        ),
         ("SecretsManagerReadWrite", allow(&["secretsmanager:*"])),
         (
             "service-role/AmazonEC2ContainerServiceAutoscaleRole",

@@ -66,6 +66,19 @@ pub fn create_balancer(tx: &mut Tx<'_>, new: NewBalancer) -> Result<Name> {
     add_as(tx, id, tags, own)
 }
 
+pub fn set_subnets(tx: &mut Tx<'_>, id: &str, subnets: Vec<Name>) -> Result<()> {
+    if vpcs::vpc_of(tx, &subnets, &[]).map_err(in_elb_words)? != tx.find::<LoadBalancer>(id)?.vpc {
+        return Err(Error::Coded(
+            "InvalidSubnet",
+            "The subnets are not in the balancer's VPC.".into(),
+        ));
+    }
+    edit(tx, id, |own: &mut LoadBalancer| {
+        own.subnets = subnets;
+        Ok(())
+    })
+}
+
 pub fn set_security_groups(tx: &mut Tx<'_>, id: &str, groups: Vec<Name>) -> Result<()> {
     vpcs::vpc_of(tx, &tx.find::<LoadBalancer>(id)?.subnets, &groups).map_err(in_elb_words)?;
     if groups.is_empty() {

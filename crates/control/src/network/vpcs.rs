@@ -80,7 +80,7 @@ pub fn create_subnet(tx: &mut Tx<'_>, mut subnet: Subnet, tags: Ec2Tags) -> Resu
     let (whole, range) = (tx.find::<Vpc>(&subnet.vpc)?.range, subnet.range);
     if !whole.contains(&range) || range.prefix_len() > 28 {
         let message =
-            format!("The CIDR '{range}' is invalid: it is within {whole}, and /28 or larger.");
+            format!("The CIDR '{range}' is invalid: it must be within {whole}, and /28 or larger.");
         return Err(Error::Coded("InvalidSubnet.Range", message));
     }
     let overlaps = |other: &Found<'_, Subnet>| {

@@ -67,6 +67,14 @@ macro_rules! kinds {
             }
         }
 
+        /// The key of the record, if the change creates a durable one.
+        pub(crate) fn created_key(change: &Change) -> Option<String> {
+            match change {
+                $(Change::$record(delta) => key_if_new::<$record>(delta, $key),)+
+                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) => None,
+            }
+        }
+
         /// Adds one stored record to a state that is being loaded, in any order.
         pub fn load(state: &mut State, kind: &str, body: &str) -> Result<(), Error> {
             match kind {
@@ -162,6 +170,10 @@ fn write<R, Form: SerializeAs<R>>(
 ) -> Result<Option<Write>, Error> {
     let body = delta.after.as_deref().map(body::<R, Form>).transpose()?;
     Ok(delta.either().map(|record| Write { kind, key: key(record), body }))
+}
+
+fn key_if_new<R>(delta: &Delta<R>, key: fn(&R) -> String) -> Option<String> {
+    delta.after.as_deref().filter(|_| delta.before.is_none()).map(key)
 }
 
 #[derive(Deserialize)]

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod automation;
+pub mod stack;
 pub mod user;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

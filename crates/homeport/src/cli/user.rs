@@ -76,6 +76,9 @@ pub enum UserCommand {
     /// List rules, schedules and functions, and show the deliveries that failed
     #[command(after_help = examples!("rules", "rules label-hosts"))]
     Rules(With<automation::Rules>),
+    /// Deploy, list and delete CloudFormation and CDK stacks
+    #[command(after_help = examples!("stack deploy web.yaml", "stack deploy cdk.out", "stack ls", "stack rm web"))]
+    Stack(With<super::stack::Stack>),
     /// Stop tasks. A service replaces its own
     #[command(after_help = examples!("stop 3fa8 91c2"))]
     Stop(With<Stop>),

@@ -19,6 +19,7 @@ mod removal;
 mod rollout;
 mod run;
 mod schedules;
+mod stack;
 
 use std::process::ExitCode;
 
@@ -77,6 +78,7 @@ async fn dispatch(data: &DataDir, command: UserCommand) -> Result<ExitCode> {
         Scale(it) => return changes::scale(&open(&it.common)?, it.args).await,
         Rollback(it) => return changes::rollback(&open(&it.common)?, it.args).await,
         Continue(it) => return changes::resume(&open(&it.common)?, it.args).await,
+        Stack(it) => return stack::stack(&open(&it.common)?, it.args.command).await,
         Autoscale(it) => autoscale::autoscale(&open(&it.common)?, it.args).await?,
         Schedule(it) => schedules::schedule(&open(&it.common)?, it.args).await?,
         Rules(it) => schedules::rules(&open(&it.common)?, it.args.name).await?,

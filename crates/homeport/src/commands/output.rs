@@ -114,6 +114,8 @@ fn tone(condition: &str) -> Option<u8> {
         | "STEADY" => Some(32),
         "DISCONNECTED" | "FAILED" | "SILENT" | "UNFIT" | "UNHEALTHY" => Some(31),
         "DELETED" | "DISABLED" | "STOPPED" => None,
+        "CREATE_COMPLETE" | "UPDATE_COMPLETE" => Some(32),
+        other if other.ends_with("_FAILED") => Some(31),
         _ => Some(33),
     }
 }

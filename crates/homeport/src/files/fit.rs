@@ -4,7 +4,7 @@ use anyhow::Result;
 use aws::shape::{Member, Shape};
 use serde_json::{Map, Value};
 
-use super::tree::{Kind, Node, nearest};
+use document::{Kind, Node, nearest};
 
 /// The members in `skipped` are left out, and need not be there.
 pub fn structure(

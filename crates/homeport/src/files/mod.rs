@@ -1,25 +1,22 @@
 //! The files that users deploy, as they really have them.
 
+pub mod assembly;
 mod compose;
 mod fit;
-mod json;
 #[cfg(test)]
 mod tests;
-mod text;
-mod tree;
-mod yaml;
 
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aws::{Operation, ecs};
 use model::{Tags, TaskDefinition};
 use serde_json::{Map, Value};
 
+pub use document::nearest;
+use document::{Kind, Node};
 pub use fit::members;
-pub use tree::nearest;
-use tree::{Kind, Node};
 
 /// What ECS adds when it describes a task definition.
 const DESCRIBED_DEFINITION: [&str; 10] = [
@@ -106,12 +103,12 @@ impl App {
 
 /// A task definition or a Compose file. `name` is its service's, or its Compose project's.
 pub fn load(path: &Path, name: Option<&str>) -> Result<Loaded> {
-    interpret(&parse(path, &text::read(path)?)?, path, name)
+    interpret(&parse(path, &document::read(path)?)?, path, name)
 }
 
 /// As with `docker compose run`, a Compose service's ports are left to the service.
 pub fn load_job(path: &Path) -> Result<Loaded> {
-    let root = parse(path, &text::read(path)?)?;
+    let root = parse(path, &document::read(path)?)?;
     let mut loaded = interpret(&root, path, None)?;
     for app in loaded.apps.iter_mut().filter(|_| root.get("services").is_some()) {
         let mut definition = serde_json::to_value(&app.request)?;
@@ -140,7 +137,7 @@ fn interpret(root: &Node, path: &Path, name: Option<&str>) -> Result<Loaded> {
 
 /// The input of CreateService, or the output of DescribeServices.
 pub fn load_service(path: &Path) -> Result<Settings> {
-    let root = parse(path, &text::read(path)?)?;
+    let root = parse(path, &document::read(path)?)?;
     let service = match root.get("services").map(|all| all.list("services")).transpose()? {
         Some([only]) => only,
         Some(_) => return Err(root.fault("this must describe exactly one service")),
@@ -158,11 +155,11 @@ pub fn load_service(path: &Path) -> Result<Settings> {
 }
 
 fn parse(path: &Path, text: &str) -> Result<Node> {
-    let file = Rc::from(path.display().to_string());
+    let file = Arc::from(path.display().to_string());
     let is_yaml = path.extension().is_some_and(|kind| kind == "yaml" || kind == "yml");
     match text.trim_start().starts_with(['{', '[']) && !is_yaml {
-        true => json::parse(&file, text),
-        false => yaml::parse(&file, text),
+        true => document::parse_json(&file, text),
+        false => document::parse_yaml(&file, text, |_| None),
     }
 }
 

@@ -10,7 +10,8 @@ const CLEAN: &str = r#"{"family": "web", "cpu": "256", "containerDefinitions": [
 
 fn load(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
     let path = Path::new(name);
-    let loaded = text::decode(bytes).and_then(|text| interpret(&parse(path, &text)?, path, None));
+    let loaded =
+        document::decode(bytes).and_then(|text| interpret(&parse(path, &text)?, path, None));
     loaded.map_err(|error| format!("{error:#}"))
 }
 

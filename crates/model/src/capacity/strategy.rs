@@ -74,6 +74,10 @@ impl ProviderStrategy {
         self.0.iter().map(|share| &share.provider)
     }
 
+    pub fn providers_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        self.0.iter_mut().map(|share| &mut share.provider)
+    }
+
     /// Goes on from the tasks that each provider `has`.
     pub fn split(&self, has: impl Fn(&Name) -> usize) -> Split {
         Split(self.0.iter().map(|share| (share.clone(), has(&share.provider) as u64)).collect())

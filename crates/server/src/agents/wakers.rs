@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 pub struct Wakers {
     sessions: Mutex<HashMap<InstanceId, watch::Sender<()>>>,
     driver: Notify,
+    stacks: Notify,
     network: watch::Sender<()>,
     connections: watch::Sender<()>,
     automation: watch::Sender<()>,
@@ -35,6 +36,11 @@ impl Wakers {
     /// It has one caller, who misses no wake-up between two calls.
     pub async fn for_driver(&self) {
         self.driver.notified().await;
+    }
+
+    /// As `for_driver`.
+    pub async fn for_stacks(&self) {
+        self.stacks.notified().await;
     }
 
     pub fn for_network(&self) -> watch::Receiver<()> {
@@ -65,6 +71,13 @@ impl Wakers {
         if changes.iter().any(|change| matches!(change, Change::Machine(_))) {
             self.driver.notify_one();
         }
+        let is_head = |it: &control::vault::Sealed| it.label.starts_with(stacks::storage::HEADS);
+        if changes
+            .iter()
+            .any(|change| matches!(change, Change::Sealed(it) if it.either().is_some_and(is_head)))
+        {
+            self.stacks.notify_one();
+        }
         let senders = self.senders();
         for sender in changes.iter().filter_map(concerned).filter_map(|id| senders.get(&id)) {
             sender.send_replace(());
@@ -81,6 +94,7 @@ impl Wakers {
         self.automation.send_replace(());
         self.network.send_replace(());
         self.driver.notify_one();
+        self.stacks.notify_one();
         self.senders().values().for_each(|sender| sender.send_replace(()));
     }
 

@@ -10,8 +10,8 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 const LARGEST_BYTES: usize = 1 << 20;
-/// A MiB of log events, every byte of which may be escaped.
-const LARGEST_LOG_BYTES: usize = 7 << 20;
+/// A MiB of log events, every byte of which may be escaped, or a template.
+const LARGEST_ESCAPED_BYTES: usize = 7 << 20;
 const KEPT_OF_STRANGERS: usize = 16 << 10;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Most clients read no reply until they have sent everything, and would see only a broken pipe.
@@ -21,7 +21,8 @@ const DISCARD_FOR: Duration = Duration::from_secs(1);
 pub async fn read(request: &Parts, mut body: Body, is_known: bool) -> Result<Vec<u8>, Error> {
     let target = request.headers.get("x-amz-target").map(|target| target.as_bytes());
     let largest = match target {
-        Some(b"Logs_20140328.PutLogEvents" | b"Homeport.SubmitTaskLogs") => LARGEST_LOG_BYTES,
+        Some(b"Logs_20140328.PutLogEvents" | b"Homeport.SubmitTaskLogs") => LARGEST_ESCAPED_BYTES,
+        Some(target) if target.ends_with(b".CreateChangeSet") => LARGEST_ESCAPED_BYTES,
         _ => LARGEST_BYTES,
     };
     let kept = if is_known { largest } else { KEPT_OF_STRANGERS };

@@ -36,6 +36,8 @@ pub struct Call {
     pub seen: Arc<State>,
     /// Its event, if some rule may want that.
     pub trail: Option<Arc<Trail>>,
+    /// If a stack makes it, and must not make it twice.
+    pub receipt: Option<stacks::Receipt>,
 }
 
 /// A request whose signature is still to be checked.
@@ -73,6 +75,7 @@ impl Stranger<'_> {
                 action,
                 seen,
                 trail: None,
+                receipt: None,
             }
             .within_rate(),
             Err(refusal) => {
@@ -113,6 +116,7 @@ impl Call {
             action,
             seen,
             trail: None,
+            receipt: None,
         })
     }
 
@@ -217,13 +221,22 @@ impl Call {
         Ok(self.shared.writer.write_for_agent(self.trailed(command)).await?)
     }
 
-    /// So that a change is never stored without its event.
+    /// So that a change is never stored without its event, or its receipt.
     fn trailed<T, C: FnOnce(&mut Tx<'_>) -> control::Result<T>>(
         &self,
         command: C,
     ) -> impl FnOnce(&mut Tx<'_>) -> control::Result<T> + use<T, C> {
         let trail = self.trail.clone();
-        move |tx| command(tx).inspect(|_| trail.iter().for_each(|it| it.record(tx)))
+        let receipt = self.receipt.clone().map(|it| (it, self.shared.sealer.clone()));
+        move |tx| {
+            let outcome = match receipt {
+                Some((receipt, sealer)) => {
+                    crate::stacks::keep_receipt(tx, &*sealer, &receipt, command)
+                }
+                None => command(tx),
+            };
+            outcome.inspect(|_| trail.iter().for_each(|it| it.record(tx)))
+        }
     }
 
     /// The rules that led to it, if a task or a function of theirs has made it.

@@ -11,8 +11,9 @@ use super::errors::{Result, unsupported};
 use crate::automation::calls::Trail;
 
 /// Operations that begin so change nothing, and are audited only when they are denied.
-const READS: [&str; 9] =
-    ["Describe", "Discover", "Explain", "Filter", "Find", "Get", "List", "Read", "Test"];
+const READS: [&str; 10] = [
+    "Describe", "Discover", "Explain", "Filter", "Find", "Get", "List", "Read", "Test", "Validate",
+];
 /// Except for these, which give out secrets.
 const SECRET_READS: [&str; 2] = ["GetParameter", "GetSecretValue"];
 /// What tasks and agents write all day. A secret that a task is given is audited as its role's.

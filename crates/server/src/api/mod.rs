@@ -7,6 +7,7 @@ mod automation;
 mod autoscaling;
 mod body;
 pub mod call;
+mod cloudformation;
 mod cloudwatch;
 pub mod console;
 mod ec2;
@@ -73,7 +74,7 @@ impl Api {
     }
 
     /// By signing name, because operations' names repeat between services.
-    fn route(&self, signing_name: &str, operation: Option<&str>) -> Result<&Route, Error> {
+    pub fn route(&self, signing_name: &str, operation: Option<&str>) -> Result<&Route, Error> {
         let unknown = |message: String| Error::new("UnknownOperationException", message);
         let of_service = || self.routes.iter().filter(|r| r.service.signing_name == signing_name);
         of_service().find(|route| Some(route.operation) == operation).ok_or_else(|| {
@@ -92,6 +93,7 @@ fn routes() -> Vec<Route> {
         application_autoscaling::routes,
         automation::routes,
         autoscaling::routes,
+        cloudformation::routes,
         cloudwatch::routes,
         ec2::routes,
         ecs::routes,
@@ -193,9 +195,10 @@ impl Exchange<'_> {
         let plain = plain?;
         let route = shared.api.route(signing_name, operation.as_deref())?;
         self.route = Some(route);
-        // Our own client speaks JSON to every service.
-        if !route.service.protocols.contains(protocol)
-            && (*protocol, route.service.bindings.is_empty()) != (Protocol::Json, false)
+        // Our own client speaks JSON to every service that it calls.
+        let takes_json = !route.service.bindings.is_empty() || signing_name == "cloudformation";
+        if !(route.service.protocols.contains(protocol)
+            || (takes_json && *protocol == Protocol::Json))
         {
             let message = format!("{signing_name} does not speak the {protocol:?} protocol.");
             return Err(Error::serialization(message));

@@ -22,8 +22,8 @@ use crate::api::errors::Result;
 /// Longer than any handler takes after its write.
 const COMPLETED_WITHIN: Duration = Duration::from_secs(20);
 const HIDDEN_MEMBERS: &str = "authparameters driveropts environment hookdetails httpparameters input \
-    inputtransformer invocationendpoint instanceidentitydocumentsignature options privatekey secretaccesskey \
-    secretbinary secretstring sessiontoken tokenvalue userdata";
+    inputtransformer invocationendpoint instanceidentitydocumentsignature options parametervalue privatekey secretaccesskey \
+    secretbinary secretstring sessiontoken templatebody tokenvalue userdata";
 
 pub struct Trail {
     event: Value,

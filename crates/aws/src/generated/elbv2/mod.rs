@@ -47,3 +47,4 @@ operation!(RemoveListenerCertificates, RemoveListenerCertificatesInput, shapes::
 operation!(RemoveTags, RemoveTagsInput, shapes::REMOVE_TAGS_INPUT, RemoveTagsOutput, shapes::REMOVE_TAGS_OUTPUT);
 operation!(SetRulePriorities, SetRulePrioritiesInput, shapes::SET_RULE_PRIORITIES_INPUT, SetRulePrioritiesOutput, shapes::SET_RULE_PRIORITIES_OUTPUT);
 operation!(SetSecurityGroups, SetSecurityGroupsInput, shapes::SET_SECURITY_GROUPS_INPUT, SetSecurityGroupsOutput, shapes::SET_SECURITY_GROUPS_OUTPUT);
+operation!(SetSubnets, SetSubnetsInput, shapes::SET_SUBNETS_INPUT, SetSubnetsOutput, shapes::SET_SUBNETS_OUTPUT);

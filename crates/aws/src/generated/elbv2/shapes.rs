@@ -524,6 +524,18 @@ pub static SET_SECURITY_GROUPS_OUTPUT: Shape = Shape::Structure(&[
     Member::optional("EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic", &ENFORCE_SECURITY_GROUP_INBOUND_RULES_ON_PRIVATE_LINK_TRAFFIC_ENUM),
     Member::optional("SecurityGroupIds", &Shape::List { item: &Shape::String, location: "member" }),
 ]);
+pub static SET_SUBNETS_INPUT: Shape = Shape::Structure(&[
+    Member::optional("EnablePrefixForIpv6SourceNat", &ENABLE_PREFIX_FOR_IPV6_SOURCE_NAT_ENUM),
+    Member::optional("IpAddressType", &IP_ADDRESS_TYPE),
+    Member::required("LoadBalancerArn", &Shape::String),
+    Member::optional("SubnetMappings", &Shape::List { item: &SUBNET_MAPPING, location: "member" }),
+    Member::optional("Subnets", &Shape::List { item: &Shape::String, location: "member" }),
+]);
+pub static SET_SUBNETS_OUTPUT: Shape = Shape::Structure(&[
+    Member::optional("AvailabilityZones", &Shape::List { item: &AVAILABILITY_ZONE, location: "member" }),
+    Member::optional("EnablePrefixForIpv6SourceNat", &ENABLE_PREFIX_FOR_IPV6_SOURCE_NAT_ENUM),
+    Member::optional("IpAddressType", &IP_ADDRESS_TYPE),
+]);
 pub static SOURCE_IP_ADDRESS_TYPE_ENUM: Shape = Shape::Enum(&["ipv4", "ipv6"]);
 pub static SOURCE_IP_CONDITION_CONFIG: Shape = Shape::Structure(&[
     Member::optional("IpAddressType", &SOURCE_IP_ADDRESS_TYPE_ENUM),

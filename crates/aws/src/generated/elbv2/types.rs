@@ -937,6 +937,24 @@ pub struct SetSecurityGroupsOutput {
     #[serde(rename = "SecurityGroupIds")] pub security_group_ids: Option<Vec<String>>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SetSubnetsInput {
+    #[serde(rename = "EnablePrefixForIpv6SourceNat")] pub enable_prefix_for_ipv6_source_nat: Option<EnablePrefixForIpv6SourceNatEnum>,
+    #[serde(rename = "IpAddressType")] pub ip_address_type: Option<IpAddressType>,
+    #[serde(rename = "LoadBalancerArn")] pub load_balancer_arn: String,
+    #[serde(rename = "SubnetMappings")] pub subnet_mappings: Option<Vec<SubnetMapping>>,
+    #[serde(rename = "Subnets")] pub subnets: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SetSubnetsOutput {
+    #[serde(rename = "AvailabilityZones")] pub availability_zones: Option<Vec<AvailabilityZone>>,
+    #[serde(rename = "EnablePrefixForIpv6SourceNat")] pub enable_prefix_for_ipv6_source_nat: Option<EnablePrefixForIpv6SourceNatEnum>,
+    #[serde(rename = "IpAddressType")] pub ip_address_type: Option<IpAddressType>,
+}
+
 enumeration!(SourceIpAddressTypeEnum {
     Ipv4 = "ipv4",
     Ipv6 = "ipv6",

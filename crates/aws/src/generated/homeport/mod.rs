@@ -45,6 +45,7 @@ operation!(ReadAuditLog, ReadAuditLogRequest, shapes::READ_AUDIT_LOG_REQUEST, Re
 operation!(ReadTaskLogs, ReadTaskLogsRequest, shapes::READ_TASK_LOGS_REQUEST, ReadTaskLogsResponse, shapes::READ_TASK_LOGS_RESPONSE);
 operation!(RemoveCapacity, RemoveCapacityRequest, shapes::REMOVE_CAPACITY_REQUEST, RemoveCapacityResponse, shapes::REMOVE_CAPACITY_RESPONSE);
 operation!(RemoveUser, RemoveUserRequest, shapes::REMOVE_USER_REQUEST, RemoveUserResponse, shapes::REMOVE_USER_RESPONSE);
+operation!(RenameCapacityProvider, RenameCapacityProviderRequest, shapes::RENAME_CAPACITY_PROVIDER_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(ResolveTaskSecrets, ResolveTaskSecretsRequest, shapes::RESOLVE_TASK_SECRETS_REQUEST, ResolveTaskSecretsResponse, shapes::RESOLVE_TASK_SECRETS_RESPONSE);
 operation!(RotateHostKey, RotateHostKeyRequest, shapes::ROTATE_HOST_KEY_REQUEST, RotateHostKeyResponse, shapes::ROTATE_HOST_KEY_RESPONSE);
 operation!(RotateSealingKey, RotateSealingKeyRequest, shapes::ROTATE_SEALING_KEY_REQUEST, RotateSealingKeyResponse, shapes::ROTATE_SEALING_KEY_RESPONSE);

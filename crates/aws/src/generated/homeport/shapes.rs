@@ -358,6 +358,10 @@ pub static REMOVE_USER_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static REMOVE_USER_RESPONSE: Shape = Shape::Structure(&[
 ]);
+pub static RENAME_CAPACITY_PROVIDER_REQUEST: Shape = Shape::Structure(&[
+    Member::required("name", &Shape::String),
+    Member::required("newName", &Shape::String),
+]);
 pub static RESOLVE_TASK_SECRETS_REQUEST: Shape = Shape::Structure(&[
     Member::required("cluster", &Shape::String),
     Member::required("task", &Shape::String),

@@ -580,6 +580,13 @@ pub struct RemoveUserResponse {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RenameCapacityProviderRequest {
+    pub name: String,
+    #[serde(rename = "newName")] pub new_name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ResolveTaskSecretsRequest {
     pub cluster: String,
     pub task: String,

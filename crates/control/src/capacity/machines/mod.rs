@@ -22,6 +22,8 @@ use crate::{Error, Result, State, Tx, tasks};
 
 /// As in ECS.
 const LONGEST_DRAIN: Duration = Duration::from_secs(48 * 3600);
+/// On a group, for draining without a provider.
+const DRAIN_TAG: &str = "homeport:drain";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Machine {
@@ -112,7 +114,10 @@ pub(crate) fn retire(tx: &mut Tx<'_>, id: MachineId, exit: Exit, cause: &str) {
     let Some(mut machine) = tx.machine(id).filter(|m| m.phase < Phase::Terminating).cloned() else {
         return;
     };
-    let drains = tx.provider_of(&machine.group).is_some_and(|provider| provider.drains);
+    let drains = tx.provider_of(&machine.group).is_some_and(|provider| provider.drains)
+        || tx
+            .group(&machine.group)
+            .is_some_and(|group| group.tags.get(DRAIN_TAG).is_some_and(|it| it == "true"));
     let (evict_at, gone_at) = match exit {
         Exit::Orderly if drains => (tx.now + LONGEST_DRAIN, None),
         Exit::Orderly | Exit::Forced => (tx.now, None),

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Loaded;
-use super::tree::Node;
+use document::Node;
 use variables::Variables;
 
 const ONE_NETWORK: &str = "All services share one network, on which each has its own name";

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::storage::Storage;
 use super::values::{self, cpu_units, items, mib, only, pairs, seconds, texts, unsupported, words};
 use super::{ONE_NETWORK, Project, all};
-use crate::files::tree::{Kind, Node, nearest};
 use crate::files::{App, Settings};
+use document::{Kind, Node, nearest};
 
 /// ECS needs to know what to set aside, and Compose does not. It is no limit.
 const USUAL_RESERVATION_MIB: i32 = 64;
@@ -231,7 +231,7 @@ impl Draft {
             }
             _ => {
                 let hint = nearest(key, KEYS.split_whitespace())
-                    .filter(|name| strsim::osa_distance(name, key) <= 2);
+                    .filter(|name| document::is_typo(key, name));
                 let hint = hint.map(|name| format!(" Did you mean {name}?")).unwrap_or_default();
                 return Err(unsupported(node, format_args!("the Compose key {key:?}.{hint}")));
             }

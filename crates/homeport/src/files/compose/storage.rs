@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Project;
 use super::values::{bytes_as_mib, mib, only, pairs, unsupported};
-use crate::files::tree::{Kind, Node};
+use document::{Kind, Node};
 
 /// ECS needs a size, and Compose does not.
 const USUAL_TMPFS_MIB: i32 = 256;

@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::files::tree::{Kind, Node};
+use document::{Kind, Node};
 
 const MOST_FIXED_PORTS: usize = 100;
 

@@ -5,8 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
-use crate::files::text;
-use crate::files::tree::{DEEPEST, Kind, Node};
+use document::{DEEPEST, Kind, Node};
 
 const LONGEST_VALUE: usize = 1 << 20;
 
@@ -38,7 +37,7 @@ impl Variables {
 
     pub fn read_file(&mut self, path: &Path) -> Result<BTreeMap<String, String>> {
         let (mut found, outer) = (BTreeMap::new(), self.defaults.clone());
-        for (line, number) in text::read(path)?.lines().map(str::trim).zip(1..) {
+        for (line, number) in document::read(path)?.lines().map(str::trim).zip(1..) {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }

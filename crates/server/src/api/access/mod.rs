@@ -30,7 +30,7 @@ use crate::Shared;
 #[derive(Clone)]
 pub struct Credential {
     pub key_id: String,
-    session: Option<Arc<Session>>,
+    pub session: Option<Arc<Session>>,
 }
 
 #[derive(Clone)]

@@ -1,10 +1,12 @@
 use aws::ecs;
 use control::capacity::providers::{self, ProviderUpdate};
+use control::capacity::renaming;
 use model::Account;
 
 use super::names::{self, Names};
 use super::parameters::{self, check_batch, count, includes};
 use super::views::{self, Batch};
+use crate::api::access::Needs;
 use crate::api::errors::{Result, invalid};
 use crate::api::handler::{Call, Handler};
 use crate::api::paging::PageSize;
@@ -63,6 +65,31 @@ impl Handler for ecs::UpdateCapacityProvider {
         let (provider, _) = call.write(move |tx| providers::update(tx, &name, update)).await?;
         let capacity_provider = Some(views::provider(call.account(), &provider, true));
         Ok(ecs::UpdateCapacityProviderResponse { capacity_provider })
+    }
+}
+
+impl Handler for aws::homeport::RenameCapacityProvider {
+    const TAKES: &str = "name newName";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        resource(call.account(), &input.name)
+    }
+
+    /// It is judged as the replacement that it stands for, so policies written for AWS allow it.
+    fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
+        "ecs:DeleteCapacityProvider".clone_into(&mut needs.action);
+        needs.also(
+            "ecs:CreateCapacityProvider",
+            resource(call.account(), &input.new_name)?.concat(),
+        );
+        Ok(())
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let name = names::provider(call.account(), &input.name)?;
+        call.write(move |tx| renaming::rename(tx, &name, &input.new_name))
+            .await
+            .and(Ok(aws::Empty {}))
     }
 }
 

@@ -76,10 +76,12 @@ async fn modify<K: Kind>(
     field: fn(&mut K) -> &mut Attributes,
 ) -> Result<Value> {
     let mut changes = Vec::new();
-    for (key, value) in
-        asked.map(|(key, value)| (key.unwrap_or_default(), value.unwrap_or_default()))
-    {
-        let is_taken = match table.iter().find(|(known, ..)| *known == key) {
+    for (key, value) in asked {
+        let key = key.unwrap_or_default();
+        let row = table.iter().find(|(known, ..)| *known == key);
+        // With no value, it gets its default back.
+        let value = value.unwrap_or_else(|| row.map_or("", |it| it.1).to_owned());
+        let is_taken = match row {
             Some((_, usual, _)) if *usual == value => true,
             Some((.., Seconds(least, most))) => {
                 value.parse().is_ok_and(|n| (*least..=*most).contains(&n))

@@ -27,6 +27,25 @@ fn show(call: &Call, state: &State, own: &Found<'_, LoadBalancer>) -> Value {
     })
 }
 
+fn subnets(
+    ids: Option<Vec<String>>,
+    mappings: Option<Vec<elbv2::SubnetMapping>>,
+    family: Option<elbv2::IpAddressType>,
+) -> Result<Vec<Name>> {
+    let mappings = mappings.unwrap_or_default();
+    let has_address = |it: &elbv2::SubnetMapping| {
+        it.allocation_id.is_some() || it.private_i_pv4_address.is_some()
+    };
+    refuse_any([
+        ("IPv6", family.is_some_and(|it| it.as_str() != "ipv4")),
+        ("addresses in SubnetMappings", mappings.iter().any(has_address)),
+    ])?;
+    let all = ids.into_iter().flatten().chain(mappings.into_iter().filter_map(|it| it.subnet_id));
+    let mut all = Vec::from_iter(all.map(Name::from));
+    all.sort();
+    Ok(all)
+}
+
 impl Handler for elbv2::CreateLoadBalancer {
     const TAKES: &str = "IpAddressType Name Scheme SecurityGroups SubnetMappings Subnets Tags \
         Type";
@@ -38,28 +57,9 @@ impl Handler for elbv2::CreateLoadBalancer {
     }
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
-        let (kind, mappings) = (
-            input.r#type.map_or("application", |it| it.as_str()),
-            input.subnet_mappings.unwrap_or_default(),
-        );
-        refuse_any([
-            ("gateway load balancers", kind == "gateway"),
-            ("IPv6", input.ip_address_type.is_some_and(|it| it.as_str() != "ipv4")),
-            (
-                "addresses in SubnetMappings",
-                mappings
-                    .iter()
-                    .any(|it| it.allocation_id.is_some() || it.private_i_pv4_address.is_some()),
-            ),
-        ])?;
-        let mut subnets: Vec<_> = input
-            .subnets
-            .into_iter()
-            .flatten()
-            .chain(mappings.into_iter().filter_map(|it| it.subnet_id))
-            .map(Name::from)
-            .collect();
-        subnets.sort();
+        let kind = input.r#type.map_or("application", |it| it.as_str());
+        refuse_any([("gateway load balancers", kind == "gateway")])?;
+        let subnets = subnets(input.subnets, input.subnet_mappings, input.ip_address_type)?;
         let new = balancing::NewBalancer {
             name: input.name,
             is_network: kind == "network",
@@ -121,6 +121,23 @@ impl Handler for elbv2::SetSecurityGroups {
         );
         call.write(move |tx| balancing::set_security_groups(tx, &id, groups)).await?;
         reply(json!({"SecurityGroupIds": input.security_groups}))
+    }
+}
+
+impl Handler for elbv2::SetSubnets {
+    const TAKES: &str = "IpAddressType LoadBalancerArn SubnetMappings Subnets";
+
+    fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
+        arns(call, [&input.load_balancer_arn])
+    }
+
+    async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
+        let id = id_of(&call, &input.load_balancer_arn)?;
+        let (own, subnets) =
+            (id.clone(), subnets(input.subnets, input.subnet_mappings, input.ip_address_type)?);
+        let ((), state) = call.write(move |tx| balancing::set_subnets(tx, &own, subnets)).await?;
+        let zones = show(&call, &state, &state.find(&id)?)["AvailabilityZones"].take();
+        reply(json!({"AvailabilityZones": zones, "IpAddressType": "ipv4"}))
     }
 }
 

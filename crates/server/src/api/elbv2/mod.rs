@@ -57,6 +57,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<elbv2::RemoveTags>(),
         Route::to::<elbv2::SetRulePriorities>(),
         Route::to::<elbv2::SetSecurityGroups>(),
+        Route::to::<elbv2::SetSubnets>(),
     ]
 }
 

@@ -44,6 +44,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<homeport::AddCapacity>(),
         Route::to::<homeport::DescribeCapacity>(),
         Route::to::<homeport::RemoveCapacity>(),
+        Route::to::<homeport::RenameCapacityProvider>(),
         Route::to::<homeport::FindResources>(),
         Route::to::<homeport::GetUsage>(),
         Route::to::<homeport::ReadTaskLogs>(),

@@ -1,6 +1,6 @@
 //! JSON as a tree. Each raw value is a slice of the text, which gives its line.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::tree::{DEEPEST, Kind, Node};
 
-pub fn parse(file: &Rc<str>, text: &str) -> Result<Node> {
+pub fn parse(file: &Arc<str>, text: &str) -> Result<Node> {
     // As a value first, because only that names the fault well and checks every escape.
     serde_json::from_str::<serde_json::Value>(text).map_err(|error| {
         let message = error.to_string();
@@ -25,7 +25,7 @@ pub fn parse(file: &Rc<str>, text: &str) -> Result<Node> {
 }
 
 struct Reader<'a> {
-    file: &'a Rc<str>,
+    file: &'a Arc<str>,
     line_ends: Vec<usize>,
 }
 
@@ -33,7 +33,8 @@ impl Reader<'_> {
     fn node(&self, key: &RawValue, value: &RawValue, depth: usize) -> Result<Node> {
         let line = 1 + self.line_ends.partition_point(|end| *end < key.get().as_ptr().addr());
         let (mut node, text) =
-            (Node { file: self.file.clone(), line, kind: Kind::Null }, value.get());
+            (Node { file: self.file.clone(), line, kind: Kind::Null, is_bare: false }, value.get());
+        node.is_bare = !text.starts_with('"');
         node.kind = match text.as_bytes().first() {
             _ if depth > DEEPEST => return Err(node.fault("this is nested too deeply")),
             Some(b'n') => Kind::Null,

@@ -1,18 +1,20 @@
 //! What a JSON or YAML file says, with the line of each value. A scalar stays as it was spelt.
 
 use std::fmt::Display;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 
-pub const DEEPEST: usize = 32;
+pub const DEEPEST: usize = 48;
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub file: Rc<str>,
+    pub file: Arc<str>,
     /// That of its key, if it has one.
     pub line: usize,
     pub kind: Kind,
+    /// A scalar with no quotes, which may be a number, or true or false.
+    pub is_bare: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -108,4 +110,9 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .filter(|(score, _)| *score > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
+}
+
+/// Stricter than `nearest`, for long names that have much in common.
+pub fn is_typo(word: &str, name: &str) -> bool {
+    word.len() < 200 && strsim::damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase()) <= 2
 }

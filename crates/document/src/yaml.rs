@@ -1,7 +1,7 @@
 //! YAML as a tree, with its anchors and merges resolved.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
@@ -11,9 +11,17 @@ use super::tree::{DEEPEST, Kind, Node};
 /// Aliases can multiply a small file.
 const HEAVIEST: usize = 16 << 20;
 
-pub fn parse(file: &Rc<str>, text: &str) -> Result<Node> {
-    let mut reader =
-        Reader { file, events: Parser::new_from_str(text), anchors: BTreeMap::new(), weight: 0 };
+/// The key that a tag is short for, as `!Ref X` is for `Ref: X`. `None` refuses the tag.
+pub type LongForm = fn(&str) -> Option<String>;
+
+pub fn parse(file: &Arc<str>, text: &str, long_form: LongForm) -> Result<Node> {
+    let mut reader = Reader {
+        file,
+        events: Parser::new_from_str(text),
+        anchors: BTreeMap::new(),
+        weight: 0,
+        long_form,
+    };
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
@@ -33,10 +41,11 @@ pub fn parse(file: &Rc<str>, text: &str) -> Result<Node> {
 }
 
 struct Reader<'a> {
-    file: &'a Rc<str>,
+    file: &'a Arc<str>,
     events: Parser<'a, StrInput<'a>>,
     anchors: BTreeMap<usize, Node>,
     weight: usize,
+    long_form: LongForm,
 }
 
 impl<'a> Reader<'a> {
@@ -56,13 +65,12 @@ impl<'a> Reader<'a> {
     /// `None` at the end of a list or a mapping.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         let (event, line) = self.next()?;
-        let mut node = Node { file: self.file.clone(), line, kind: Kind::Null };
+        let mut node = Node { file: self.file.clone(), line, kind: Kind::Null, is_bare: false };
         let (kind, anchor, tag) = match event {
             _ if depth > DEEPEST => return Err(node.fault("this is nested too deeply")),
             Event::Scalar(text, style, anchor, tag) => {
-                let is_null = style == ScalarStyle::Plain
-                    && tag.is_none()
-                    && ["", "~", "null", "Null", "NULL"].contains(&&*text);
+                node.is_bare = style == ScalarStyle::Plain && tag.is_none();
+                let is_null = node.is_bare && ["", "~", "null", "Null", "NULL"].contains(&&*text);
                 (if is_null { Kind::Null } else { Kind::Text(text.into()) }, anchor, tag)
             }
             Event::SequenceStart(anchor, tag) => {
@@ -79,14 +87,22 @@ impl<'a> Reader<'a> {
                 if self.weight > HEAVIEST {
                     return Err(node.fault("aliases make this file too large or too deep"));
                 }
+                node.is_bare = original.is_bare;
                 (original.kind.clone(), 0, None)
             }
             _ => return Ok(None),
         };
-        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
-            return Err(node.fault(format_args!("the tag !{} is not supported", tag.suffix)));
-        }
         node.kind = kind;
+        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
+            let refusal = || node.fault(format_args!("the tag !{} is not supported", tag.suffix));
+            let key = (self.long_form)(&tag.suffix).ok_or_else(refusal)?;
+            node = Node {
+                file: node.file.clone(),
+                kind: Kind::Map(vec![(key, node)]),
+                line,
+                is_bare: false,
+            };
+        }
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
         }

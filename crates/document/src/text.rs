@@ -6,16 +6,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-const LARGEST_BYTES: u32 = 1 << 20;
-
 /// `-` is standard input.
 pub fn read(path: &Path) -> Result<String> {
+    read_up_to(path, 1)
+}
+
+pub fn read_up_to(path: &Path, mib: u32) -> Result<String> {
     let read = || -> Result<String> {
         let source: Box<dyn Read> =
             if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
-        source.take((LARGEST_BYTES + 1).into()).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() <= LARGEST_BYTES as usize, "it is larger than 1 MiB");
+        source.take((u64::from(mib) << 20) + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= (mib as usize) << 20, "it is larger than {mib} MiB");
         decode(&bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))

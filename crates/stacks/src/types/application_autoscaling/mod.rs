@@ -1,0 +1,3 @@
+types!(policy, target);
+
+const TARGET: &str = "ResourceId ScalableDimension ServiceNamespace";

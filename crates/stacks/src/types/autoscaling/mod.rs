@@ -1,0 +1,1 @@
+types!(group, launch_configuration);

@@ -1,0 +1,14 @@
+use super::USER;
+use crate::types::prelude::*;
+
+pub static TYPE: Type = Type {
+    name: "AWS::IAM::UserPolicy",
+    request: USER.put,
+    passed: "PolicyDocument PolicyName UserName",
+    required: "PolicyDocument PolicyName UserName",
+    replacing: "PolicyName UserName",
+    create: step!(|cx| USER.put_own(cx)),
+    update: step!(|cx| USER.put_own(cx)),
+    delete: step!(|cx| USER.delete_own(cx)),
+    ..Type::PLAIN
+};

@@ -1,0 +1,3 @@
+mod password;
+
+types!(secret);
