@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness import IMAGE, Daemon, docker
+from harness import Daemon
 from measuring import scratch, spread
-from stacks import CDK, Stack, parameter, ref
+from stacks import CDK, Stack, build_cdks_image, parameter, ref
 from testhost import Host, namespace
 
 ROUNDS = 5
@@ -34,7 +34,9 @@ def capacity_providers(server: Daemon) -> bool:
         arns = ecs.list_tasks(cluster=cluster)["taskArns"]
         tasks = ecs.describe_tasks(cluster=cluster, tasks=arns)["tasks"]
         running.append(max(it["startedAt"].timestamp() for it in tasks) - asked)
-        (deployment,) = ecs.list_service_deployments(cluster=cluster, service=service)["serviceDeployments"]
+        (deployment,) = ecs.list_service_deployments(cluster=cluster, service=service)[
+            "serviceDeployments"
+        ]
         lags.append(seconds(stack, deployment["finishedAt"].timestamp()))
         stack.delete()
     print(f"CreateStack to all five tasks RUNNING:  {spread(running)} (target: each within 20 s)")
@@ -44,7 +46,9 @@ def capacity_providers(server: Daemon) -> bool:
 
 def engine(server: Daemon) -> bool:
     """The same parameters, in chains of ten, by a stack and by a client."""
-    own: dict[str, Any] = {f"P{n}": parameter(ref(f"P{n - 1}") if n % CHAIN else "x") for n in range(RESOURCES)}
+    own: dict[str, Any] = {
+        f"P{n}": parameter(ref(f"P{n - 1}") if n % CHAIN else "x") for n in range(RESOURCES)
+    }
     ssm, stacks, calls = server.client("ssm"), [], []
 
     def put_chain(prefix: str) -> None:
@@ -60,15 +64,17 @@ def engine(server: Daemon) -> bool:
         calls.append(time.monotonic() - began)
     print(f"A stack of {RESOURCES}, calls included:        {spread(stacks)} (target: under 1 s)")
     print(f"Its calls alone, from boto3:            {spread(calls)}")
-    print(f"Ratio of the medians:                   {statistics.median(stacks) / statistics.median(calls):.2f}")
+    print(
+        f"Ratio of the medians:                   {statistics.median(stacks) / statistics.median(calls):.2f}"
+    )
     return statistics.median(stacks) < 1
 
 
 def main() -> int:
     with scratch() as name, namespace(), contextlib.closing(Host()) as host:
         os.environ["DOCKER_HOST"] = host.address
-        docker("tag", IMAGE, "busybox:local")
-        env = {"HOMEPORT_LINK_LOCAL_METADATA": "true", "ECS_CONTAINER_STOP_TIMEOUT": "1s"}
+        build_cdks_image()
+        env = {"HOMEPORT_LINK_LOCAL_METADATA": "true"}
         server = Daemon("up", Path(name), "--instance-driver=local", env=env, profile="release")
         try:
             return 0 if all([engine(server.start()), capacity_providers(server)]) else 1

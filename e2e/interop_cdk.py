@@ -36,7 +36,9 @@ def test_the_example_serves_rolls_out_drains_and_leaves_nothing(host, daemon, tm
 
     # The drain hook's effect: the tasks leave a host only once they run on the next.
     ecs, scaling = server.client(), server.client("autoscaling")
-    (cluster,) = (it for name, it in Stack(server, "platform").ids().items() if name[:8] == "ClusterE")
+    (cluster,) = (
+        it for name, it in Stack(server, "platform").ids().items() if name[:8] == "ClusterE"
+    )
     (machine,) = scaling.describe_auto_scaling_instances()["AutoScalingInstances"]
     old = set(ecs.list_tasks(cluster=cluster)["taskArns"])
     scaling.terminate_instance_in_auto_scaling_group(

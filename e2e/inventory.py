@@ -11,6 +11,7 @@ LISTS = {
         "describe_route_tables",
         "describe_security_groups",
         "describe_subnets",
+        "describe_vpc_endpoints",
         "describe_vpcs",
     ],
     "ecs": ["describe_capacity_providers", "list_clusters", "list_task_definitions"],

@@ -1,11 +1,19 @@
 """What the tests and the benchmark of CloudFormation do."""
 
 import json
+import subprocess
 from typing import Any
 
-from harness import ROOT, Daemon, wait_for
+from harness import IMAGE, ROOT, Daemon, wait_for
 
 CDK = ROOT / "e2e/fixtures/cdk"
+
+
+def build_cdks_image() -> None:
+    """Their httpd would sit out every stop timeout."""
+    command = ["docker", "build", "--quiet", "--tag=busybox:local", "-"]
+    recipe = f"FROM {IMAGE}\nSTOPSIGNAL SIGKILL\n"
+    subprocess.run(command, input=recipe, text=True, check=True, capture_output=True)
 
 
 def parameter(value: Any = "x", **settings: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from harness import IDLE, IMAGE, http_get, wait_for
+from stacks import Stack, parameter, resource
 from steps import container, definition_file, describe, register, service, started, task_id
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -170,3 +171,18 @@ def test_the_first_page_shows_who_leads(servers, sign_in):
     page = sign_in(second)
     expect(page.get_by_role("row", name=first.url)).to_contain_text("leader")
     expect(page.get_by_role("row", name=second.url)).to_contain_text("standby")
+
+
+def test_a_stack_shows_its_outputs_and_why_an_update_failed(up, sign_in, name):
+    outputs = {"Note": {"Value": MARKUP}}
+    template = {"Description": MARKUP, "Resources": {"Kept": parameter()}, "Outputs": outputs}
+    stack = Stack(up, name).create(template)
+    page = sign_in(up)
+    page.get_by_role("link", name="Stacks").click()
+    page.get_by_role("link", name=name).click()
+    expect(page.get_by_role("row", name="Note")).to_contain_text(MARKUP)
+    template["Resources"]["Bad"] = resource("EC2::VPC", CidrBlock="nonsense")
+    stack.update(template, ends="UPDATE_ROLLBACK_COMPLETE")
+    expect(page.get_by_role("row", name="Bad").filter(has_text="nonsense")).to_have_count(1)
+    expect(page.locator("main b, main img")).to_have_count(0)
+    page.screenshot(path="/tmp/stack.png", full_page=True)

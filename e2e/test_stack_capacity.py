@@ -5,19 +5,17 @@ import json
 
 import pytest
 
-from harness import IMAGE, Daemon, docker, http_get, wait_for
+from harness import Daemon, docker, http_get, wait_for
 from inventory import inventory
-from stacks import CDK, Stack, ref
+from stacks import CDK, Stack, build_cdks_image, ref
 
 pytestmark = pytest.mark.timeout(300)
 
 
 @pytest.fixture(scope="module")
 def server(host, tmp_path_factory):
-    docker("tag", IMAGE, "busybox:local")
+    build_cdks_image()
     env = {"HOMEPORT_VPC_NETWORKING": "true", "HOMEPORT_LINK_LOCAL_METADATA": "true"}
-    # Their httpd ignores SIGTERM.
-    env["ECS_CONTAINER_STOP_TIMEOUT"] = "1s"
     shared = Daemon("up", tmp_path_factory.mktemp("up"), "--instance-driver=local", env=env)
     try:
         yield shared.start()
@@ -69,16 +67,24 @@ def test_a_provider_is_changed_and_renamed_under_its_running_tasks(server, stack
     provider = properties(own, "ECS::CapacityProvider")
     provider["AutoScalingGroupProvider"]["ManagedScaling"]["MaximumScalingStepSize"] = 2
     stack.update(own)
-    (found,) = server.client().describe_capacity_providers(capacityProviders=[first])["capacityProviders"]
+    (found,) = server.client().describe_capacity_providers(capacityProviders=[first])[
+        "capacityProviders"
+    ]
     assert found["autoScalingGroupProvider"]["managedScaling"]["maximumScalingStepSize"] == 2
     provider["Name"] = "steady"
     stack.update(own)
     assert runs_on("steady")
 
     # As when its construct gets another id.
-    moved = json.loads(json.dumps(own).replace("OnDemandC7D073C3", "Other").replace("steady", "other"))
+    moved = json.loads(
+        json.dumps(own).replace("OnDemandC7D073C3", "Other").replace("steady", "other")
+    )
     broken = copy.deepcopy(moved)
-    bad = {"Type": "AWS::EC2::VPC", "Properties": {"CidrBlock": "x"}, "DependsOn": "ServiceD69D759B"}
+    bad = {
+        "Type": "AWS::EC2::VPC",
+        "Properties": {"CidrBlock": "x"},
+        "DependsOn": "ServiceD69D759B",
+    }
     broken["Resources"]["Bad"] = bad
     stack.update(broken, ends="UPDATE_ROLLBACK_COMPLETE")
     assert (stack.ids()["OnDemandC7D073C3"], "Other" in stack.ids()) == ("steady", False)
@@ -96,7 +102,9 @@ def inline_providers(cluster):
     for name in named(own, "EC2::LaunchTemplate"):
         launch = own["Resources"][name]
         del launch["DependsOn"]
-        launch["Properties"]["LaunchTemplateData"]["UserData"]["Fn::Base64"]["Fn::Join"][1][1] = cluster
+        launch["Properties"]["LaunchTemplateData"]["UserData"]["Fn::Base64"]["Fn::Join"][1][1] = (
+            cluster
+        )
     return own
 
 
@@ -131,7 +139,14 @@ def test_a_rule_runs_its_task_on_the_stacks_host(server, stack):
     ecs, events = server.client(), server.client("events")
     assert events.describe_rule(Name=soon["Name"])["ScheduleExpression"] == "rate(1 minute)"
     events.put_rule(**soon)
-    wait_for(lambda: ecs.list_container_instances(cluster=ids["ClusterEB0386A7"])["containerInstanceArns"])
+    wait_for(
+        lambda: ecs.list_container_instances(cluster=ids["ClusterEB0386A7"])[
+            "containerInstanceArns"
+        ]
+    )
     events.put_events(Entries=[{"Source": "soon", "DetailType": "tick", "Detail": "{}"}])
     logs, group = server.client("logs"), ids[named(own, "Logs::LogGroup")[0]]
-    assert "UTC" in wait_for(lambda: logs.filter_log_events(logGroupName=group)["events"])[0]["message"]
+    assert (
+        "UTC"
+        in wait_for(lambda: logs.filter_log_events(logGroupName=group)["events"])[0]["message"]
+    )

@@ -31,7 +31,16 @@ def values(server, tmp_path):
 
 def settings(server, ids):
     """What Round changes, as each service tells it."""
-    names = "ec2 iam ecs elbv2 events lambda autoscaling application-autoscaling".split()
+    names = [
+        "ec2",
+        "iam",
+        "ecs",
+        "elbv2",
+        "events",
+        "lambda",
+        "autoscaling",
+        "application-autoscaling",
+    ]
     ec2, iam, ecs, elb, events, functions, groups, scaling = map(server.client, names)
     (firewall,) = ec2.describe_security_groups(GroupIds=[ids["Firewall"]])["SecurityGroups"]
     (inner,) = ec2.describe_security_groups(GroupIds=[ids["Inner"]])["SecurityGroups"]
@@ -54,6 +63,10 @@ def settings(server, ids):
     )
     return {
         "tags": {it["Key"] for it in ec2.describe_vpcs(VpcIds=[ids["Vpc"]])["Vpcs"][0]["Tags"]},
+        "endpoint": server.client("ec2").describe_vpc_endpoints()["VpcEndpoints"][0][
+            "RouteTableIds"
+        ]
+        == [ids["Routes"]],
         "route": ("NatGatewayId" in routes["Routes"][-1], len(routes["Associations"])),
         "ingress": sorted(it["FromPort"] for it in firewall["IpPermissions"]),
         "egress": [it["IpRanges"][0]["CidrIp"] for it in firewall["IpPermissionsEgress"]],
@@ -102,6 +115,7 @@ ROUNDS = {
     "retention": ([1, 7], [3, None]),
     "value": ("1 app", "2 app"),
     "group": ((1, {"round1", "team"}), (2, {"round2"})),
+    "endpoint": (True, False),
     "warm-up": (80, 300),
     "cluster": ((["FARGATE", "pool1"], "enabled"), (["FARGATE_SPOT", "pool2"], "disabled")),
     "service": ((True, 150, 1), (True, 200, 0)),
@@ -124,7 +138,10 @@ def test_every_type_is_created_changed_rolled_back_and_deleted(server, values):
     first = stack.create(TEMPLATE, values, Tags=TAGS).ids()
     assert settings(server, first) == FIRST
     own = server.client().describe_task_definition(taskDefinition="own")["taskDefinition"]
-    assert {it["value"] for it in own["containerDefinitions"][0]["environment"]} == {"01234", "true"}
+    assert {it["value"] for it in own["containerDefinitions"][0]["environment"]} == {
+        "01234",
+        "true",
+    }
     pattern = server.client("events").describe_rule(Name=first["Rule"])["EventPattern"]
     assert json.loads(pattern)["detail"] == {"size": [{"numeric": [">", 5]}]}
 

@@ -140,7 +140,9 @@ def test_a_change_set_says_what_it_would_do_and_runs_once(server, stack):
     request = stack.request(template("b", "2", "New"))
     arn = stack.api.create_change_set(**request, ChangeSetName="own")["Id"]
     stack.api.create_change_set(**request, ChangeSetName="rival")
-    changes = [it["ResourceChange"] for it in stack.api.describe_change_set(ChangeSetName=arn)["Changes"]]
+    changes = [
+        it["ResourceChange"] for it in stack.api.describe_change_set(ChangeSetName=arn)["Changes"]
+    ]
     assert {it["LogicalResourceId"]: (it["Action"], it.get("Replacement")) for it in changes} == {
         "Follower": ("Modify", "False"),
         "Named": ("Modify", "True"),
@@ -177,7 +179,9 @@ def test_an_export_that_is_imported_cannot_change_or_go(server, stack):
     assert value(server, stack.ids()["P"]) == "one"
     user.delete()
     stack.update(exporting("two"))
-    assert {it["Name"]: it["Value"] for it in stack.api.list_exports()["Exports"]} == {stack.name: "two"}
+    assert {it["Name"]: it["Value"] for it in stack.api.list_exports()["Exports"]} == {
+        stack.name: "two"
+    }
     assert stack.delete().api.list_exports()["Exports"] == []
 
 
@@ -207,8 +211,10 @@ def test_deletion_policies(server, stack):
     def template(generation, **more):
         own = {
             "Kept": parameter(Name=f"/{stack.name}/kept") | {"DeletionPolicy": "Retain"},
-            "Once": parameter(Name=f"/{stack.name}/once") | {"DeletionPolicy": "RetainExceptOnCreate"},
-            "New": parameter(Name=f"/{stack.name}/{generation}") | {"UpdateReplacePolicy": "Retain"},
+            "Once": parameter(Name=f"/{stack.name}/once")
+            | {"DeletionPolicy": "RetainExceptOnCreate"},
+            "New": parameter(Name=f"/{stack.name}/{generation}")
+            | {"UpdateReplacePolicy": "Retain"},
         }
         return {"Resources": own | more}
 
@@ -216,7 +222,9 @@ def test_deletion_policies(server, stack):
         found = server.client("ssm").get_parameters_by_path(Path=f"/{stack.name}")["Parameters"]
         return sorted(it["Name"].split("/")[2] for it in found)
 
-    stack.create(template(1, Bad=BAD_VPC | {"DependsOn": ["Kept", "Once"]}), ends="ROLLBACK_COMPLETE")
+    stack.create(
+        template(1, Bad=BAD_VPC | {"DependsOn": ["Kept", "Once"]}), ends="ROLLBACK_COMPLETE"
+    )
     assert left() == ["kept"]
     server.client("ssm").delete_parameter(Name=f"/{stack.name}/kept")
     stack.delete().create(template(1)).update(template(2)).delete()
@@ -257,7 +265,10 @@ def test_secrets_reach_their_resource_and_nothing_else(server, stack):
         "Parameters": {"Word": {"Type": "String", "NoEcho": True}},
         "Resources": {"P": parameter({"Fn::Sub": references + " ${Word}"})},
     }
-    assert value(server, stack.create(template, {"Word": "hush-2"}).ids()["P"]) == "hush-1 plain hush-2"
+    assert (
+        value(server, stack.create(template, {"Word": "hush-2"}).ids()["P"])
+        == "hush-1 plain hush-2"
+    )
     server.client("ssm").put_parameter(Name=stack.name, Value="newer", Overwrite=True)
     assert "newer" in value(server, stack.update(template, {"Word": "hush-2"}).ids()["P"])
     template["Resources"]["V"] = resource("EC2::VPC", CidrBlock={"Fn::Sub": references + "${Word}"})
@@ -303,7 +314,9 @@ def test_without_a_rollback_it_goes_on_from_where_it_failed(server, stack):
 def test_a_rollback_or_a_deletion_that_fails_can_be_taken_up_again(server, stack):
     def template(text):
         document = {"Statement": {"Effect": "Allow", "Action": f"a:{text}", "Resource": "*"}}
-        own = resource("IAM::UserPolicy", PolicyName="p", UserName=stack.name, PolicyDocument=document)
+        own = resource(
+            "IAM::UserPolicy", PolicyName="p", UserName=stack.name, PolicyDocument=document
+        )
         return {"Resources": {"Policy": own, "User": resource("IAM::User")}}
 
     iam = server.client("iam")

@@ -10,14 +10,18 @@ use super::tree::{DEEPEST, Kind, Node};
 
 /// Aliases can multiply a small file.
 const HEAVIEST: usize = 16 << 20;
+/// Unicode keeps it for a program's own use.
+const DASH: &str = "\u{fdd0}";
 
 /// The key that a tag is short for, as `!Ref X` is for `Ref: X`. `None` refuses the tag.
 pub type LongForm = fn(&str) -> Option<String>;
 
 pub fn parse(file: &Arc<str>, text: &str, long_form: LongForm) -> Result<Node> {
+    let masked = mask_dashes(text);
     let mut reader = Reader {
         file,
-        events: Parser::new_from_str(text),
+        is_masked: masked.is_some(),
+        events: Parser::new_from_str(masked.as_deref().unwrap_or(text)),
         anchors: BTreeMap::new(),
         weight: 0,
         long_form,
@@ -40,8 +44,16 @@ pub fn parse(file: &Arc<str>, text: &str, long_form: LongForm) -> Result<Node> {
     }
 }
 
+/// YAML 1.1 reads the dash of `[-, a]` as text, and templates rely on that. Our parser is of 1.2.
+fn mask_dashes(text: &str) -> Option<String> {
+    let pairs = ["[-,", " -,"].map(|it| (it, it.replace('-', DASH)));
+    let is_needed = pairs.iter().any(|it| text.contains(it.0)) && !text.contains(DASH);
+    is_needed.then(|| pairs.iter().fold(text.to_owned(), |text, it| text.replace(it.0, &it.1)))
+}
+
 struct Reader<'a> {
     file: &'a Arc<str>,
+    is_masked: bool,
     events: Parser<'a, StrInput<'a>>,
     anchors: BTreeMap<usize, Node>,
     weight: usize,
@@ -71,7 +83,8 @@ impl<'a> Reader<'a> {
             Event::Scalar(text, style, anchor, tag) => {
                 node.is_bare = style == ScalarStyle::Plain && tag.is_none();
                 let is_null = node.is_bare && ["", "~", "null", "Null", "NULL"].contains(&&*text);
-                (if is_null { Kind::Null } else { Kind::Text(text.into()) }, anchor, tag)
+                let text = if self.is_masked { text.replace(DASH, "-") } else { text.into() };
+                (if is_null { Kind::Null } else { Kind::Text(text) }, anchor, tag)
             }
             Event::SequenceStart(anchor, tag) => {
                 let items = std::iter::from_fn(|| self.node(depth + 1).transpose());

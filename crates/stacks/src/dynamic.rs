@@ -40,6 +40,14 @@ pub fn encode(text: &str) -> String {
     }
 }
 
+/// The reverse of `encode`.
+pub fn decode(text: &str) -> Option<String> {
+    match text.strip_prefix(TO_ENCODE) {
+        Some(plain) => Some(plain.to_owned()),
+        None => String::from_utf8(BASE64.decode(text).ok()?).ok(),
+    }
+}
+
 pub fn is_valid(reference: &str) -> bool {
     let parts = reference.split_once(':').filter(|(_, name)| !name.is_empty());
     matches!(parts, Some(("ssm" | "ssm-secure" | "secretsmanager", _)))

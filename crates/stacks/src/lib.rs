@@ -18,6 +18,7 @@ pub mod run;
 pub mod storage;
 pub mod template;
 pub mod types;
+mod user_data;
 mod values;
 
 use aws::Error;

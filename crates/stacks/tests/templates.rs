@@ -40,9 +40,11 @@ fn plan(text: &str) -> Result<Plan, String> {
 }
 
 fn properties(plan: &Plan, name: &str) -> Value {
-    plan.specify(name, &|name, attribute| Some(format!("<{name}.{attribute}>").into()))
-        .unwrap()
-        .properties
+    let known = |name: &str, attribute: &str| match attribute {
+        "CidrBlock" => Some("10.0.0.0/16".into()),
+        _ => Some(format!("<{name}.{attribute}>").into()),
+    };
+    plan.specify(name, &known).unwrap().properties
 }
 
 fn refusal(text: &str, expected: Expect) {
@@ -63,6 +65,7 @@ fn each_function_gives_what_cloudformations_does() {
         ("!Sub ['${Size}${A}', {Size: big, A: !GetAtt [Role, Arn]}]", json!("big<Role.Arn>")),
         ("!Join [-, [a, !Ref AWS::NoValue, 3, !Select [1, !Split [/, x/y]]]]", json!("a-3-y")),
         ("!If [Either, {A: !If [Large, 1, !Ref AWS::NoValue]}, !ImportValue none]", json!({})),
+        ("[ -, 'a -, b', a -]", json!(["-", "a -, b", "a -"])),
         ("!FindInMap [Sizes, !Ref Size, Ports]", json!([80, 443])),
         ("!FindInMap [Sizes, 9, Name, DefaultValue: none]", json!("none")),
         ("!Cidr [10.0.0.0/24, 2, 5]", json!(["10.0.0.0/27", "10.0.0.32/27"])),
@@ -102,7 +105,7 @@ Resources:
   Task:
     Type: AWS::ECS::TaskDefinition
     Properties:
-      Famly: !If [No, !Ref Nowhere, !GetAtt A.Name]
+      Famly: !If [No, a, !GetAtt A.Name]
       TaskRoleArn: !Ref Absent
       Cpu: !Select [5, !Ref Names]
       ContainerDefinitions:
@@ -115,14 +118,43 @@ Resources:
   Subnet: {Type: AWS::EC2::Subnet, Properties: {VpcId: '{{resolve:vault:a}}'}}
 Output: {}
 ";
-    refusal(text, expect![""]);
+    refusal(
+        text,
+        expect![[r#"
+        template:1: Integer is not a type of parameter.
+        template:2: The condition Loop depends on itself.
+        template:3: The parameters break the rule Small: Too big
+        template:5: Queue: Homeport has no resource type AWS::SQS::Queue. To deploy without it, use --skip-type or the stack's tag homeport:skip-types.
+        template:7: Misspelt: Homeport has no resource type AWS::ECS::Clustr. Did you mean AWS::ECS::Cluster?
+        template:8: Circular dependency between resources: A -> B -> A.
+        template:8: Qeue is not a resource. Did you mean Queue?
+        template:9: This must be Delete, Retain or RetainExceptOnCreate.
+        template:13: Name is not an attribute of AWS::ECS::Cluster that Homeport has.
+        template:13: Task: Famly is not a property of AWS::ECS::TaskDefinition that Homeport has (did you mean Family?).
+        template:14: This refers to Absent, whose Condition is false.
+        template:15: Fn::Select cannot take item 5 of a list of 2.
+        template:17: No export named none found.
+        template:18: Task: ContainerDefinitions[0].Memory must be a whole number.
+        template:19: Task: ContainerDefinitions[0].Enviroment is not a property (did you mean Environment?).
+        template:22: Service: LaunchType must be one of EC2, FARGATE, EXTERNAL, MANAGED_INSTANCES.
+        template:22: Service: VolumeConfigurations is not supported by Homeport.
+        template:23: A dynamic reference is to ssm, ssm-secure or secretsmanager, unlike vault:a.
+        template:23: Subnet: CidrBlock is required.
+        template:24: Output is not a section of a template. Did you mean Outputs?"#]],
+    );
 }
 
 #[test]
 fn a_syntax_error_has_its_line() {
-    refusal("Resources:\n  A: [\nB", expect![""]);
-    refusal("{\n\"Resources\": {,}}", expect![""]);
-    refusal("Resources:\n  A: {}\n  A: {}", expect![""]);
+    refusal(
+        "Resources:\n  A: [\nB",
+        expect!["template:3: this is not valid YAML: invalid indentation"],
+    );
+    refusal(
+        "{\n\"Resources\": {,}}",
+        expect!["template:2: this is not valid JSON: key must be a string, at column 15"],
+    );
+    refusal("Resources:\n  A: {}\n  A: {}", expect![[r#"template:3: "A" is given twice"#]]);
 }
 
 #[test]

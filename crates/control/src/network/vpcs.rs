@@ -65,6 +65,7 @@ pub fn delete_vpc(tx: &mut Tx<'_>, id: &str) -> Result<()> {
         ids::<Subnet>(tx, |it| *it.vpc == *id),
         ids::<InternetGateway>(tx, |it| it.vpc.as_deref() == own),
         ids::<Namespace>(tx, |it| it.vpc.as_deref() == own),
+        ids::<VpcEndpoint>(tx, |it| *it.vpc == *id),
         ids::<RouteTable>(tx, |it| *it.vpc == *id && !it.is_main),
         ids::<SecurityGroup>(tx, |it| *it.vpc == *id && it.name != DEFAULT_GROUP),
     ];
@@ -152,6 +153,28 @@ pub fn create_nat_gateway(tx: &mut Tx<'_>, own: NatGateway, tags: Ec2Tags) -> Re
         )?;
     }
     add(tx, tags, own)
+}
+
+pub fn create_endpoint(tx: &mut Tx<'_>, own: VpcEndpoint, tags: Ec2Tags) -> Result<Name> {
+    tx.find::<Vpc>(&own.vpc)?;
+    let earlier = ids::<VpcEndpoint>(tx, |it| own.client_token.is_some() && *it == own).pop();
+    check_members(tx, &own.vpc, own.members.iter())?;
+    earlier.map_or_else(|| add(tx, tags, own), Ok)
+}
+
+/// Of an endpoint: each must be a route table, a subnet or a security group of its VPC.
+pub fn check_members<'a>(
+    state: &State,
+    vpc: &Name,
+    mut members: impl Iterator<Item = &'a Name>,
+) -> Result<()> {
+    members.try_for_each(|id| match id {
+        _ if id.starts_with(Subnet::PREFIX) => same_vpc(vpc, &state.find::<Subnet>(id)?.vpc, id),
+        _ if id.starts_with(RouteTable::PREFIX) => {
+            same_vpc(vpc, &state.find::<RouteTable>(id)?.vpc, id)
+        }
+        _ => same_vpc(vpc, &state.find::<SecurityGroup>(id)?.vpc, id),
+    })
 }
 
 pub fn acl_id(vpc: &str) -> Name {

@@ -3,7 +3,7 @@
 use control::capacity::groups::{self, GroupUpdate};
 use control::capacity::machines::{self, Answer, Phase};
 use control::capacity::providers::{self, ProviderUpdate};
-use control::capacity::templates;
+use control::capacity::{renaming, templates};
 use control::services::{self, Kind, NewService, ServiceUpdate};
 use control::tags::{self, Taggable};
 use control::teardown;
@@ -181,6 +181,32 @@ fn a_host_that_must_go_is_drained_within_the_services_bounds() {
     world.live(10 * SECOND, |world| assert!(world.tasks(Status::Running).len() >= 2));
     assert_eq!(world.machines(Phase::Terminated), [old]);
     assert!(world.service().is_steady());
+}
+
+#[test]
+fn a_group_with_the_drain_tag_is_drained_though_its_provider_does_not_ask() {
+    for tag in ["true", "false"] {
+        let mut world = serving(ProviderUpdate { drains: Some(false), ..managed() }, 2);
+        let tags = [("homeport:drain".to_owned(), Some((tag.to_owned(), false)))].into();
+        world.update_group(POOL, GroupUpdate { tags, ..Default::default() });
+        let (old, mut fewest) = (world.machines(Phase::InService)[0], 2);
+        world.execute(|tx| groups::terminate(tx, old, false)).unwrap();
+        world.live(10 * SECOND, |world| fewest = fewest.min(world.tasks(Status::Running).len()));
+        assert_eq!((world.machines(Phase::Terminated), fewest == 2), (vec![old], tag == "true"));
+    }
+}
+
+#[test]
+fn a_renamed_provider_keeps_its_tasks_and_goes_on_growing() {
+    let mut world = serving(managed(), 2);
+    let before = world.tasks(Status::Running);
+    world.execute(|tx| renaming::rename(tx, POOL, "other")).unwrap();
+    world.update_service(count(5)).unwrap();
+    world.live(600 * SECOND, |_| {});
+    let after = world.tasks(Status::Running);
+    assert!(after.len() == 5 && before.iter().all(|it| after.contains(it)));
+    assert!(after.iter().all(|it| world.task(*it).provider == Some("other".into())));
+    assert!(world.execute(|tx| renaming::rename(tx, POOL, "third")).is_err());
 }
 
 #[test]

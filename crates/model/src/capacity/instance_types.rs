@@ -8,9 +8,11 @@ use serde::Deserialize;
 
 use crate::{Invalid, attributes, require};
 
-/// A generation's names after `c`, `m` or `r`, and its sizes in virtual CPUs.
-const GENERATIONS: [(&str, &[u32]); 8] = [
+/// A generation's families, and its sizes in virtual CPUs.
+const GENERATIONS: [(&str, &[u32]); 10] = [
+    ("c4", &[2, 4, 8, 16]),
     ("m4", &[2, 4, 8, 16, 40, 64]),
+    ("i3 r4", &[2, 4, 8, 16, 32, 64]),
     ("c5 c5d", &[2, 4, 8, 16, 36, 48, 72, 96]),
     ("c5a m5 m5a m5d m5n r5 r5a r5d r5n", &[2, 4, 8, 16, 32, 48, 64, 96]),
     ("c6a c6i m6a m6i r6a r6i", &[2, 4, 8, 16, 32, 48, 64, 96, 128]),
@@ -40,6 +42,8 @@ static OF_EC2: LazyLock<InstanceTypes> = LazyLock::new(|| {
     for (families, sizes) in GENERATIONS {
         for family in families.split(' ') {
             let per_vcpu = match &family[..1] {
+                _ if family == "c4" => 1920,
+                _ if ["i3", "r4"].contains(&family) => 7808,
                 "c" => 2048,
                 "m" => 4096,
                 _ => 8192,
@@ -129,6 +133,8 @@ fn sizes_are_those_of_ec2_unless_the_operator_says_otherwise() {
     let sizes = ["t3.nano", "t2.small", "t3.medium", "m5.large", "c5.9xlarge", "r6g.medium"]
         .map(|name| types.get(name).map(|size| (size.vcpus, size.memory_mib)).unwrap());
     assert_eq!(sizes, [(1, 9), (1, 2048), (2, 4096), (2, 8192), (36, 73_728), (1, 8192)]);
+    let older = ["c4.xlarge", "r4.large"].map(|name| types.get(name).unwrap().memory_mib);
+    assert_eq!(older, [7680, 15_616]);
     assert!(types.get("m5.medium").is_err());
     assert!(r#"{"x": {"vcpus": 0, "memoryMiB": 9}}"#.parse::<InstanceTypes>().is_err());
 }

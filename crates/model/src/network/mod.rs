@@ -12,6 +12,7 @@ use discovery::{Namespace, Registry};
 pub use task::*;
 use vpc::{
     Address, InternetGateway, NatGateway, NetworkAcl, RouteTable, SecurityGroup, Subnet, Vpc,
+    VpcEndpoint,
 };
 
 crate::kinds! {
@@ -31,6 +32,7 @@ crate::kinds! {
     Subnet: "subnet-", "subnet", "InvalidSubnetID.NotFound";
     TargetGroup: "targetgroup/", "target group", "TargetGroupNotFound";
     Vpc: "vpc-", "VPC", "InvalidVpcID.NotFound";
+    VpcEndpoint: "vpce-", "VPC endpoint", "InvalidVpcEndpointId.NotFound";
 }
 
 /// A hash that never changes, for what several machines must each derive alike.

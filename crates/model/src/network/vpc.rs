@@ -51,6 +51,20 @@ pub struct NatGateway {
     pub client_token: Option<String>,
 }
 
+/// A private way to one of AWS's services. Recorded only, and no traffic passes through it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VpcEndpoint {
+    pub vpc: Name,
+    pub service: String,
+    pub is_interface: bool,
+    pub has_private_dns: bool,
+    pub policy: Option<String>,
+    /// Its route tables, subnets and security groups.
+    pub members: std::collections::BTreeSet<Name>,
+    pub client_token: Option<String>,
+}
+
 /// An elastic one, for a NAT gateway. Recorded only.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

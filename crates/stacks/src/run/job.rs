@@ -8,6 +8,15 @@ use crate::Result;
 use crate::context::{CANCELLED, Context, Site};
 use crate::records::{Instance, Specification};
 
+/// Of the types that get a stand-in, the common ones whose `Ref` is an ARN.
+const KNOWN_BY_ARN: [&str; 5] = [
+    "AWS::CertificateManager::Certificate",
+    "AWS::SNS::Subscription",
+    "AWS::SNS::Topic",
+    "AWS::SecretsManager::SecretTargetAttachment",
+    "AWS::StepFunctions::StateMachine",
+];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
     Create,
@@ -50,6 +59,8 @@ impl Job {
                 format!("skipped-{}", self.name),
             );
             let arn = site.host.place().arn(&service.unwrap_or_default().to_lowercase(), &id);
+            let is_arn = KNOWN_BY_ARN.contains(&&*self.instance.specification.kind);
+            let id = if is_arn { arn.clone() } else { id };
             (self.instance.id, self.instance.attributes) =
                 (id, [("Arn".to_owned(), arn.into())].into());
             return (self, Ok(()));

@@ -31,6 +31,7 @@ operation!(CreateSecurityGroup, CreateSecurityGroupRequest, shapes::CREATE_SECUR
 operation!(CreateSubnet, CreateSubnetRequest, shapes::CREATE_SUBNET_REQUEST, CreateSubnetResult, shapes::CREATE_SUBNET_RESULT);
 operation!(CreateTags, CreateTagsRequest, shapes::CREATE_TAGS_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(CreateVpc, CreateVpcRequest, shapes::CREATE_VPC_REQUEST, CreateVpcResult, shapes::CREATE_VPC_RESULT);
+operation!(CreateVpcEndpoint, CreateVpcEndpointRequest, shapes::CREATE_VPC_ENDPOINT_REQUEST, CreateVpcEndpointResult, shapes::CREATE_VPC_ENDPOINT_RESULT);
 operation!(DeleteInternetGateway, DeleteInternetGatewayRequest, shapes::DELETE_INTERNET_GATEWAY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteLaunchTemplate, DeleteLaunchTemplateRequest, shapes::DELETE_LAUNCH_TEMPLATE_REQUEST, DeleteLaunchTemplateResult, shapes::DELETE_LAUNCH_TEMPLATE_RESULT);
 operation!(DeleteLaunchTemplateVersions, DeleteLaunchTemplateVersionsRequest, shapes::DELETE_LAUNCH_TEMPLATE_VERSIONS_REQUEST, DeleteLaunchTemplateVersionsResult, shapes::DELETE_LAUNCH_TEMPLATE_VERSIONS_RESULT);
@@ -42,6 +43,7 @@ operation!(DeleteSecurityGroup, DeleteSecurityGroupRequest, shapes::DELETE_SECUR
 operation!(DeleteSubnet, DeleteSubnetRequest, shapes::DELETE_SUBNET_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteTags, DeleteTagsRequest, shapes::DELETE_TAGS_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DeleteVpc, DeleteVpcRequest, shapes::DELETE_VPC_REQUEST, crate::Empty, crate::shape::EMPTY);
+operation!(DeleteVpcEndpoints, DeleteVpcEndpointsRequest, shapes::DELETE_VPC_ENDPOINTS_REQUEST, DeleteVpcEndpointsResult, shapes::DELETE_VPC_ENDPOINTS_RESULT);
 operation!(DescribeAddresses, DescribeAddressesRequest, shapes::DESCRIBE_ADDRESSES_REQUEST, DescribeAddressesResult, shapes::DESCRIBE_ADDRESSES_RESULT);
 operation!(DescribeAddressesAttribute, DescribeAddressesAttributeRequest, shapes::DESCRIBE_ADDRESSES_ATTRIBUTE_REQUEST, DescribeAddressesAttributeResult, shapes::DESCRIBE_ADDRESSES_ATTRIBUTE_RESULT);
 operation!(DescribeAvailabilityZones, DescribeAvailabilityZonesRequest, shapes::DESCRIBE_AVAILABILITY_ZONES_REQUEST, DescribeAvailabilityZonesResult, shapes::DESCRIBE_AVAILABILITY_ZONES_RESULT);
@@ -54,12 +56,14 @@ operation!(DescribeLaunchTemplates, DescribeLaunchTemplatesRequest, shapes::DESC
 operation!(DescribeNatGateways, DescribeNatGatewaysRequest, shapes::DESCRIBE_NAT_GATEWAYS_REQUEST, DescribeNatGatewaysResult, shapes::DESCRIBE_NAT_GATEWAYS_RESULT);
 operation!(DescribeNetworkAcls, DescribeNetworkAclsRequest, shapes::DESCRIBE_NETWORK_ACLS_REQUEST, DescribeNetworkAclsResult, shapes::DESCRIBE_NETWORK_ACLS_RESULT);
 operation!(DescribeNetworkInterfaces, DescribeNetworkInterfacesRequest, shapes::DESCRIBE_NETWORK_INTERFACES_REQUEST, DescribeNetworkInterfacesResult, shapes::DESCRIBE_NETWORK_INTERFACES_RESULT);
+operation!(DescribePrefixLists, DescribePrefixListsRequest, shapes::DESCRIBE_PREFIX_LISTS_REQUEST, DescribePrefixListsResult, shapes::DESCRIBE_PREFIX_LISTS_RESULT);
 operation!(DescribeRouteTables, DescribeRouteTablesRequest, shapes::DESCRIBE_ROUTE_TABLES_REQUEST, DescribeRouteTablesResult, shapes::DESCRIBE_ROUTE_TABLES_RESULT);
 operation!(DescribeSecurityGroupRules, DescribeSecurityGroupRulesRequest, shapes::DESCRIBE_SECURITY_GROUP_RULES_REQUEST, DescribeSecurityGroupRulesResult, shapes::DESCRIBE_SECURITY_GROUP_RULES_RESULT);
 operation!(DescribeSecurityGroups, DescribeSecurityGroupsRequest, shapes::DESCRIBE_SECURITY_GROUPS_REQUEST, DescribeSecurityGroupsResult, shapes::DESCRIBE_SECURITY_GROUPS_RESULT);
 operation!(DescribeSubnets, DescribeSubnetsRequest, shapes::DESCRIBE_SUBNETS_REQUEST, DescribeSubnetsResult, shapes::DESCRIBE_SUBNETS_RESULT);
 operation!(DescribeTags, DescribeTagsRequest, shapes::DESCRIBE_TAGS_REQUEST, DescribeTagsResult, shapes::DESCRIBE_TAGS_RESULT);
 operation!(DescribeVpcAttribute, DescribeVpcAttributeRequest, shapes::DESCRIBE_VPC_ATTRIBUTE_REQUEST, DescribeVpcAttributeResult, shapes::DESCRIBE_VPC_ATTRIBUTE_RESULT);
+operation!(DescribeVpcEndpoints, DescribeVpcEndpointsRequest, shapes::DESCRIBE_VPC_ENDPOINTS_REQUEST, DescribeVpcEndpointsResult, shapes::DESCRIBE_VPC_ENDPOINTS_RESULT);
 operation!(DescribeVpcs, DescribeVpcsRequest, shapes::DESCRIBE_VPCS_REQUEST, DescribeVpcsResult, shapes::DESCRIBE_VPCS_RESULT);
 operation!(DetachInternetGateway, DetachInternetGatewayRequest, shapes::DETACH_INTERNET_GATEWAY_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(DisassociateRouteTable, DisassociateRouteTableRequest, shapes::DISASSOCIATE_ROUTE_TABLE_REQUEST, crate::Empty, crate::shape::EMPTY);
@@ -67,6 +71,7 @@ operation!(ModifyLaunchTemplate, ModifyLaunchTemplateRequest, shapes::MODIFY_LAU
 operation!(ModifySecurityGroupRules, ModifySecurityGroupRulesRequest, shapes::MODIFY_SECURITY_GROUP_RULES_REQUEST, ModifySecurityGroupRulesResult, shapes::MODIFY_SECURITY_GROUP_RULES_RESULT);
 operation!(ModifySubnetAttribute, ModifySubnetAttributeRequest, shapes::MODIFY_SUBNET_ATTRIBUTE_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(ModifyVpcAttribute, ModifyVpcAttributeRequest, shapes::MODIFY_VPC_ATTRIBUTE_REQUEST, crate::Empty, crate::shape::EMPTY);
+operation!(ModifyVpcEndpoint, ModifyVpcEndpointRequest, shapes::MODIFY_VPC_ENDPOINT_REQUEST, ModifyVpcEndpointResult, shapes::MODIFY_VPC_ENDPOINT_RESULT);
 operation!(ReleaseAddress, ReleaseAddressRequest, shapes::RELEASE_ADDRESS_REQUEST, crate::Empty, crate::shape::EMPTY);
 operation!(ReplaceNetworkAclAssociation, ReplaceNetworkAclAssociationRequest, shapes::REPLACE_NETWORK_ACL_ASSOCIATION_REQUEST, ReplaceNetworkAclAssociationResult, shapes::REPLACE_NETWORK_ACL_ASSOCIATION_RESULT);
 operation!(ReplaceRoute, ReplaceRouteRequest, shapes::REPLACE_ROUTE_REQUEST, crate::Empty, crate::shape::EMPTY);

@@ -374,6 +374,29 @@ pub static CREATE_TAGS_REQUEST: Shape = Shape::Structure(&[
     Member::required("Resources", &Shape::List { item: &Shape::String, location: "member" }).at("ResourceId"),
     Member::required("Tags", &Shape::List { item: &TAG, location: "item" }).at("Tag"),
 ]);
+pub static CREATE_VPC_ENDPOINT_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("ClientToken", &Shape::String),
+    Member::optional("DnsOptions", &DNS_OPTIONS_SPECIFICATION),
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("IpAddressType", &IP_ADDRESS_TYPE),
+    Member::optional("PolicyDocument", &Shape::String),
+    Member::optional("PrivateDnsEnabled", &Shape::Boolean),
+    Member::optional("ResourceConfigurationArn", &Shape::String),
+    Member::optional("RouteTableIds", &Shape::List { item: &Shape::String, location: "item" }).at("RouteTableId"),
+    Member::optional("SecurityGroupIds", &Shape::List { item: &Shape::String, location: "item" }).at("SecurityGroupId"),
+    Member::optional("ServiceName", &Shape::String),
+    Member::optional("ServiceNetworkArn", &Shape::String),
+    Member::optional("ServiceRegion", &Shape::String),
+    Member::optional("SubnetConfigurations", &Shape::List { item: &SUBNET_CONFIGURATION, location: "item" }).at("SubnetConfiguration"),
+    Member::optional("SubnetIds", &Shape::List { item: &Shape::String, location: "item" }).at("SubnetId"),
+    Member::optional("TagSpecifications", &Shape::List { item: &TAG_SPECIFICATION, location: "item" }).at("TagSpecification"),
+    Member::optional("VpcEndpointType", &VPC_ENDPOINT_TYPE),
+    Member::required("VpcId", &Shape::String),
+]);
+pub static CREATE_VPC_ENDPOINT_RESULT: Shape = Shape::Structure(&[
+    Member::optional("ClientToken", &Shape::String).at("clientToken"),
+    Member::optional("VpcEndpoint", &VPC_ENDPOINT).at("vpcEndpoint"),
+]);
 pub static CREATE_VPC_REQUEST: Shape = Shape::Structure(&[
     Member::optional("AmazonProvidedIpv6CidrBlock", &Shape::Boolean).at("amazonProvidedIpv6CidrBlock"),
     Member::optional("CidrBlock", &Shape::String),
@@ -477,6 +500,13 @@ pub static DELETE_TAGS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::required("Resources", &Shape::List { item: &Shape::String, location: "member" }).at("resourceId"),
     Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tag"),
+]);
+pub static DELETE_VPC_ENDPOINTS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::required("VpcEndpointIds", &Shape::List { item: &Shape::String, location: "item" }).at("VpcEndpointId"),
+]);
+pub static DELETE_VPC_ENDPOINTS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Unsuccessful", &Shape::List { item: &UNSUCCESSFUL_ITEM, location: "item" }).at("unsuccessful"),
 ]);
 pub static DELETE_VPC_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
@@ -626,6 +656,17 @@ pub static DESCRIBE_NETWORK_INTERFACES_RESULT: Shape = Shape::Structure(&[
     Member::optional("NetworkInterfaces", &Shape::List { item: &NETWORK_INTERFACE, location: "item" }).at("networkInterfaceSet"),
     Member::optional("NextToken", &Shape::String).at("nextToken"),
 ]);
+pub static DESCRIBE_PREFIX_LISTS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("PrefixListIds", &Shape::List { item: &Shape::String, location: "item" }).at("PrefixListId"),
+]);
+pub static DESCRIBE_PREFIX_LISTS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("PrefixLists", &Shape::List { item: &PREFIX_LIST, location: "item" }).at("prefixListSet"),
+]);
 pub static DESCRIBE_ROUTE_TABLES_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
@@ -692,6 +733,17 @@ pub static DESCRIBE_VPC_ATTRIBUTE_RESULT: Shape = Shape::Structure(&[
     Member::optional("EnableNetworkAddressUsageMetrics", &ATTRIBUTE_BOOLEAN_VALUE).at("enableNetworkAddressUsageMetrics"),
     Member::optional("VpcId", &Shape::String).at("vpcId"),
 ]);
+pub static DESCRIBE_VPC_ENDPOINTS_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
+    Member::optional("MaxResults", &Shape::Integer),
+    Member::optional("NextToken", &Shape::String),
+    Member::optional("VpcEndpointIds", &Shape::List { item: &Shape::String, location: "item" }).at("VpcEndpointId"),
+]);
+pub static DESCRIBE_VPC_ENDPOINTS_RESULT: Shape = Shape::Structure(&[
+    Member::optional("NextToken", &Shape::String).at("nextToken"),
+    Member::optional("VpcEndpoints", &Shape::List { item: &VPC_ENDPOINT, location: "item" }).at("vpcEndpointSet"),
+]);
 pub static DESCRIBE_VPCS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean).at("dryRun"),
     Member::optional("Filters", &Shape::List { item: &FILTER, location: "Filter" }).at("Filter"),
@@ -719,6 +771,23 @@ pub static DISK_INFO: Shape = Shape::Structure(&[
     Member::optional("Type", &DISK_TYPE).at("type"),
 ]);
 pub static DISK_TYPE: Shape = Shape::Enum(&["hdd", "ssd"]);
+pub static DNS_ENTRY: Shape = Shape::Structure(&[
+    Member::optional("DnsName", &Shape::String).at("dnsName"),
+    Member::optional("HostedZoneId", &Shape::String).at("hostedZoneId"),
+]);
+pub static DNS_OPTIONS: Shape = Shape::Structure(&[
+    Member::optional("DnsRecordIpType", &DNS_RECORD_IP_TYPE).at("dnsRecordIpType"),
+    Member::optional("PrivateDnsOnlyForInboundResolverEndpoint", &Shape::Boolean).at("privateDnsOnlyForInboundResolverEndpoint"),
+    Member::optional("PrivateDnsPreference", &Shape::String).at("privateDnsPreference"),
+    Member::optional("PrivateDnsSpecifiedDomains", &Shape::List { item: &Shape::String, location: "item" }).at("privateDnsSpecifiedDomainSet"),
+]);
+pub static DNS_OPTIONS_SPECIFICATION: Shape = Shape::Structure(&[
+    Member::optional("DnsRecordIpType", &DNS_RECORD_IP_TYPE),
+    Member::optional("PrivateDnsOnlyForInboundResolverEndpoint", &Shape::Boolean),
+    Member::optional("PrivateDnsPreference", &Shape::String),
+    Member::optional("PrivateDnsSpecifiedDomains", &Shape::List { item: &Shape::String, location: "item" }).at("PrivateDnsSpecifiedDomain"),
+]);
+pub static DNS_RECORD_IP_TYPE: Shape = Shape::Enum(&["ipv4", "dualstack", "ipv6", "service-defined"]);
 pub static DOMAIN_TYPE: Shape = Shape::Enum(&["vpc", "standard"]);
 pub static EBS_BLOCK_DEVICE: Shape = Shape::Structure(&[
     Member::optional("AvailabilityZone", &Shape::String).at("availabilityZone"),
@@ -1249,6 +1318,7 @@ pub static INTERNET_GATEWAY_ATTACHMENT: Shape = Shape::Structure(&[
     Member::optional("State", &Shape::String).at("state"),
     Member::optional("VpcId", &Shape::String).at("vpcId"),
 ]);
+pub static IP_ADDRESS_TYPE: Shape = Shape::Enum(&["ipv4", "dualstack", "ipv6"]);
 pub static IP_PERMISSION: Shape = Shape::Structure(&[
     Member::optional("FromPort", &Shape::Integer).at("fromPort"),
     Member::optional("IpProtocol", &Shape::String).at("ipProtocol"),
@@ -1285,6 +1355,10 @@ pub static IPV6_PREFIX_SPECIFICATION_RESPONSE: Shape = Shape::Structure(&[
 pub static IPV6_RANGE: Shape = Shape::Structure(&[
     Member::optional("CidrIpv6", &Shape::String).at("cidrIpv6"),
     Member::optional("Description", &Shape::String).at("description"),
+]);
+pub static LAST_ERROR: Shape = Shape::Structure(&[
+    Member::optional("Code", &Shape::String).at("code"),
+    Member::optional("Message", &Shape::String).at("message"),
 ]);
 pub static LAUNCH_TEMPLATE: Shape = Shape::Structure(&[
     Member::optional("CreateTime", &Shape::Timestamp).at("createTime"),
@@ -1675,6 +1749,25 @@ pub static MODIFY_VPC_ATTRIBUTE_REQUEST: Shape = Shape::Structure(&[
     Member::optional("EnableNetworkAddressUsageMetrics", &ATTRIBUTE_BOOLEAN_VALUE),
     Member::required("VpcId", &Shape::String).at("vpcId"),
 ]);
+pub static MODIFY_VPC_ENDPOINT_REQUEST: Shape = Shape::Structure(&[
+    Member::optional("AddRouteTableIds", &Shape::List { item: &Shape::String, location: "item" }).at("AddRouteTableId"),
+    Member::optional("AddSecurityGroupIds", &Shape::List { item: &Shape::String, location: "item" }).at("AddSecurityGroupId"),
+    Member::optional("AddSubnetIds", &Shape::List { item: &Shape::String, location: "item" }).at("AddSubnetId"),
+    Member::optional("DnsOptions", &DNS_OPTIONS_SPECIFICATION),
+    Member::optional("DryRun", &Shape::Boolean),
+    Member::optional("IpAddressType", &IP_ADDRESS_TYPE),
+    Member::optional("PolicyDocument", &Shape::String),
+    Member::optional("PrivateDnsEnabled", &Shape::Boolean),
+    Member::optional("RemoveRouteTableIds", &Shape::List { item: &Shape::String, location: "item" }).at("RemoveRouteTableId"),
+    Member::optional("RemoveSecurityGroupIds", &Shape::List { item: &Shape::String, location: "item" }).at("RemoveSecurityGroupId"),
+    Member::optional("RemoveSubnetIds", &Shape::List { item: &Shape::String, location: "item" }).at("RemoveSubnetId"),
+    Member::optional("ResetPolicy", &Shape::Boolean),
+    Member::optional("SubnetConfigurations", &Shape::List { item: &SUBNET_CONFIGURATION, location: "item" }).at("SubnetConfiguration"),
+    Member::required("VpcEndpointId", &Shape::String),
+]);
+pub static MODIFY_VPC_ENDPOINT_RESULT: Shape = Shape::Structure(&[
+    Member::optional("Return", &Shape::Boolean).at("return"),
+]);
 pub static MONITORING: Shape = Shape::Structure(&[
     Member::optional("MetricCategoryIds", &Shape::List { item: &Shape::String, location: "item" }).at("metricCategoryIdSet"),
     Member::optional("State", &MONITORING_STATE).at("state"),
@@ -1916,6 +2009,12 @@ pub static OPERATOR_RESPONSE: Shape = Shape::Structure(&[
 pub static OWNER_ORGANIZATION_PATH: Shape = Shape::Structure(&[
     Member::optional("Path", &Shape::String).at("path"),
 ]);
+pub static PAYER_RESPONSIBILITY_ENTRY: Shape = Shape::Structure(&[
+    Member::optional("PayerResponsibilityType", &PAYER_RESPONSIBILITY_TYPE).at("payerResponsibilityType"),
+    Member::optional("Scope", &PAYER_RESPONSIBILITY_SCOPE).at("scope"),
+]);
+pub static PAYER_RESPONSIBILITY_SCOPE: Shape = Shape::Enum(&["vpc-endpoint-charges", "resource-gateway-charges"]);
+pub static PAYER_RESPONSIBILITY_TYPE: Shape = Shape::Enum(&["vpc-endpoint-account", "resource-gateway-account", "vpc-endpoint-service-account"]);
 pub static PERFORMANCE_FACTOR_REFERENCE: Shape = Shape::Structure(&[
     Member::optional("InstanceFamily", &Shape::String).at("instanceFamily"),
 ]);
@@ -1943,6 +2042,11 @@ pub static PLATFORM_VALUES: Shape = Shape::Enum(&["Windows"]);
 pub static PORT_RANGE: Shape = Shape::Structure(&[
     Member::optional("From", &Shape::Integer).at("from"),
     Member::optional("To", &Shape::Integer).at("to"),
+]);
+pub static PREFIX_LIST: Shape = Shape::Structure(&[
+    Member::optional("Cidrs", &Shape::List { item: &Shape::String, location: "item" }).at("cidrSet"),
+    Member::optional("PrefixListId", &Shape::String).at("prefixListId"),
+    Member::optional("PrefixListName", &Shape::String).at("prefixListName"),
 ]);
 pub static PREFIX_LIST_ID: Shape = Shape::Structure(&[
     Member::optional("Description", &Shape::String).at("description"),
@@ -2255,6 +2359,10 @@ pub static SECURITY_GROUP: Shape = Shape::Structure(&[
     Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
     Member::optional("VpcId", &Shape::String).at("vpcId"),
 ]);
+pub static SECURITY_GROUP_IDENTIFIER: Shape = Shape::Structure(&[
+    Member::optional("GroupId", &Shape::String).at("groupId"),
+    Member::optional("GroupName", &Shape::String).at("groupName"),
+]);
 pub static SECURITY_GROUP_RULE: Shape = Shape::Structure(&[
     Member::optional("CidrIpv4", &Shape::String).at("cidrIpv4"),
     Member::optional("CidrIpv6", &Shape::String).at("cidrIpv6"),
@@ -2336,6 +2444,15 @@ pub static SUBNET_CIDR_BLOCK_STATE: Shape = Shape::Structure(&[
     Member::optional("StatusMessage", &Shape::String).at("statusMessage"),
 ]);
 pub static SUBNET_CIDR_BLOCK_STATE_CODE: Shape = Shape::Enum(&["associating", "associated", "disassociating", "disassociated", "failing", "failed"]);
+pub static SUBNET_CONFIGURATION: Shape = Shape::Structure(&[
+    Member::optional("Ipv4", &Shape::String),
+    Member::optional("Ipv6", &Shape::String),
+    Member::optional("SubnetId", &Shape::String),
+]);
+pub static SUBNET_IP_PREFIXES: Shape = Shape::Structure(&[
+    Member::optional("IpPrefixes", &Shape::List { item: &Shape::String, location: "item" }).at("ipPrefixSet"),
+    Member::optional("SubnetId", &Shape::String).at("subnetId"),
+]);
 pub static SUBNET_IPV6_CIDR_BLOCK_ASSOCIATION: Shape = Shape::Structure(&[
     Member::optional("AssociationId", &Shape::String).at("associationId"),
     Member::optional("IpSource", &IP_SOURCE).at("ipSource"),
@@ -2379,6 +2496,14 @@ pub static TOTAL_LOCAL_STORAGE_GB_REQUEST: Shape = Shape::Structure(&[
 ]);
 pub static TPM_SUPPORT_VALUES: Shape = Shape::Enum(&["v2.0"]);
 pub static TRIM_STATE: Shape = Shape::Enum(&["enabled", "disabled"]);
+pub static UNSUCCESSFUL_ITEM: Shape = Shape::Structure(&[
+    Member::optional("Error", &UNSUCCESSFUL_ITEM_ERROR).at("error"),
+    Member::optional("ResourceId", &Shape::String).at("resourceId"),
+]);
+pub static UNSUCCESSFUL_ITEM_ERROR: Shape = Shape::Structure(&[
+    Member::optional("Code", &Shape::String).at("code"),
+    Member::optional("Message", &Shape::String).at("message"),
+]);
 pub static UPDATE_SECURITY_GROUP_RULE_DESCRIPTIONS_EGRESS_REQUEST: Shape = Shape::Structure(&[
     Member::optional("DryRun", &Shape::Boolean),
     Member::optional("GroupId", &Shape::String),
@@ -2505,6 +2630,35 @@ pub static VPC_ENCRYPTION_CONTROL_EXCLUSIONS: Shape = Shape::Structure(&[
 ]);
 pub static VPC_ENCRYPTION_CONTROL_MODE: Shape = Shape::Enum(&["monitor", "enforce"]);
 pub static VPC_ENCRYPTION_CONTROL_STATE: Shape = Shape::Enum(&["enforce-in-progress", "monitor-in-progress", "enforce-failed", "monitor-failed", "deleting", "deleted", "available", "creating", "delete-failed"]);
+pub static VPC_ENDPOINT: Shape = Shape::Structure(&[
+    Member::optional("CreationTimestamp", &Shape::Timestamp).at("creationTimestamp"),
+    Member::optional("DnsEntries", &Shape::List { item: &DNS_ENTRY, location: "item" }).at("dnsEntrySet"),
+    Member::optional("DnsOptions", &DNS_OPTIONS).at("dnsOptions"),
+    Member::optional("FailureReason", &Shape::String).at("failureReason"),
+    Member::optional("Groups", &Shape::List { item: &SECURITY_GROUP_IDENTIFIER, location: "item" }).at("groupSet"),
+    Member::optional("IpAddressType", &IP_ADDRESS_TYPE).at("ipAddressType"),
+    Member::optional("Ipv4Prefixes", &Shape::List { item: &SUBNET_IP_PREFIXES, location: "item" }).at("ipv4PrefixSet"),
+    Member::optional("Ipv6Prefixes", &Shape::List { item: &SUBNET_IP_PREFIXES, location: "item" }).at("ipv6PrefixSet"),
+    Member::optional("LastError", &LAST_ERROR).at("lastError"),
+    Member::optional("NetworkInterfaceIds", &Shape::List { item: &Shape::String, location: "item" }).at("networkInterfaceIdSet"),
+    Member::optional("OwnerId", &Shape::String).at("ownerId"),
+    Member::optional("PayerResponsibilities", &Shape::List { item: &PAYER_RESPONSIBILITY_ENTRY, location: "item" }).at("payerResponsibilitySet"),
+    Member::optional("PolicyDocument", &Shape::String).at("policyDocument"),
+    Member::optional("PrivateDnsEnabled", &Shape::Boolean).at("privateDnsEnabled"),
+    Member::optional("RequesterManaged", &Shape::Boolean).at("requesterManaged"),
+    Member::optional("ResourceConfigurationArn", &Shape::String).at("resourceConfigurationArn"),
+    Member::optional("RouteTableIds", &Shape::List { item: &Shape::String, location: "item" }).at("routeTableIdSet"),
+    Member::optional("ServiceName", &Shape::String).at("serviceName"),
+    Member::optional("ServiceNetworkArn", &Shape::String).at("serviceNetworkArn"),
+    Member::optional("ServiceRegion", &Shape::String).at("serviceRegion"),
+    Member::optional("State", &Shape::String).at("state"),
+    Member::optional("SubnetIds", &Shape::List { item: &Shape::String, location: "item" }).at("subnetIdSet"),
+    Member::optional("Tags", &Shape::List { item: &TAG, location: "item" }).at("tagSet"),
+    Member::optional("VpcEndpointId", &Shape::String).at("vpcEndpointId"),
+    Member::optional("VpcEndpointType", &VPC_ENDPOINT_TYPE).at("vpcEndpointType"),
+    Member::optional("VpcId", &Shape::String).at("vpcId"),
+]);
+pub static VPC_ENDPOINT_TYPE: Shape = Shape::Enum(&["Interface", "Gateway", "GatewayLoadBalancer", "Resource", "ServiceNetwork", "Tunnel"]);
 pub static VPC_IPV6_CIDR_BLOCK_ASSOCIATION: Shape = Shape::Structure(&[
     Member::optional("AssociationId", &Shape::String).at("associationId"),
     Member::optional("IpSource", &IP_SOURCE).at("ipSource"),

@@ -675,6 +675,35 @@ pub struct CreateTagsRequest {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateVpcEndpointRequest {
+    #[serde(rename = "ClientToken")] pub client_token: Option<String>,
+    #[serde(rename = "DnsOptions")] pub dns_options: Option<DnsOptionsSpecification>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "IpAddressType")] pub ip_address_type: Option<IpAddressType>,
+    #[serde(rename = "PolicyDocument")] pub policy_document: Option<String>,
+    #[serde(rename = "PrivateDnsEnabled")] pub private_dns_enabled: Option<bool>,
+    #[serde(rename = "ResourceConfigurationArn")] pub resource_configuration_arn: Option<String>,
+    #[serde(rename = "RouteTableIds")] pub route_table_ids: Option<Vec<String>>,
+    #[serde(rename = "SecurityGroupIds")] pub security_group_ids: Option<Vec<String>>,
+    #[serde(rename = "ServiceName")] pub service_name: Option<String>,
+    #[serde(rename = "ServiceNetworkArn")] pub service_network_arn: Option<String>,
+    #[serde(rename = "ServiceRegion")] pub service_region: Option<String>,
+    #[serde(rename = "SubnetConfigurations")] pub subnet_configurations: Option<Vec<SubnetConfiguration>>,
+    #[serde(rename = "SubnetIds")] pub subnet_ids: Option<Vec<String>>,
+    #[serde(rename = "TagSpecifications")] pub tag_specifications: Option<Vec<TagSpecification>>,
+    #[serde(rename = "VpcEndpointType")] pub vpc_endpoint_type: Option<VpcEndpointType>,
+    #[serde(rename = "VpcId")] pub vpc_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreateVpcEndpointResult {
+    #[serde(rename = "ClientToken")] pub client_token: Option<String>,
+    #[serde(rename = "VpcEndpoint")] pub vpc_endpoint: Option<VpcEndpoint>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreateVpcRequest {
     #[serde(rename = "AmazonProvidedIpv6CidrBlock")] pub amazon_provided_ipv6_cidr_block: Option<bool>,
     #[serde(rename = "CidrBlock")] pub cidr_block: Option<String>,
@@ -838,6 +867,19 @@ pub struct DeleteTagsRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Resources")] pub resources: Vec<String>,
     #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteVpcEndpointsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "VpcEndpointIds")] pub vpc_endpoint_ids: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeleteVpcEndpointsResult {
+    #[serde(rename = "Unsuccessful")] pub unsuccessful: Option<Vec<UnsuccessfulItem>>,
 }
 
 #[skip_serializing_none]
@@ -1065,6 +1107,23 @@ pub struct DescribeNetworkInterfacesResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribePrefixListsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "PrefixListIds")] pub prefix_list_ids: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribePrefixListsResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "PrefixLists")] pub prefix_lists: Option<Vec<PrefixList>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeRouteTablesRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
@@ -1167,6 +1226,23 @@ pub struct DescribeVpcAttributeResult {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeVpcEndpointsRequest {
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
+    #[serde(rename = "MaxResults")] pub max_results: Option<i32>,
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "VpcEndpointIds")] pub vpc_endpoint_ids: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DescribeVpcEndpointsResult {
+    #[serde(rename = "NextToken")] pub next_token: Option<String>,
+    #[serde(rename = "VpcEndpoints")] pub vpc_endpoints: Option<Vec<VpcEndpoint>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DescribeVpcsRequest {
     #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
     #[serde(rename = "Filters")] pub filters: Option<Vec<Filter>>,
@@ -1213,6 +1289,38 @@ pub struct DiskInfo {
 enumeration!(DiskType {
     Hdd = "hdd",
     Ssd = "ssd",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DnsEntry {
+    #[serde(rename = "DnsName")] pub dns_name: Option<String>,
+    #[serde(rename = "HostedZoneId")] pub hosted_zone_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DnsOptions {
+    #[serde(rename = "DnsRecordIpType")] pub dns_record_ip_type: Option<DnsRecordIpType>,
+    #[serde(rename = "PrivateDnsOnlyForInboundResolverEndpoint")] pub private_dns_only_for_inbound_resolver_endpoint: Option<bool>,
+    #[serde(rename = "PrivateDnsPreference")] pub private_dns_preference: Option<String>,
+    #[serde(rename = "PrivateDnsSpecifiedDomains")] pub private_dns_specified_domains: Option<Vec<String>>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DnsOptionsSpecification {
+    #[serde(rename = "DnsRecordIpType")] pub dns_record_ip_type: Option<DnsRecordIpType>,
+    #[serde(rename = "PrivateDnsOnlyForInboundResolverEndpoint")] pub private_dns_only_for_inbound_resolver_endpoint: Option<bool>,
+    #[serde(rename = "PrivateDnsPreference")] pub private_dns_preference: Option<String>,
+    #[serde(rename = "PrivateDnsSpecifiedDomains")] pub private_dns_specified_domains: Option<Vec<String>>,
+}
+
+enumeration!(DnsRecordIpType {
+    Ipv4 = "ipv4",
+    Dualstack = "dualstack",
+    Ipv6 = "ipv6",
+    ServiceDefined = "service-defined",
 });
 
 enumeration!(DomainType {
@@ -2057,6 +2165,12 @@ pub struct InternetGatewayAttachment {
     #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
 }
 
+enumeration!(IpAddressType {
+    Ipv4 = "ipv4",
+    Dualstack = "dualstack",
+    Ipv6 = "ipv6",
+});
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct IpPermission {
@@ -2128,6 +2242,13 @@ pub struct Ipv6PrefixSpecificationResponse {
 pub struct Ipv6Range {
     #[serde(rename = "CidrIpv6")] pub cidr_ipv6: Option<String>,
     #[serde(rename = "Description")] pub description: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LastError {
+    #[serde(rename = "Code")] pub code: Option<String>,
+    #[serde(rename = "Message")] pub message: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -2759,6 +2880,31 @@ pub struct ModifyVpcAttributeRequest {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModifyVpcEndpointRequest {
+    #[serde(rename = "AddRouteTableIds")] pub add_route_table_ids: Option<Vec<String>>,
+    #[serde(rename = "AddSecurityGroupIds")] pub add_security_group_ids: Option<Vec<String>>,
+    #[serde(rename = "AddSubnetIds")] pub add_subnet_ids: Option<Vec<String>>,
+    #[serde(rename = "DnsOptions")] pub dns_options: Option<DnsOptionsSpecification>,
+    #[serde(rename = "DryRun")] pub dry_run: Option<bool>,
+    #[serde(rename = "IpAddressType")] pub ip_address_type: Option<IpAddressType>,
+    #[serde(rename = "PolicyDocument")] pub policy_document: Option<String>,
+    #[serde(rename = "PrivateDnsEnabled")] pub private_dns_enabled: Option<bool>,
+    #[serde(rename = "RemoveRouteTableIds")] pub remove_route_table_ids: Option<Vec<String>>,
+    #[serde(rename = "RemoveSecurityGroupIds")] pub remove_security_group_ids: Option<Vec<String>>,
+    #[serde(rename = "RemoveSubnetIds")] pub remove_subnet_ids: Option<Vec<String>>,
+    #[serde(rename = "ResetPolicy")] pub reset_policy: Option<bool>,
+    #[serde(rename = "SubnetConfigurations")] pub subnet_configurations: Option<Vec<SubnetConfiguration>>,
+    #[serde(rename = "VpcEndpointId")] pub vpc_endpoint_id: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModifyVpcEndpointResult {
+    #[serde(rename = "Return")] pub r#return: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Monitoring {
     #[serde(rename = "MetricCategoryIds")] pub metric_category_ids: Option<Vec<String>>,
     #[serde(rename = "State")] pub state: Option<MonitoringState>,
@@ -3179,6 +3325,24 @@ pub struct OwnerOrganizationPath {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PayerResponsibilityEntry {
+    #[serde(rename = "PayerResponsibilityType")] pub payer_responsibility_type: Option<PayerResponsibilityType>,
+    #[serde(rename = "Scope")] pub scope: Option<PayerResponsibilityScope>,
+}
+
+enumeration!(PayerResponsibilityScope {
+    VpcEndpointCharges = "vpc-endpoint-charges",
+    ResourceGatewayCharges = "resource-gateway-charges",
+});
+
+enumeration!(PayerResponsibilityType {
+    VpcEndpointAccount = "vpc-endpoint-account",
+    ResourceGatewayAccount = "resource-gateway-account",
+    VpcEndpointServiceAccount = "vpc-endpoint-service-account",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PerformanceFactorReference {
     #[serde(rename = "InstanceFamily")] pub instance_family: Option<String>,
 }
@@ -3230,6 +3394,14 @@ enumeration!(PlatformValues {
 pub struct PortRange {
     #[serde(rename = "From")] pub from: Option<i32>,
     #[serde(rename = "To")] pub to: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PrefixList {
+    #[serde(rename = "Cidrs")] pub cidrs: Option<Vec<String>>,
+    #[serde(rename = "PrefixListId")] pub prefix_list_id: Option<String>,
+    #[serde(rename = "PrefixListName")] pub prefix_list_name: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -3691,6 +3863,13 @@ pub struct SecurityGroup {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecurityGroupIdentifier {
+    #[serde(rename = "GroupId")] pub group_id: Option<String>,
+    #[serde(rename = "GroupName")] pub group_name: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SecurityGroupRule {
     #[serde(rename = "CidrIpv4")] pub cidr_ipv4: Option<String>,
     #[serde(rename = "CidrIpv6")] pub cidr_ipv6: Option<String>,
@@ -3830,6 +4009,21 @@ enumeration!(SubnetCidrBlockStateCode {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubnetConfiguration {
+    #[serde(rename = "Ipv4")] pub ipv4: Option<String>,
+    #[serde(rename = "Ipv6")] pub ipv6: Option<String>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SubnetIpPrefixes {
+    #[serde(rename = "IpPrefixes")] pub ip_prefixes: Option<Vec<String>>,
+    #[serde(rename = "SubnetId")] pub subnet_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SubnetIpv6CidrBlockAssociation {
     #[serde(rename = "AssociationId")] pub association_id: Option<String>,
     #[serde(rename = "IpSource")] pub ip_source: Option<IpSource>,
@@ -3917,6 +4111,20 @@ enumeration!(TrimState {
     Enabled = "enabled",
     Disabled = "disabled",
 });
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnsuccessfulItem {
+    #[serde(rename = "Error")] pub error: Option<UnsuccessfulItemError>,
+    #[serde(rename = "ResourceId")] pub resource_id: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnsuccessfulItemError {
+    #[serde(rename = "Code")] pub code: Option<String>,
+    #[serde(rename = "Message")] pub message: Option<String>,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -4154,6 +4362,46 @@ enumeration!(VpcEncryptionControlState {
     Available = "available",
     Creating = "creating",
     DeleteFailed = "delete-failed",
+});
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VpcEndpoint {
+    #[serde(rename = "CreationTimestamp")] pub creation_timestamp: Option<crate::EpochSeconds>,
+    #[serde(rename = "DnsEntries")] pub dns_entries: Option<Vec<DnsEntry>>,
+    #[serde(rename = "DnsOptions")] pub dns_options: Option<DnsOptions>,
+    #[serde(rename = "FailureReason")] pub failure_reason: Option<String>,
+    #[serde(rename = "Groups")] pub groups: Option<Vec<SecurityGroupIdentifier>>,
+    #[serde(rename = "IpAddressType")] pub ip_address_type: Option<IpAddressType>,
+    #[serde(rename = "Ipv4Prefixes")] pub ipv4_prefixes: Option<Vec<SubnetIpPrefixes>>,
+    #[serde(rename = "Ipv6Prefixes")] pub ipv6_prefixes: Option<Vec<SubnetIpPrefixes>>,
+    #[serde(rename = "LastError")] pub last_error: Option<LastError>,
+    #[serde(rename = "NetworkInterfaceIds")] pub network_interface_ids: Option<Vec<String>>,
+    #[serde(rename = "OwnerId")] pub owner_id: Option<String>,
+    #[serde(rename = "PayerResponsibilities")] pub payer_responsibilities: Option<Vec<PayerResponsibilityEntry>>,
+    #[serde(rename = "PolicyDocument")] pub policy_document: Option<String>,
+    #[serde(rename = "PrivateDnsEnabled")] pub private_dns_enabled: Option<bool>,
+    #[serde(rename = "RequesterManaged")] pub requester_managed: Option<bool>,
+    #[serde(rename = "ResourceConfigurationArn")] pub resource_configuration_arn: Option<String>,
+    #[serde(rename = "RouteTableIds")] pub route_table_ids: Option<Vec<String>>,
+    #[serde(rename = "ServiceName")] pub service_name: Option<String>,
+    #[serde(rename = "ServiceNetworkArn")] pub service_network_arn: Option<String>,
+    #[serde(rename = "ServiceRegion")] pub service_region: Option<String>,
+    #[serde(rename = "State")] pub state: Option<String>,
+    #[serde(rename = "SubnetIds")] pub subnet_ids: Option<Vec<String>>,
+    #[serde(rename = "Tags")] pub tags: Option<Vec<Tag>>,
+    #[serde(rename = "VpcEndpointId")] pub vpc_endpoint_id: Option<String>,
+    #[serde(rename = "VpcEndpointType")] pub vpc_endpoint_type: Option<VpcEndpointType>,
+    #[serde(rename = "VpcId")] pub vpc_id: Option<String>,
+}
+
+enumeration!(VpcEndpointType {
+    Interface = "Interface",
+    Gateway = "Gateway",
+    GatewayLoadBalancer = "GatewayLoadBalancer",
+    Resource = "Resource",
+    ServiceNetwork = "ServiceNetwork",
+    Tunnel = "Tunnel",
 });
 
 #[skip_serializing_none]

@@ -20,7 +20,12 @@ pub struct Image {
 }
 
 /// Drivers tell them apart by id, so none changes.
-pub const IMAGES: [Image; 6] = [
+pub const IMAGES: [Image; 7] = [
+    Image {
+        id: "ami-0ec50001000000001",
+        path: "amazon-linux",
+        name: "amzn-ami-2018.03.*-amazon-ecs-optimized",
+    },
     Image {
         id: "ami-0ec52023000000001",
         path: "amazon-linux-2023",

@@ -2,6 +2,7 @@
 
 mod acls;
 mod catalogue;
+mod endpoints;
 pub mod images;
 mod instances;
 pub mod launch_data;
@@ -37,6 +38,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<ec2::CreateSubnet>(),
         Route::to::<ec2::CreateTags>(),
         Route::to::<ec2::CreateVpc>(),
+        Route::to::<ec2::CreateVpcEndpoint>(),
         Route::to::<ec2::DeleteInternetGateway>(),
         Route::to::<ec2::DeleteLaunchTemplate>(),
         Route::to::<ec2::DeleteLaunchTemplateVersions>(),
@@ -48,6 +50,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<ec2::DeleteSubnet>(),
         Route::to::<ec2::DeleteTags>(),
         Route::to::<ec2::DeleteVpc>(),
+        Route::to::<ec2::DeleteVpcEndpoints>(),
         Route::to::<ec2::DescribeAddresses>(),
         Route::to::<ec2::DescribeAddressesAttribute>(),
         Route::to::<ec2::DescribeAvailabilityZones>(),
@@ -60,12 +63,14 @@ pub fn routes() -> Vec<Route> {
         Route::to::<ec2::DescribeNatGateways>(),
         Route::to::<ec2::DescribeNetworkAcls>(),
         Route::to::<ec2::DescribeNetworkInterfaces>(),
+        Route::to::<ec2::DescribePrefixLists>(),
         Route::to::<ec2::DescribeRouteTables>(),
         Route::to::<ec2::DescribeSecurityGroupRules>(),
         Route::to::<ec2::DescribeSecurityGroups>(),
         Route::to::<ec2::DescribeSubnets>(),
         Route::to::<ec2::DescribeTags>(),
         Route::to::<ec2::DescribeVpcAttribute>(),
+        Route::to::<ec2::DescribeVpcEndpoints>(),
         Route::to::<ec2::DescribeVpcs>(),
         Route::to::<ec2::DetachInternetGateway>(),
         Route::to::<ec2::DisassociateRouteTable>(),
@@ -73,6 +78,7 @@ pub fn routes() -> Vec<Route> {
         Route::to::<ec2::ModifySecurityGroupRules>(),
         Route::to::<ec2::ModifySubnetAttribute>(),
         Route::to::<ec2::ModifyVpcAttribute>(),
+        Route::to::<ec2::ModifyVpcEndpoint>(),
         Route::to::<ec2::ReleaseAddress>(),
         Route::to::<ec2::ReplaceNetworkAclAssociation>(),
         Route::to::<ec2::ReplaceRoute>(),

@@ -51,6 +51,7 @@ pub fn kind(id: &str) -> Result<&'static str> {
         Some(("sgr", _)) => Ok("security-group-rule"),
         Some(("subnet", _)) => Ok("subnet"),
         Some(("vpc", _)) => Ok("vpc"),
+        Some(("vpce", _)) => Ok("vpc-endpoint"),
         _ => Err(unsupported(format_args!("tags on '{id}'"))),
     }
 }

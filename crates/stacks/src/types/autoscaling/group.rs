@@ -72,7 +72,10 @@ async fn await_signals(cx: &mut Context) -> Result<()> {
         if ready >= wanted {
             return Ok(());
         }
-        cx.pause(&format!("{ready} of {wanted} instances are InService, which stands for their signal."), timeout).await?;
+        let recent = cx.call::<autoscaling::DescribeScalingActivities>(target(cx, json!({"MaxRecords": 10}))).await?;
+        let failed = items(&recent["Activities"]).iter().find(|it| it["StatusCode"] == "Failed");
+        let why = failed.map(|it| format!(" A launch failed: {}", text(&it["StatusMessage"]))).unwrap_or_default();
+        cx.pause(&format!("{ready} of {wanted} instances are InService, which stands for their signal.{why}"), timeout).await?;
     }
 }
 

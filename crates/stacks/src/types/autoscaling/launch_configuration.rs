@@ -18,7 +18,9 @@ pub static TYPE: Type = Type {
 
 async fn create(cx: &mut Context) -> Result<()> {
     let monitoring = json!({"Enabled": cx.text_or("InstanceMonitoring", "true")});
-    cx.make("", json!({"LaunchConfigurationName": cx.name(), "InstanceMonitoring": monitoring})).await?;
+    let script = crate::user_data::adapt(cx, "UserData");
+    let more = json!({"LaunchConfigurationName": cx.name(), "InstanceMonitoring": monitoring, "UserData": script});
+    cx.make("", more).await?;
     cx.identify(cx.name());
     Ok(())
 }

@@ -20,7 +20,8 @@ pub static TYPE: Type = Type {
 };
 
 async fn create(cx: &mut Context) -> Result<()> {
-    make(cx, ("launch-template", "lt-"), json!({"LaunchTemplateName": cx.name()})).await?;
+    let more = json!({"LaunchTemplateName": cx.name(), "LaunchTemplateData": data(cx)});
+    make(cx, ("launch-template", "lt-"), more).await?;
     read(cx).await
 }
 
@@ -29,8 +30,14 @@ async fn update(cx: &mut Context) -> Result<()> {
     if !cx.changed(VERSIONED) {
         return Ok(());
     }
-    cx.once::<ec2::CreateLaunchTemplateVersion>(merge(cx.pick(VERSIONED), json!({"LaunchTemplateId": cx.id()}))).await?;
+    let more = json!({"LaunchTemplateId": cx.id(), "LaunchTemplateData": data(cx)});
+    cx.once::<ec2::CreateLaunchTemplateVersion>(merge(cx.pick(VERSIONED), more)).await?;
     read(cx).await
+}
+
+fn data(cx: &mut Context) -> Value {
+    let script = crate::user_data::adapt(cx, "LaunchTemplateData/UserData");
+    merge(cx.get("LaunchTemplateData").clone(), json!({"UserData": script}))
 }
 
 async fn read(cx: &mut Context) -> Result<()> {

@@ -8,6 +8,7 @@ types!(
     address,
     attachment,
     egress,
+    endpoint,
     gateway,
     ingress,
     launch_template,

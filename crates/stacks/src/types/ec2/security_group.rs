@@ -24,7 +24,9 @@ pub static TYPE: Type = Type {
 };
 
 async fn create(cx: &mut Context) -> Result<()> {
-    let id = make(cx, ("security-group", "sg-"), json!({"GroupName": cx.name()})).await?;
+    // A name cannot begin as an id does, and a stack's can.
+    let name = cx.text_or("GroupName", &cx.new_name().replacen("sg-", "sg", 1));
+    let id = make(cx, ("security-group", "sg-"), json!({"GroupName": name})).await?;
     ["GroupId", "Id"].iter().for_each(|name| cx.set(name, &*id));
     let found = cx.call::<ec2::DescribeSecurityGroups>(json!({"GroupIds": [id]})).await?;
     cx.set("VpcId", text(at(&found, "SecurityGroups/0/VpcId")));
