@@ -88,6 +88,8 @@ fn statements() -> Vec<(&'static str, Value)> {
         ("service-role/AWSLambdaRole", allow(&["lambda:InvokeFunction"])),
         ("AmazonSSMFullAccess", allow(&["ssm:*"])),
         ("AmazonSSMManagedInstanceCore", allow(&["ec2messages:* ssmmessages:*"])),
+        ("service-role/AmazonEC2RoleforSSM", allow(&["ec2messages:* ssmmessages:*"])),
+        ("service-role/AutoScalingNotificationAccessRole", allow(&["sns:Publish sqs:SendMessage"])),
         ("AmazonSSMReadOnlyAccess", allow(&[READS_PARAMETERS])),
         ("AWSDenyAll", json!({"Effect": "Deny", "Action": "*", "Resource": "*"})),
         (
