@@ -28,6 +28,7 @@ test-e2e: test-image database
 	@{ command -v chromium && command -v openssl; } >/dev/null || scripts/debian install chromium openssl
 	cargo build --locked --workspace
 	pytest --numprocesses 3 --dist loadfile
+	pytest --numprocesses 3 --dist loadfile e2e --runtime=containerd
 
 test-interop: test-image
 	@[ -x .tools/aws/bin/aws ] || ! command -v micromamba >/dev/null || micromamba create --quiet --yes \
@@ -57,6 +58,10 @@ bench: test-image database
 		{ echo "The last benchmarks need root, nginx, haproxy and wrk" >&2; false; }
 	PYTHONPATH=e2e python bench/gateway.py
 	PYTHONPATH=e2e python bench/stack.py
+	[ -x .tools/nomad/bin/nomad ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/nomad --channel conda-forge nomad
+	PYTHONPATH=e2e python bench/peers.py
+	PYTHONPATH=e2e python bench/control_plane.py
+	PYTHONPATH=e2e python bench/scale.py
 	cargo bench --locked --package control --bench placement
 
 release: compiler

@@ -9,6 +9,44 @@ from harness import Daemon
 from steps import reaches
 from testhost import Host, Site, namespace
 
+# Those of which containerd runs every test that is not `only_docker`.
+ON_CONTAINERD = """commands deploy durability endpoints exec functions images log_shipping networks ordering
+secrets services settings task_roles tasks vpc_guards containerd"""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--runtime", choices=["docker", "containerd"], default="docker")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if config.getoption("runtime") == "docker":
+            return not item.get_closest_marker("only_containerd")
+        is_listed = item.path.stem.removeprefix("test_") in ON_CONTAINERD.split()
+        return is_listed and not item.get_closest_marker("only_docker")
+
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def installed(request):
+    """An agent on containerd makes a bridge, so all of that run is on a test host."""
+    if request.config.getoption("runtime") == "docker":
+        yield None
+        return
+    request.getfixturevalue("root")
+    os.environ["HOMEPORT_RUNTIME"] = "containerd"
+    with entered() as made:
+        yield made
+
+
+@contextlib.contextmanager
+def entered():
+    with namespace(), contextlib.closing(Host()) as made, pytest.MonkeyPatch.context() as patch:
+        for name, value in made.env.items():
+            patch.setenv(name, value)
+        yield made
+
 
 @pytest.fixture
 def daemon(tmp_path):
@@ -65,7 +103,7 @@ def free_host(ecs):
         reaches(ecs, task, "STOPPED")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def root():
     if os.geteuid() != 0:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs root")
@@ -74,8 +112,7 @@ def root():
 @pytest.fixture(scope="module")
 def host(root):
     """The test is inside it, and its Docker is the one that `docker` and agents use."""
-    with namespace(), contextlib.closing(Host()) as made, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DOCKER_HOST", made.address)
+    with entered() as made:
         yield made
 
 

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 # Nothing of the user's may steer a client or a daemon, least of all towards AWS.
 for name in list(os.environ):
-    if name.startswith(("AWS_", "ECS_", "HOMEPORT_")) and name != "ECS_AGENT_BINARY":
+    if name.startswith(("AWS_", "CONTAINERD_", "ECS_", "HOMEPORT_")) and name != "ECS_AGENT_BINARY":
         del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -39,6 +39,7 @@ os.environ.update(
     HOMEPORT_LINK_LOCAL_METADATA="false",
     HOMEPORT_VPC_NETWORKING="false",
     HOMEPORT_GATEWAY_ADDRESS="127.0.0.1",
+    CONTAINERD_NAMESPACE="homeport",
     no_proxy="127.0.0.1",
 )
 
@@ -85,6 +86,23 @@ def http_get(url: str) -> tuple[int, str] | None:
 def docker(*arguments: str) -> str:
     done = subprocess.run(["docker", *arguments], check=True, text=True, stdout=subprocess.PIPE)
     return done.stdout.strip()
+
+
+def uses_containerd() -> bool:
+    return os.environ.get("HOMEPORT_RUNTIME") == "containerd"
+
+
+def ctr(*arguments: str) -> str:
+    return subprocess.check_output(["ctr", *arguments], text=True).strip()
+
+
+def load(image: str, env: Mapping[str, str] | None = None, profile: str = "debug") -> None:
+    """Gives containerd an image of Docker's, if it is the runtime."""
+    own = {**os.environ, **(env or {})}
+    if own.get("HOMEPORT_RUNTIME") == "containerd":
+        archive = subprocess.check_output(["docker", "save", image])
+        command = [str(ROOT / "target" / profile / "homeport"), "image", "import", "-"]
+        subprocess.run(command, input=archive, env=own, check=True, stdout=subprocess.DEVNULL)
 
 
 def docker_events(since: float, *flags: str, host: str | None = None) -> list[Any]:
@@ -156,7 +174,7 @@ class Daemon:
         if (self.data / "gateway").exists():
             self.command("gateway", "reset")
         self.command("agent", "reset", "--tasks")
-        if containers := self.containers("--all"):
+        if not uses_containerd() and (containers := self.containers("--all")):
             docker("rm", "--force", "--volumes", *containers)
 
     def command(self, *arguments: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
@@ -178,6 +196,12 @@ class Daemon:
         """Its agent's running containers or, with `--all`, the stopped ones too."""
         if not (self.data / "agent" / "agent.json").exists():
             return set()
+        if uses_containerd():
+            label = f'labels."homeport.agent"=="{self.identity()["id"]}"'
+            running = {it.split()[0] for it in ctr("task", "ls").splitlines() if "RUNNING" in it}
+            return {
+                it for it in ctr("container", "ls", "-q", label).split() if flags or it in running
+            }
         label = f"label=homeport.agent={self.identity()['id']}"
         return set(docker("ps", "--quiet", "--no-trunc", "--filter", label, *flags).split())
 

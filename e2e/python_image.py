@@ -10,6 +10,8 @@ from pathlib import Path
 
 PACKAGES = "awslambdaric boto3 botocore dateutil jmespath runtime_client s3transfer simplejson six"
 PACKAGES += " snapshot_restore_py urllib3"
+from harness import load
+
 UNUSED = re.compile(
     r"/(test|tests|idlelib|site-packages|ensurepip|config-[^/]*|\w+\.cpython-\d+\.opt-\d\.pyc)$"
     r"|/botocore/data/(?!ec2$|ecs$)[^/.]+$"
@@ -43,3 +45,4 @@ def make(tag, handler):
                 source.resolve(), place, filter=lambda it: None if UNUSED.search(it.name) else it
             )
     assert docker.returncode == 0
+    load(tag)

@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 
-from harness import IDLE, IMAGE, wait_for
+from harness import IDLE, IMAGE, uses_containerd, wait_for
 from steps import container, definition_file, started, task_id
 from terminal import Terminal
 
@@ -122,9 +122,12 @@ def test_capacity_is_added_and_removed_in_one_step(daemon):
 def test_doctor_finds_what_is_wrong(up):
     assert "FAILED" not in up.output("doctor")
     env = up.env | up.variables() | {"AWS_SECRET_ACCESS_KEY": "x", "DOCKER_HOST": "unix:///absent"}
-    done = up.command("doctor", "--json", env=env)
+    done = up.command("doctor", "--json", env=env | {"CONTAINERD_ADDRESS": "/absent"})
     failed = [each["name"] for each in json.loads(done.stdout) if each["state"] == "FAILED"]
-    assert (done.returncode, failed) == (1, ["Docker", "server"])
+    assert (done.returncode, failed) == (
+        1,
+        ["containerd" if uses_containerd() else "Docker", "server"],
+    )
 
 
 def test_every_command_has_examples_and_is_completed(up):
@@ -141,6 +144,6 @@ def test_every_command_has_examples_and_is_completed(up):
     }:
         text = up.output(command, "--help")
         assert f"Examples:\n  homeport {command}" in text
-        assert "--json" in text or command in ("backup", "restore")
+        assert "--json" in text or command in ("backup", "image", "restore")
         assert f"homeport,{command})" in script
     assert "deploy" in commands

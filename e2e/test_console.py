@@ -178,6 +178,7 @@ def test_a_stack_shows_its_outputs_and_why_an_update_failed(up, sign_in, name):
     template = {"Description": MARKUP, "Resources": {"Kept": parameter()}, "Outputs": outputs}
     stack = Stack(up, name).create(template)
     page = sign_in(up)
+    page.goto(f"{up.url}/console/clusters/default/tasks")
     page.get_by_role("link", name="Stacks").click()
     page.get_by_role("link", name=name).click()
     expect(page.get_by_role("row", name="Note")).to_contain_text(MARKUP)

@@ -7,9 +7,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from botocore.exceptions import BotoCoreError
 
-from harness import docker, inspect, wait_for
+from containers import facts, kill, remove
+from harness import uses_containerd, wait_for
 from steps import container, reaches, refused, register, run, runtime_ids, serving
 
 
@@ -31,7 +33,7 @@ def test_sigkill_during_writes_loses_nothing_and_duplicates_nothing(daemon):
     ecs = up.client()
     ecs.create_service(serviceName="web", taskDefinition=register(ecs, "idle"), desiredCount=3)
     replicas = runtime_ids(serving(ecs, "web", 3))
-    started_at = {each: inspect(each)["State"]["StartedAt"] for each in replicas}
+    started_at = {each: facts(each).started_at for each in replicas}
 
     numbers, chance = itertools.count(), random.Random(1)
     definitions, clusters, tasks = [], [], []
@@ -64,7 +66,7 @@ def test_sigkill_during_writes_loses_nothing_and_duplicates_nothing(daemon):
     assert len(ecs.list_container_instances()["containerInstanceArns"]) == 1
 
     assert runtime_ids(serving(ecs, "web", 3)) == replicas
-    assert {each: inspect(each)["State"]["StartedAt"] for each in replicas} == started_at
+    assert {each: facts(each).started_at for each in replicas} == started_at
     standalone = runtime_ids([reaches(ecs, task, "RUNNING") for task in tasks])
     assert up.containers() == up.containers("--all") == replicas | standalone
     assert ecs.list_tasks(desiredStatus="STOPPED")["taskArns"] == []
@@ -79,14 +81,16 @@ def test_what_happens_while_homeport_is_down_is_found(daemon):
     assert up.stop() == 0
     assert up.containers() == {kept, killed, removed}
 
-    docker("kill", killed)
-    docker("rm", "--force", removed)
+    kill(killed)
+    remove(removed)
     up.start()
     assert reaches(ecs, tasks[1]["taskArn"], "STOPPED")["containers"][0]["exitCode"] == 137
-    assert reaches(ecs, tasks[2]["taskArn"], "STOPPED")["containers"][0]["reason"]
+    (gone,) = reaches(ecs, tasks[2]["taskArn"], "STOPPED")["containers"]
+    assert gone["exitCode"] == 255 if uses_containerd() else gone["reason"]
     assert runtime_ids([reaches(ecs, tasks[0]["taskArn"], "RUNNING")]) == up.containers() == {kept}
 
 
+@pytest.mark.only_docker
 def test_a_full_disk_fails_writes_and_loses_nothing(daemon):
     # The small disk lives in a mount namespace, which this process holds open.
     up = daemon("up")
@@ -135,7 +139,7 @@ def fill_and_recover(up):
     assert listed() == acknowledged
     assert up.containers() == {first}
 
-    docker("kill", first)
+    kill(first)
     ballast.unlink()
     serving(ecs, "web", 1, lambda tasks: runtime_ids(tasks) != {first})
     acknowledged.append(register(ecs, "large", large))

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, docker, free_port, http_get, inspect, wait_for
+from containers import execute, facts
+from harness import ROOT, free_port, http_get, wait_for
 from steps import WEB, container, describe, reaches, refused, register, run, runtime_id, started
 
 LINK_LOCAL = {"HOMEPORT_LINK_LOCAL_METADATA": "true"}
@@ -15,12 +16,12 @@ pytestmark = pytest.mark.usefixtures("host")
 
 
 def url_of(runtime, version="_V4"):
-    return docker("exec", runtime, "sh", "-c", f"echo $ECS_CONTAINER_METADATA_URI{version}")
+    return execute(runtime, "sh", "-c", f"echo $ECS_CONTAINER_METADATA_URI{version}")
 
 
 def fetch(runtime, url):
     """The document, or wget's complaint."""
-    text = docker("exec", runtime, "sh", "-c", 'wget -q -O - "$0" 2>&1 || true', url)
+    text = execute(runtime, "sh", "-c", 'wget -q -O - "$0" 2>&1 || true', url)
     return text if text.startswith("wget") else json.loads(text)
 
 
@@ -38,7 +39,7 @@ def test_a_task_reads_its_own_metadata_at_the_usual_address(daemon):
     runtime, url = runtime_id(task), url_of(runtime_id(task))
     assert url.startswith("http://169.254.170.2/v4/")
 
-    wait_for(lambda: runtime in docker("exec", runtime, "sh", "-c", "cat /first 2>&1 || true"))
+    wait_for(lambda: runtime in execute(runtime, "sh", "-c", "cat /first 2>&1 || true"))
     own = fetch(runtime, url)
     assert (own["DockerId"], own["KnownStatus"], own["Labels"]["team"]) == (
         runtime,
@@ -46,7 +47,7 @@ def test_a_task_reads_its_own_metadata_at_the_usual_address(daemon):
         "blue",
     )
     assert own["ContainerARN"] == task["containers"][0]["containerArn"]
-    address = inspect(runtime)["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]
+    address = facts(runtime).address
     assert own["Networks"] == [{"NetworkMode": "bridge", "IPv4Addresses": [address]}]
     assert own["Ports"][0]["HostPort"] == task["containers"][0]["networkBindings"][0]["hostPort"]
 
@@ -68,7 +69,7 @@ def test_a_task_reads_its_own_metadata_at_the_usual_address(daemon):
 
     assert "another Homeport agent" in up.command("agent", "reset").stderr
     up.stop()
-    assert (tables(), up.command("agent", "reset").returncode, tables()) == (1, 0, 0)
+    assert (tables() > 0, up.command("agent", "reset").returncode, tables()) == (True, 0, 0)
     assert runtime in up.containers()
 
 
@@ -83,7 +84,7 @@ def test_nobody_else_reads_it_even_with_its_url(daemon):
     assert "404" in fetch(on_host, f"http://127.0.0.1:51679{path}")
     assert "404" in fetch(other, "http://169.254.170.2" + url_of(on_host).partition("51679")[2])
 
-    gateway = inspect(mine)["NetworkSettings"]["Networks"]["bridge"]["Gateway"]
+    gateway = execute(mine, "ip", "route").split()[2]
     assert "refused" in fetch(mine, f"http://{gateway}:51678/v1/tasks")
     # A neighbour on the wire, which routes everything through this host.
     script = f"""
@@ -145,7 +146,7 @@ def test_probes_release_a_dependent_and_follow_the_container(daemon, mode):
         return found["healthStatus"], [each.get("reason") for each in found["containers"]]
 
     wait_for(lambda: health() == ("HEALTHY", [None, None]))
-    docker("exec", runtime_id(task), "rm", "/www/index.html")
+    execute(runtime_id(task), "rm", "/www/index.html")
     failed = f"Health check failed: port {port}/index.html: HTTP 404 Not Found"
     wait_for(lambda: health() == ("UNHEALTHY", [failed, None]))
 

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from harness import docker, inspect, wait_for
+from containers import facts
+from harness import ctr, docker, load, uses_containerd, wait_for
 from registry import PASSWORD, USER, Registry
 from steps import container, describe, reaches, register, run, runtime_ids, serving
 
@@ -52,7 +53,8 @@ def test_an_absent_image_is_pulled_and_a_moved_tag_is_followed(agent, registry):
     # The registry moves on, and the host keeps the older image under the tag.
     registry.publish(2)
     by_digest = f"{registry.repository}@{first['containers'][0]['imageDigest']}"
-    docker("tag", by_digest, registry.repository)
+    if not uses_containerd():
+        docker("tag", by_digest, registry.repository)
     assert exit_code(outcome(ecs, registry.repository)) == 2
 
     pinned = outcome(ecs, by_digest)
@@ -67,6 +69,7 @@ def test_each_behavior_with_an_image_that_was_made_here(agent, registry, behavio
     ecs = agent(ECS_IMAGE_PULL_BEHAVIOR=behavior)
     registry.push(1)
     registry.build(2)
+    load(f"{registry.repository}:latest")
     assert exit_code(outcome(ecs, registry.repository)) == online
     registry.stop()
     assert exit_code(outcome(ecs, registry.repository)) == offline
@@ -137,9 +140,14 @@ def test_only_images_that_the_agent_pulled_are_removed(agent, registry):
     theirs = registry.push(1)
     docker("tag", theirs, f"{registry.repository}:theirs")
     docker("push", f"{registry.repository}:theirs")
+    load(f"{registry.repository}:theirs")
     ours = registry.publish(2)
     assert exit_code(outcome(ecs, f"{registry.repository}:theirs")) == 1
     assert exit_code(outcome(ecs, registry.repository)) == 2
+    if uses_containerd():
+        kept = [f"{registry.repository}:theirs"]
+        wait_for(lambda: ctr("image", "ls", "-q", f'name~="{registry.host}"').split() == kept)
+        return
     wait_for(lambda: ours not in docker("images", "--quiet", "--no-trunc"))
     assert docker("images", "--quiet", "--no-trunc", f"{registry.repository}:theirs") == theirs
 
@@ -154,7 +162,7 @@ def test_a_service_keeps_its_image_when_the_tag_moves(registry, agent, consisten
     second = registry.publish(1)
 
     def images(count, where=lambda tasks: True):
-        return {inspect(each)["Image"] for each in runtime_ids(serving(ecs, "web", count, where))}
+        return {facts(each).image for each in runtime_ids(serving(ecs, "web", count, where))}
 
     ecs.update_service(service="web", desiredCount=2)
     assert images(2) == ({first} if is_pinned else {first, second})

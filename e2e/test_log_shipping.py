@@ -4,12 +4,14 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import IDLE, IMAGE, docker, http_get, inspect, wait_for
+from containers import exec_command, execute, last_line, remove
+from harness import IDLE, IMAGE, http_get, inspect, uses_containerd, wait_for
 from steps import (
     awslogs,
     container,
@@ -48,7 +50,8 @@ def test_each_line_is_stored_once_through_restarts_of_the_server_and_the_agent(d
     task = started(ecs, "count", own)
 
     def release(part):
-        docker("exec", "--detach", runtime_id(task), "touch", f"/tmp/{part}")
+        # The last lets the container end, which may take this with it.
+        subprocess.run([*exec_command(runtime_id(task)), "touch", f"/tmp/{part}"], check=False)
 
     def has_reached(line):
         last = server.output("logs", task_id(task), "--tail=1")
@@ -66,15 +69,16 @@ def test_each_line_is_stored_once_through_restarts_of_the_server_and_the_agent(d
 
 
 def test_what_rotates_away_while_the_server_is_down_is_counted(daemon):
-    server, agent = apart(daemon, HOMEPORT_CONTAINER_LOG_MAX_SIZE="20k")
+    size = "8k" if uses_containerd() else "20k"
+    server, agent = apart(daemon, HOMEPORT_CONTAINER_LOG_MAX_SIZE=size)
     flood = "for n in $(seq 1 30); do seq ${n}000 ${n}049; usleep 20000; done"
     script = f"echo first; {gate(0)}; echo second; {gate(1)}; {flood}; echo last; {gate(2)}"
     task = started(server.client(), "lossy", container(script))
     wait_for(lambda: server.output("logs", task_id(task)))
     server.stop()
     for part in range(2):
-        docker("exec", runtime_id(task), "touch", f"/tmp/{part}")
-    wait_for(lambda: docker("logs", "--tail=1", runtime_id(task)) == "last")
+        execute(runtime_id(task), "touch", f"/tmp/{part}")
+    wait_for(lambda: last_line(runtime_id(task)) == "last")
     server.start()
     wait_for(lambda: "last" in server.output("logs", task_id(task)))
     text = server.output("logs", task_id(task))
@@ -91,7 +95,9 @@ def test_what_rotates_away_while_the_server_is_down_is_counted(daemon):
         pytest.param({"max-size": "40k", "max-file": "20"}, id="read from files that rotate"),
         # It must not rotate: Docker 20.10 then loses and repeats lines of a compressed log.
         pytest.param(
-            {"max-size": "10m", "max-file": "2", "compress": "true"}, id="asked of Docker"
+            {"max-size": "10m", "max-file": "2", "compress": "true"},
+            id="asked of Docker",
+            marks=pytest.mark.only_docker,
         ),
     ],
 )
@@ -112,7 +118,7 @@ def test_events_are_whole_and_outlive_their_container(up, ecs, name):
     task = run(ecs, register(ecs, name, container(script, logConfiguration=options)))
     short = task.rsplit("/", 1)[1]
     up.output("logs", "--follow", short)
-    docker("rm", runtime_id(reaches(ecs, task, "STOPPED")))
+    remove(runtime_id(reaches(ecs, task, "STOPPED")))
     expected = ["2024-01-02 A\n  at b", "2024-01-03 C\n" + "x" * 40000, "2024-01-04 \ufffd"]
     assert stored(up, name) == expected
     assert up.output("logs", short[:8]) == "\n".join(expected) + "\n"
@@ -138,6 +144,7 @@ def test_a_tail_can_be_longer_than_a_page(up):
         assert shown == [str(number) for number in range(9001 - lines, 9001)]
 
 
+@pytest.mark.only_docker
 def test_firelens_configures_the_router_and_sends_it_the_output(daemon, request):
     up = daemon("up")
     # A socket's path must be short.
@@ -152,7 +159,7 @@ def test_firelens_configures_the_router_and_sends_it_the_output(daemon, request)
     )
     router = container(IDLE, name="router", firelensConfiguration={"type": "fluentbit"})
     task = started(ecs, "lens", app, router)
-    text = docker("exec", runtime_id(task, 1), "cat", "/fluent-bit/etc/fluent-bit.conf")
+    text = execute(runtime_id(task, 1), "cat", "/fluent-bit/etc/fluent-bit.conf")
     for part in [
         "[INPUT]\n    Name forward\n    unix_path /var/run/fluent.sock",
         "Name grep\n    Match app-firelens*\n    Exclude log ^debug",

@@ -53,7 +53,7 @@ def test_a_fargate_service_answers_through_a_balancer_and_loses_no_request(site,
         load.has_lost_nothing()
 
         # As on AWS, a Fargate task does not name its host.
-        runs = [runtime_id(other) in host.docker("ps", "--no-trunc") for host in site.hosts]
+        runs = [host.has(runtime_id(other)) for host in site.hosts]
         where = f"attribute:number == {runs.index(True)}"
         drained = ecs.list_container_instances(filter=where)["containerInstanceArns"]
         ecs.update_container_instances_state(containerInstances=drained, status="DRAINING")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import docker, inspect, wait_for
+from containers import execute, facts
+from harness import docker, wait_for
 from steps import container, describe, invalid, reaches, register, run, runtime_id, started
 
 pytestmark = pytest.mark.usefixtures("free_host")
@@ -57,14 +58,14 @@ def test_health_releases_a_dependent_and_shutdown_is_in_reverse(ecs, name):
         "Waiting for container 'db' to reach HEALTHY",
     ]
 
-    docker("exec", runtime_id(task), "touch", "/ok")
+    execute(runtime_id(task), "touch", "/ok")
     task = reaches(ecs, arn, "RUNNING")
     assert (task["healthStatus"], task["containers"][0].get("reason")) == ("HEALTHY", None)
     assert task["containers"][1]["healthStatus"] == "UNKNOWN"
 
     ecs.stop_task(task=arn)
     reaches(ecs, arn, "STOPPED")
-    db, app = (inspect(runtime_id(task, n))["State"]["FinishedAt"] for n in range(2))
+    db, app = (facts(runtime_id(task, n)).finished_at for n in range(2))
     assert app < db
 
 
@@ -96,6 +97,7 @@ def test_a_time_limit(ecs, name):
         ecs.tag_resource(resourceArn=run(ecs, name), tags=limit("1h"))
 
 
+@pytest.mark.only_docker
 def test_a_container_that_is_restarted_or_renamed_by_hand_does_not_escape(up, ecs, name):
     restarted, renamed = (started(ecs, name, container()) for _ in range(2))
     docker("stop", runtime_id(restarted))

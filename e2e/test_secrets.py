@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import IDLE, docker, inspect, wait_for
+from containers import execute, facts
+from harness import IDLE, docker, uses_containerd, wait_for
 from identities import allow, denied, deny, join_flags, role, user
 from registry import PASSWORD, USER, Registry
 from steps import container, describe, reaches, refused, register, run, runtime_id, started
@@ -127,13 +128,16 @@ def test_secrets_reach_their_container_and_nowhere_else(daemon):
     task = started(ecs, "web", app, executionRoleArn="reader")
     script = 'echo "$WORD $PORT $OLD $KEY ${ALL-unset}"; cat /run/secrets/db; stat -fc %T /run/secrets/db'
     assert (
-        docker("exec", runtime_id(task), "sh", "-c", script)
+        execute(runtime_id(task), "sh", "-c", script)
         == f"{MARKER} 5432 old {MARKER} unset\n{value}tmpfs"
     )
     wait_for(lambda: "got ***" in describe(ecs, task["taskArn"])["containers"][0].get("reason", ""))
 
-    # Docker quotes an option that it cannot use.
-    log = {"logDriver": "syslog", "secretOptions": uses(**{"syslog-address": f"{arn}:url::"})}
+    # A runtime quotes an option that it cannot use.
+    driver, option = (
+        ("json-file", "max-size") if uses_containerd() else ("syslog", "syslog-address")
+    )
+    log = {"logDriver": driver, "secretOptions": uses(**{option: f"{arn}:url::"})}
     failed = reaches(
         ecs,
         run(ecs, register(ecs, "log", container(logConfiguration=log), executionRoleArn="reader")),
@@ -141,7 +145,7 @@ def test_secrets_reach_their_container_and_nowhere_else(daemon):
     )
     assert "***" in failed["containers"][0]["reason"]
 
-    (mount,) = inspect(runtime_id(task))["Mounts"]
+    (mount,) = facts(runtime_id(task)).mounts
     agent.stop()
     agent.start()
     wait_for(
@@ -153,7 +157,7 @@ def test_secrets_reach_their_container_and_nowhere_else(daemon):
         reaches(ecs, task["taskArn"], "STOPPED"),
         server.output("audit", "--json", "-n1000"),
     ]
-    wait_for(lambda: not Path(mount["Source"]).parent.exists())
+    wait_for(lambda: not Path(mount).parent.exists())
 
     assert "assumed-role/reader" in said[-1]
     files = [
@@ -213,6 +217,7 @@ def test_repository_credentials_pull_a_private_image(up, ecs, name, tmp_path):
         docker("rmi", "--force", registry.repository)
 
 
+@pytest.mark.only_docker
 @pytest.mark.usefixtures("free_host")
 def test_a_log_router_gets_secret_options_in_its_environment(up, ecs, name):
     arn = up.output("secret", "set", name, f"--role={name}", input=MARKER).strip()
@@ -224,10 +229,7 @@ def test_a_log_router_gets_secret_options_in_its_environment(up, ecs, name):
     router = container(IDLE, name="router", firelensConfiguration={"type": "fluentbit"})
     task = started(ecs, name, router, container(logConfiguration=log), executionRoleArn=name)
     script = "grep apikey /fluent-bit/etc/fluent-bit.conf; echo $FIRELENS_SECRET_0"
-    assert (
-        docker("exec", runtime_id(task), "sh", "-c", script)
-        == "apikey ${FIRELENS_SECRET_0}\n" + MARKER
-    )
+    assert execute(runtime_id(task), "sh", "-c", script) == "apikey ${FIRELENS_SECRET_0}\n" + MARKER
 
 
 def test_the_sealing_key_rotates_and_a_wrong_one_stops_the_server(daemon, tmp_path):

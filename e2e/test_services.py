@@ -1,4 +1,5 @@
-from harness import docker, http_get, wait_for
+from containers import kill
+from harness import http_get, wait_for
 from steps import (
     WEB,
     container,
@@ -13,12 +14,12 @@ from steps import (
 )
 
 
-def test_a_service_of_three_survives_docker_kill(up, ecs, name):
+def test_a_service_of_three_survives_a_kill(up, ecs, name):
     register(ecs, name, container(WEB.format(80), portMappings=[{"containerPort": 80}]))
     ecs.create_service(serviceName=name, taskDefinition=name, desiredCount=3)
     before = runtime_ids(serving(ecs, name, 3))
     victim = min(before)
-    docker("kill", victim)
+    kill(victim)
 
     tasks = serving(ecs, name, 3, lambda tasks: victim not in runtime_ids(tasks))
     assert runtime_ids(tasks) & before == before - {victim}

@@ -1,18 +1,21 @@
 """Each setting of a definition reaches its container."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import docker, inspect, wait_for
+from containers import execute, facts, oci_spec
+from harness import docker, inspect, uses_containerd, wait_for
 from steps import container, invalid, reaches, register, run, runtime_id, started
 
 pytestmark = pytest.mark.usefixtures("free_host")
 
 
 def inside(runtime, script):
-    return docker("exec", runtime, "sh", "-c", script)
+    return execute(runtime, "sh", "-c", script)
 
 
 def test_what_a_process_sees(ecs, name):
@@ -45,7 +48,7 @@ def test_what_a_process_sees(ecs, name):
         "grep /fast /proc/mounts": "noexec,relatime,size=3072k",
         "grep /dev/shm /proc/mounts": "size=7168k",
         "head -c 3 /dev/z | wc -c": "3",
-        "cat /proc/1/comm": "docker-init",
+        "cat /proc/1/comm": "init",
         "grep 'open files' /proc/1/limits | tr -s ' '": "111 222",
         "cat /proc/sys/net/core/somaxconn": "333",
         "grep NoNewPrivs /proc/1/status": "1",
@@ -58,6 +61,10 @@ def test_what_a_process_sees(ecs, name):
     capabilities = int(inside(runtime, "grep CapBnd /proc/1/status").split()[1], 16)
     assert (capabilities >> 19 & 1, capabilities >> 13 & 1) == (1, 0)
 
+    if uses_containerd():
+        memory = oci_spec(runtime)["linux"]["resources"]["memory"]
+        assert (memory["swap"], memory["swappiness"] or 10) == ((16 + 8) << 20, 10)
+        return
     found = inspect(runtime)
     assert found["Config"]["OpenStdin"]
     assert found["HostConfig"]["Devices"][0]["CgroupPermissions"] == "r"
@@ -71,10 +78,18 @@ def test_no_network(ecs, name):
     assert "eth0" not in inside(runtime_id(task), "ls /sys/class/net")
 
 
+@pytest.mark.only_docker
 def test_privilege(ecs, name):
     # A machine that is itself confined cannot start it, so this goes only as far as the request.
     arn = run(ecs, register(ecs, name, container("true", privileged=True)))
     assert inspect(runtime_id(reaches(ecs, arn, "STOPPED")))["HostConfig"]["Privileged"]
+
+
+@pytest.mark.only_containerd
+def test_a_privileged_container_has_the_hosts_devices_and_no_filter(ecs, name):
+    runtime = runtime_id(started(ecs, name, container(privileged=True)))
+    script = "grep Seccomp: /proc/1/status; ls /dev/kmsg; mount -t tmpfs own /tmp"
+    assert inside(runtime, script).split() == ["Seccomp:", "0", "/dev/kmsg"]
 
 
 def test_a_host_that_forbids_privilege_or_a_log_driver_takes_no_such_task(daemon):
@@ -88,6 +103,7 @@ def test_a_host_that_forbids_privilege_or_a_log_driver_takes_no_such_task(daemon
         assert lacked in reply["failures"][0]["detail"]
 
 
+@pytest.mark.only_docker
 def test_logs_rotate_unless_the_definition_says_how(ecs, name):
     own = {"logDriver": "json-file", "options": {"max-size": "1k"}}
     elsewhere = {"logDriver": "syslog", "options": {"syslog-address": "udp://127.0.0.1:9"}}
@@ -129,6 +145,7 @@ def test_each_kind_of_volume_and_what_is_left_of_it(daemon, tmp_path, request):
 
     def left():
         names = docker("volume", "ls", "--quiet").split()
+        names += [it.name for it in up.data.glob("agent/containerd/volumes/*")]
         return [name for name in names if task["taskArn"][-32:] in name or name == kept]
 
     assert len(left()) == 3
@@ -140,7 +157,8 @@ def test_a_shared_volume_that_is_not_there_is_named(ecs, name):
     volumes = [{"name": name, "dockerVolumeConfiguration": {"scope": "shared"}}]
     register(ecs, name, container(mountPoints=[mount(name)]), volumes=volumes)
     task = reaches(ecs, run(ecs, name), "STOPPED")
-    assert f"ResourceInitializationError: Docker has no volume '{name}'" in task["stoppedReason"]
+    assert task["stoppedReason"].startswith("ResourceInitializationError")
+    assert f"has no volume '{name}'" in task["stoppedReason"]
 
 
 def test_efs_and_s3_are_mapped_or_say_how(ecs, daemon, tmp_path):
@@ -175,7 +193,10 @@ def test_efs_and_s3_are_mapped_or_say_how(ecs, daemon, tmp_path):
     # No NFS server is here, so this goes only as far as the volume that Docker is asked for.
     volumes = [{"name": "efs", "efsVolumeConfiguration": {"fileSystemId": "fs-2"}}]
     arn = run(ecs, register(ecs, "nfs", container(mountPoints=[mount("efs")]), volumes=volumes))
-    reaches(ecs, arn, "STOPPED")
+    task = reaches(ecs, arn, "STOPPED")
+    if uses_containerd():
+        assert "mount" in task["stoppedReason"]
+        return
     options = inspect(f"ecs-nfs-1-efs-{arn[-32:]}")["Options"]
     assert options == {"type": "nfs", "o": "addr=127.0.0.1,soft,port=9", "device": ":/export"}
 
@@ -197,16 +218,19 @@ def test_a_link_and_a_range_of_ports(ecs, name):
     task = started(
         ecs, name, container(links=["db:store"]), container(name="db", portMappings=ranges)
     )
-    db = inspect(runtime_id(task, 1))["NetworkSettings"]
-    assert f"{db['Networks']['bridge']['IPAddress']}\tstore" in inside(
-        runtime_id(task), "cat /etc/hosts"
-    )
+    address = facts(runtime_id(task, 1)).address
+    assert f"{address}\tstore" in inside(runtime_id(task), "cat /etc/hosts")
 
     (binding,) = task["containers"][1]["networkBindings"]
     assert (binding["containerPortRange"], binding["protocol"]) == ("7000-7003", "udp")
     first, last = map(int, binding["hostPortRange"].split("-"))
-    bound = [int(db["Ports"][f"{port}/udp"][0]["HostPort"]) for port in range(7000, 7004)]
-    assert bound == list(range(first, last + 1))
+    if uses_containerd():
+        rules = subprocess.check_output(["nft", "list", "ruleset"], text=True)
+        assert all(f"udp . {first + n} : {address} . {7000 + n}" in rules for n in range(4))
+    else:
+        ports = inspect(runtime_id(task, 1))["NetworkSettings"]["Ports"]
+        bound = [int(ports[f"{port}/udp"][0]["HostPort"]) for port in range(7000, 7004)]
+        assert bound == list(range(first, last + 1))
 
 
 @pytest.mark.parametrize("kind", ["pid", "ipc"])
@@ -219,9 +243,11 @@ def test_namespaces(ecs, name, kind, mode):
         inside(runtime_id(task, n), f"readlink /proc/self/ns/{kind}") for n in range(2)
     )
     assert (first == second) == bool(mode)
-    assert (inspect(runtime_id(task))["HostConfig"][f"{kind.title()}Mode"] == "host") == (
-        mode == "host"
-    )
+    if uses_containerd():
+        assert (first == os.readlink(f"/proc/self/ns/{kind}")) == (mode == "host")
+    else:
+        asked = inspect(runtime_id(task))["HostConfig"][f"{kind.title()}Mode"]
+        assert (asked == "host") == (mode == "host")
 
 
 def test_the_holder_reaps_orphans(ecs, name):
@@ -236,8 +262,13 @@ def test_a_task_limit_is_on_the_sum_of_its_containers(ecs, name):
     task = started(
         ecs, name, container(memory=None), container(name="b", memory=None), cpu="512", memory="64"
     )
-    parents = {inspect(runtime_id(task, n))["HostConfig"]["CgroupParent"] for n in range(2)}
-    (parent,) = parents
+
+    def parent_of(runtime):
+        if uses_containerd():
+            return oci_spec(runtime)["linux"]["cgroupsPath"].rpartition("/")[0]
+        return inspect(runtime)["HostConfig"]["CgroupParent"]
+
+    (parent,) = {parent_of(runtime_id(task, n)) for n in range(2)}
     root = Path("/sys/fs/cgroup")
     pattern = f"homeport.slice/{parent}" if parent.endswith(".slice") else parent[1:]
     directories = [*root.glob(pattern), *root.glob(f"*/{pattern}")]
@@ -252,6 +283,7 @@ def test_a_task_limit_is_on_the_sum_of_its_containers(ecs, name):
     wait_for(lambda: not any(directory.exists() for directory in directories))
 
 
+@pytest.mark.only_docker
 def test_gpus_are_requested_by_id_and_what_never_started_is_removed(daemon):
     up = daemon("up", env={"HOMEPORT_GPUS": '["GPU-a", "GPU-b", "GPU-c"]'}).start()
     ecs = up.client()

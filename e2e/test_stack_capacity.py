@@ -128,6 +128,7 @@ def test_a_service_is_complete_when_it_serves_and_a_broken_one_rolls_back(stack)
     properties(own, "ECS::TaskDefinition")["ContainerDefinitions"][0]["Command"] = ["false"]
     (failure,) = stack.update(own, ends="UPDATE_ROLLBACK_COMPLETE").failures()
     assert "circuit breaker" in failure
+    assert "exited with 1" in failure
     assert http_get("http://127.0.0.1/") == (200, "ok\n")
 
 

@@ -379,3 +379,97 @@ def test_another_server_finishes_what_a_dead_leader_began(servers):
     with leader([standby]).fleet("--hosts=1", f"--cluster={stack.ids()['Cluster']}"):
         stack.reaches("CREATE_COMPLETE")
     assert len(standby.client().list_services(cluster=stack.ids()["Cluster"])["serviceArns"]) == 1
+
+
+def failing(resources, after):
+    bad = resource("EC2::VPC", CidrBlock="nonsense") | {"DependsOn": after}
+    return {"Resources": resources | {"Bad": bad}}
+
+
+def test_a_rollback_gives_a_generated_secret_its_value_back(server, stack):
+    def secret(length):
+        settings = {"PasswordLength": length}
+        return {"Word": resource("SecretsManager::Secret", GenerateSecretString=settings)}
+
+    arn = stack.create({"Resources": secret(20)}).ids()["Word"]
+
+    def read():
+        return server.client("secretsmanager").get_secret_value(SecretId=arn)["SecretString"]
+
+    first = read()
+    for length in (24, 0):
+        stack.update(failing(secret(length), "Word"), ends="UPDATE_ROLLBACK_COMPLETE")
+        assert read() == first
+    stack.update({"Resources": secret(24)})
+    assert len(read()) == 24
+
+
+def test_a_rule_and_a_policy_move_in_and_out_of_their_owners(server, stack):
+    rule = {"IpProtocol": "tcp", "FromPort": 80, "ToPort": 80, "CidrIp": "10.0.0.0/8"}
+    trust = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": "*"}}
+
+    def policy(action):
+        allowed = {"Effect": "Allow", "Action": action, "Resource": "*"}
+        return {"PolicyName": "own", "PolicyDocument": {"Statement": [allowed]}}
+
+    def inline(action, rules=(rule,), **role):
+        role |= {"AssumeRolePolicyDocument": {"Statement": [trust]}}
+        return {
+            "Group": resource(
+                "EC2::SecurityGroup", GroupDescription="a", SecurityGroupIngress=rules
+            ),
+            "Role": resource("IAM::Role", Policies=[policy(action)] if action else [], **role),
+        }
+
+    def apart(action, name="Policy"):
+        return inline(None, []) | {
+            "Rule": resource("EC2::SecurityGroupIngress", GroupId=ref("Group"), **rule),
+            name: resource("IAM::Policy", Roles=[ref("Role")], **policy(action)),
+        }
+
+    ids = stack.create({"Resources": apart("ecs:List*")}).ids()
+
+    def state():
+        (group,) = server.client("ec2").describe_security_groups(GroupIds=[ids["Group"]])[
+            "SecurityGroups"
+        ]
+        found = server.client("iam").get_role_policy(RoleName=ids["Role"], PolicyName="own")
+        ways = group["IpPermissions"] + group["IpPermissionsEgress"]
+        return [it["IpProtocol"] for it in ways], found["PolicyDocument"]["Statement"][0]["Action"]
+
+    def is_rolled_back(resources):
+        stack.update(failing(resources, list(resources)), ends="UPDATE_ROLLBACK_COMPLETE")
+        return state() == (["tcp", "-1"], "ecs:List*")
+
+    way_out = {"Out": resource("EC2::SecurityGroupEgress", GroupId=ref("Group"), **rule)}
+    assert is_rolled_back(inline("*"))
+    assert is_rolled_back(apart("*", "Renamed") | way_out)
+    stack.update({"Resources": inline("ecs:List*")})
+    assert is_rolled_back(apart("*"))
+    assert is_rolled_back(inline("*", [rule | {"CidrIp": "10.0.0.1"}], ManagedPolicyArns=["Name"]))
+    stack.update({"Resources": apart("ecs:Describe*")})
+    assert state() == (["tcp", "-1"], "ecs:Describe*")
+
+
+def test_what_others_made_or_a_policy_retains_is_left_alone(server, stack):
+    ecs, logs = server.client(), server.client("logs")
+    ecs.create_cluster(clusterName=stack.name, capacityProviders=["FARGATE"])
+    kept = {"Kept": resource("Logs::LogGroup") | {"DeletionPolicy": "Retain"}}
+    group = stack.create({"Resources": kept}).ids()["Kept"]
+    kind, providers = "ECS::ClusterCapacityProviderAssociations", ["FARGATE_SPOT"]
+    more = {"Own": resource(kind, Cluster=stack.name, CapacityProviders=providers)}
+    (why,) = stack.update({"Resources": kept | more}, ends="UPDATE_ROLLBACK_COMPLETE").failures()
+    assert "did not attach" in why
+    assert ecs.describe_clusters(clusters=[stack.name])["clusters"][0]["capacityProviders"] == [
+        "FARGATE"
+    ]
+    stack.update({"Resources": kept}, Tags=[{"Key": "homeport:skip-types", "Value": "AWS::Logs"}])
+    assert len(logs.describe_log_groups(logGroupNamePrefix=group)["logGroups"]) == 1
+
+
+def test_attributes_cannot_expand_a_resource_without_bound(stack):
+    heavy = parameter() | {"Metadata": {"Own": {"Fn::Sub": "${Long.Value}" * 2000}}}
+    stack.create(
+        {"Resources": {"Long": parameter("x" * 4000), "Heavy": heavy}}, ends="ROLLBACK_COMPLETE"
+    )
+    assert "expands to more than 4 MiB" in stack.failures()[0]

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from containers import execute, is_running, kill, last_line
 from harness import IDLE, IMAGE, docker, docker_events, free_port, http_get, inspect, wait_for
 from steps import (
     PREFIX,
@@ -34,6 +35,7 @@ def test_a_task_shows_its_exit_code_and_its_times_in_order(ecs, name):
     assert times == sorted(times)
 
 
+@pytest.mark.only_docker
 def test_settings_and_overrides_reach_docker(ecs, name):
     awkward = "two words; $(reboot) 'é'\n"
     definition = container(
@@ -68,6 +70,7 @@ def test_settings_and_overrides_reach_docker(ecs, name):
     assert (host["Memory"], host["MemoryReservation"]) == (48 << 20, 16 << 20)
 
 
+@pytest.mark.only_docker
 def test_a_container_over_its_memory_limit_is_killed_and_says_so(ecs, name):
     # Docker can miss it just after the start or just before the exit, so the test gives both words.
     after = "until test -e /{}; do sleep 0.1; done"
@@ -75,7 +78,7 @@ def test_a_container_over_its_memory_limit_is_killed_and_says_so(ecs, name):
         f"{after.format('go')}; tail /dev/zero; code=$?; {after.format('end')}; exit $code"
     )
     task, began = started(ecs, name, hog), time.time()
-    docker("exec", runtime_id(task), "touch", "/go")
+    execute(runtime_id(task), "touch", "/go")
     wait_for(
         lambda: docker_events(began, f"--filter=container={runtime_id(task)}", "--filter=event=oom")
     )
@@ -83,6 +86,16 @@ def test_a_container_over_its_memory_limit_is_killed_and_says_so(ecs, name):
     found = reaches(ecs, task["taskArn"], "STOPPED")["containers"][0]
     assert found["exitCode"] == 137
     assert found["reason"].startswith("OutOfMemoryError")
+
+
+@pytest.mark.only_containerd
+def test_limits_reach_the_cgroup_and_a_kill_for_memory_says_so(ecs, name):
+    files = "memory/memory.limit_in_bytes memory.max cpu/cpu.cfs_quota_us cpu.max"
+    task = started(ecs, name, container(memory=48), cpu="256")
+    shown = execute(runtime_id(task), "sh", "-c", f"cd /sys/fs/cgroup; cat {files} 2>&- || true")
+    assert shown.split()[:2] == [str(48 << 20), "25000"]
+    arn = run(ecs, register(ecs, name, container("exec tail /dev/zero")))
+    assert reaches(ecs, arn, "STOPPED")["containers"][0]["reason"].startswith("OutOfMemoryError")
 
 
 def test_dynamic_ports_differ_and_answer(ecs, name):
@@ -122,7 +135,7 @@ def test_a_port_that_another_program_holds_fails_the_task(ecs, name):
         register(ecs, name, container(portMappings=mappings))
         task = reaches(ecs, run(ecs, name), "STOPPED")
     assert task["stopCode"] == "TaskFailedToStart"
-    assert "address already in use" in task["containers"][0]["reason"]
+    assert "address already in use" in task["containers"][0]["reason"].lower()
 
 
 def test_only_an_essential_container_ends_its_task(ecs, name):
@@ -133,10 +146,10 @@ def test_only_an_essential_container_ends_its_task(ecs, name):
     task = describe(ecs, arn)
     assert task["desiredStatus"] == "RUNNING"
 
-    docker("kill", task["containers"][0]["runtimeId"])
+    kill(task["containers"][0]["runtimeId"])
     task = reaches(ecs, arn, "STOPPED")
     assert task["containers"][0]["exitCode"] == 137
-    assert not inspect(task["containers"][1]["runtimeId"])["State"]["Running"]
+    assert not is_running(runtime_id(task, 1))
 
 
 @pytest.mark.parametrize(("trap", "code"), [("exit 5", 5), ("", 137)])
@@ -144,7 +157,7 @@ def test_stop_sends_sigterm_and_kills_after_the_timeout(ecs, name, trap, code):
     script = f"trap '{trap}' TERM; echo ready; sleep 3600 & wait"
     arn = run(ecs, register(ecs, name, container(script, stopTimeout=2)))
     runtime = reaches(ecs, arn, "RUNNING")["containers"][0]["runtimeId"]
-    wait_for(lambda: docker("logs", runtime))
+    wait_for(lambda: last_line(runtime))
     assert ecs.stop_task(task=arn, reason="enough")["task"]["desiredStatus"] == "STOPPED"
     task = reaches(ecs, arn, "STOPPED")
     assert (task["stopCode"], task["stoppedReason"]) == ("UserInitiated", "enough")

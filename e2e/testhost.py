@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import IMAGE, ROOT, docker, wait_for
+from harness import IMAGE, ROOT, docker, load, uses_containerd, wait_for
 
 CLONE_NEWNET = 0x40000000
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -34,11 +34,11 @@ def ip(command, wrapper=()):
 
 
 class Host:
-    """A Docker daemon, in the namespace that `wrapper` enters or else in the thread's."""
+    """containerd and Docker, in the namespace that `wrapper` enters or else in the thread's."""
 
-    def __init__(self, wrapper=()):
+    def __init__(self, wrapper=(), has_docker=True, storage_driver=None):
         self.wrapper = list(wrapper)
-        self.storage_driver = docker("info", "--format", "{{.Driver}}")
+        self.storage_driver = storage_driver or docker("info", "--format", "{{.Driver}}")
         # A socket's path must be short.
         self.directory = Path(tempfile.mkdtemp(prefix="host"))
         self.earlier_docker = os.environ.get("DOCKER_HOST")
@@ -48,12 +48,39 @@ class Host:
         # Host networking is that of containerd, so the machine's own will not do.
         config = self.directory / "containerd.toml"
         config.write_text('version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n')
-        flags = {"config": config, "address": "containerd.sock", "root": "ctr", "state": "ctr-run"}
+        self.socket = self.directory / "containerd.sock"
+        self.env = {"DOCKER_HOST": self.address, "CONTAINERD_ADDRESS": str(self.socket)}
+        self.dockerd = None
+        self.start_containerd()
+        load(IMAGE, self.env)
+        if has_docker:
+            self.start_docker()
+            command = [ROOT / "scripts" / "make-image", IMAGE]
+            subprocess.run(command, env=os.environ | self.env, check=True)
+
+    def start_containerd(self):
+        flags = {
+            "config": "containerd.toml",
+            "address": self.socket,
+            "root": "ctr",
+            "state": "ctr-run",
+        }
         self.containerd = self.spawn("containerd", flags)
-        wait_for((self.directory / "containerd.sock").exists)
-        self.start_docker()
-        env = os.environ | {"DOCKER_HOST": self.address}
-        subprocess.run([ROOT / "scripts" / "make-image", IMAGE], env=env, check=True)
+        wait_for(self.socket.exists)
+
+    def restart_containerd(self, how):
+        self.containerd.send_signal(how)
+        self.containerd.wait(60)
+        self.socket.unlink(missing_ok=True)
+        self.start_containerd()
+
+    def ctr(self, *arguments):
+        return subprocess.check_output(["ctr", f"--address={self.socket}", *arguments], text=True)
+
+    def has(self, container):
+        return container in (
+            self.ctr("task", "ls") if uses_containerd() else self.docker("ps", "--no-trunc")
+        )
 
     def spawn(self, program, paths, *more):
         flags = [f"--{name}={self.directory / path}" for name, path in paths.items()]
@@ -94,10 +121,14 @@ class Host:
 
     def close(self):
         try:
-            self.dockerd.send_signal(signal.SIGCONT)
-            self.remove_containers()
+            for task in self.ctr("task", "ls", "--quiet").split():
+                self.ctr("task", "rm", "--force", task)
+            if self.dockerd:
+                self.dockerd.send_signal(signal.SIGCONT)
+                self.remove_containers()
         finally:
-            self.stop_docker()
+            if self.dockerd:
+                self.stop_docker()
             self.containerd.terminate()
             self.containerd.wait()
             self.log.close()
@@ -134,7 +165,7 @@ class Site:
         return wrapper
 
     def add_host(self):
-        host = Host(self.add_machine())
+        host = Host(self.add_machine(), has_docker=not uses_containerd())
         self.hosts.append(self.cleanup.enter_context(contextlib.closing(host)))
 
     def address(self, wrapper):

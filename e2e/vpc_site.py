@@ -1,8 +1,10 @@
 """Three hosts that run awsvpc tasks, behind a gateway."""
 
+import os
 import subprocess
 from urllib.parse import urlsplit
 
+from containers import exec_command
 from harness import wait_for
 from identities import join_flags
 from steps import container, reaches, register, run, runtime_id
@@ -29,8 +31,7 @@ def install(site, daemon, *flags):
     flags, ecs = join_flags(server.start(), "--uses=3"), server.client()
     server.agents = []
     for number, host in enumerate(site.hosts):
-        env = {
-            "DOCKER_HOST": host.address,
+        env = host.env | {
             "HOMEPORT_LINK_LOCAL_METADATA": "true",
             "HOMEPORT_VPC_NETWORKING": "true",
             "HOMEPORT_DNS_SERVERS": f'["{Site.ADDRESS}:53"]',
@@ -81,9 +82,14 @@ def behind_balancer(ecs, vpc, definition, port=None, **settings):
 
 def shell(site, task):
     """Runs scripts in a task, and gives their output."""
-    (host,) = [it for it in site.hosts if runtime_id(task) in it.docker("ps", "--no-trunc")]
-    command = ["docker", "--host", host.address, "exec", runtime_id(task), "sh", "-c"]
-    return lambda script: subprocess.check_output([*command, f"{script}; true"], text=True)
+    (host,) = [it for it in site.hosts if it.has(runtime_id(task))]
+    options = {"env": os.environ | host.env, "text": True, "stdin": subprocess.DEVNULL}
+
+    def run_script(script):
+        command = [*exec_command(runtime_id(task)), "sh", "-c", f"{script}; true"]
+        return subprocess.check_output(command, **options)
+
+    return run_script
 
 
 def fetch(url):

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aws::acs::{ToAgent, ToServer};
-use aws::client::{Client, Endpoints};
+use aws::client::{Client, Endpoints, Socket};
 use aws::ecs;
 use aws::sigv4::AccessKey;
 use aws::tls::Trust;
@@ -24,6 +24,9 @@ const JOINING_AT_ONCE: usize = 64;
 struct Args {
     #[arg(long, default_value_t = 100)]
     hosts: usize,
+    /// The number of the first, so that several processes have different hosts
+    #[arg(long, default_value_t = 0)]
+    first: usize,
     /// Hosts take turns among zones named zone-0, zone-1 and so on
     #[arg(long, default_value = "3")]
     zones: std::num::NonZeroUsize,
@@ -61,22 +64,20 @@ async fn main() -> Result<()> {
         .map_err(anyhow::Error::msg)?;
 
     let run = async {
-        let joins =
-            futures_util::stream::iter(0..args.hosts).map(|number| join(&client, &args, number));
+        let joins = futures_util::stream::iter(args.first..args.first + args.hosts)
+            .map(|number| join(&client, &args, number));
         let (mut joins, mut hosts) = (joins.buffer_unordered(JOINING_AT_ONCE), JoinSet::new());
-        while let Some(socket) = joins.next().await {
-            hosts.spawn(obey(socket?));
+        while let Some(host) = joins.next().await {
+            hosts.spawn(stay(client.clone(), args.clone(), host?));
         }
         println!("{} hosts have joined", args.hosts);
-        while let Some(ended) = hosts.join_next().await {
-            ended??;
-        }
+        hosts.join_all().await;
         Ok(())
     };
     tokio::time::timeout(Duration::from_secs(args.seconds), run).await.unwrap_or(Ok(()))
 }
 
-async fn join(client: &Client, args: &Args, number: usize) -> Result<aws::client::Socket> {
+async fn join(client: &Client, args: &Args, number: usize) -> Result<(String, Socket)> {
     let zone = format!("zone-{}", number % args.zones);
     let lifecycle = LIFECYCLES[usize::from(number % 100 < args.spot_percent)];
     let attributes =
@@ -99,10 +100,25 @@ async fn join(client: &Client, args: &Args, number: usize) -> Result<aws::client
     let instance =
         client.call::<ecs::RegisterContainerInstance>(&request).await?.container_instance;
     let arn = instance.and_then(|each| each.container_instance_arn).context("no ARN came")?;
-    Ok(agent::open_socket(client, &args.cluster, &arn).await?)
+    let socket = agent::open_socket(client, &args.cluster, &arn).await?;
+    Ok((arn, socket))
 }
 
-async fn obey(mut socket: aws::client::Socket) -> Result<()> {
+/// Connects again whenever it is cut off, after a pause that is spread as real agents' are.
+async fn stay(client: Client, args: Arc<Args>, (arn, mut socket): (String, Socket)) {
+    let pause = Duration::from_millis(1000 + model::network::digest(&arn) % 4000);
+    loop {
+        drop(obey(socket).await);
+        socket = loop {
+            tokio::time::sleep(pause).await;
+            if let Ok(socket) = agent::open_socket(&client, &args.cluster, &arn).await {
+                break socket;
+            }
+        };
+    }
+}
+
+async fn obey(mut socket: Socket) -> Result<()> {
     let mut replies = vec![ToServer::HomeportRuntimeHealth { fault: None }];
     loop {
         for reply in replies {

@@ -15,7 +15,7 @@ use crate::logs::Shipper;
 use crate::main_loop::Event;
 use crate::network::Network;
 use crate::preparation::Preparation;
-use crate::runtime::{Details, Inspector, Runtime, Streams};
+use crate::runtime::{Complete, Details, Inspector, Runtime, Streams};
 use crate::state_dir::StateDir;
 use crate::{exec, probe, report};
 
@@ -35,7 +35,7 @@ pub struct Effects {
 
 impl Effects {
     pub fn new(
-        runtime: Arc<impl Runtime + Streams + Inspector + 'static>,
+        runtime: Arc<dyn Complete>,
         client: Client,
         state: StateDir,
         preparation: Preparation,

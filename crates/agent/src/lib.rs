@@ -2,6 +2,7 @@
 
 pub mod cgroups;
 pub mod config;
+pub mod containerd;
 pub mod docker;
 mod effects;
 mod endpoints;
@@ -29,13 +30,15 @@ mod usage;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use engine::ImageReference;
 use model::Resources;
 use model::attributes::{ADDRESS, OVERLAY};
 use ring::hmac;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
+use crate::config::{Config, RuntimeKind};
+use crate::containerd::Containerd;
 use crate::docker::Docker;
 use crate::effects::Effects;
 use crate::endpoints::{Endpoints, Roles, Sources};
@@ -47,7 +50,7 @@ use crate::network::Network;
 use crate::payload::Decoder;
 use crate::preparation::{Logging, Preparation};
 pub use crate::reset::reset;
-use crate::runtime::Facts;
+use crate::runtime::{Complete, Facts};
 use crate::secrets::Secrets;
 pub use crate::state_dir::replace as replace_file;
 use crate::state_dir::{Contents, Identity, StateDir};
@@ -61,7 +64,7 @@ pub struct Fatal(pub String);
 
 pub struct Agent {
     config: Config,
-    runtime: Arc<Docker>,
+    runtime: Arc<dyn Complete>,
     facts: Facts,
     capacity: Resources,
     endpoints: Endpoints,
@@ -74,11 +77,12 @@ impl Agent {
     pub async fn open(mut config: Config, directory: &Path) -> Result<Self, Fatal> {
         let (mut state, contents) = StateDir::open(directory, &config.cluster)?;
         state.join(&config.cluster, &contents.tasks)?;
+        state.choose_runtime(config.runtime, &contents.tasks)?;
         instance_metadata::describe(&mut config).await?;
-        let (runtime, facts) = Docker::connect(&config).await?;
+        let (runtime, facts) = connect(&config, &state).await?;
         let capacity = registration::capacity(&config, &facts).await?;
         let endpoints = Endpoints::open(&config, &facts, &mut state).await?;
-        Ok(Self { config, runtime: Arc::new(runtime), facts, capacity, endpoints, state, contents })
+        Ok(Self { config, runtime, facts, capacity, endpoints, state, contents })
     }
 
     /// Runs until `shutdown`, and leaves the containers running. `ready` is whether this host can
@@ -156,6 +160,19 @@ impl Agent {
     }
 }
 
+/// To the runtime that has this directory's containers.
+async fn connect(config: &Config, state: &StateDir) -> Result<(Arc<dyn Complete>, Facts), Fatal> {
+    fn shared((runtime, facts): (impl Complete + 'static, Facts)) -> (Arc<dyn Complete>, Facts) {
+        (Arc::new(runtime), facts)
+    }
+    match state.identity.runtime() {
+        RuntimeKind::Docker => Docker::connect(config).await.map(shared),
+        RuntimeKind::Containerd => {
+            Containerd::connect(config, &state.directory, &state.identity.id).await.map(shared)
+        }
+    }
+}
+
 /// Adds to the attributes how gateways and other hosts reach this one.
 fn introduce_node(config: &mut Config, identity: &Identity, server: &str) -> overlay::Node {
     let given = config.attributes.get(ADDRESS).and_then(|text| text.parse().ok());
@@ -165,7 +182,10 @@ fn introduce_node(config: &mut Config, identity: &Identity, server: &str) -> ove
     let endpoint =
         std::net::SocketAddr::from((address, config.overlay_port.or(own).unwrap_or(VXLAN_PORT)));
     config.attributes.insert(ADDRESS.to_owned(), address.to_string());
-    if config.has_vpcs && config.docker_host.starts_with("unix:") && overlay::obstacle().is_none() {
+    config.attributes.insert("homeport.runtime".to_owned(), config.runtime.to_string());
+    let is_local =
+        config.runtime == RuntimeKind::Containerd || config.docker_host.starts_with("unix:");
+    if config.has_vpcs && is_local && overlay::obstacle().is_none() {
         config.attributes.insert(OVERLAY.to_owned(), endpoint.to_string());
     }
     overlay::Node::new(&identity.id, endpoint, true)

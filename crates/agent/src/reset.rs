@@ -7,7 +7,6 @@ use engine::{Resource, Task};
 
 use crate::Fatal;
 use crate::config::Config;
-use crate::docker::Docker;
 use crate::endpoints::link_local;
 use crate::network::Network;
 use crate::runtime::Runtime;
@@ -31,19 +30,28 @@ pub async fn reset(config: &Config, directory: &Path, with_tasks: bool) -> Resul
     let node = overlay::Node::new(&state.identity.id, ([0; 4], 0).into(), true);
     let undone = Network::new(node, directory, Some(Vec::new())).reset().await;
     undone.map_err(|error| Fatal(format!("cannot remove a VPC: {error}")))?;
-    if !with_tasks || contents.tasks.is_empty() {
-        return Ok(0);
+    let tasks = if with_tasks { &contents.tasks[..] } else { &[] };
+    if !tasks.is_empty() {
+        remove_all(&*crate::connect(config, &state).await?.0, &state, tasks).await?;
     }
-    let (docker, _) = Docker::connect(config).await?;
-    let removals = contents.tasks.iter().map(async |task| {
-        remove(&docker, task).await.map_err(|error| error.to_string())?;
+    if state.identity.uses_containerd {
+        let memo = state.directory.join("containerd").join(crate::containerd::FORWARDING_MEMO);
+        let undone = overlay::Bridge::remove(&state.identity.id, &memo);
+        undone.map_err(|error| Fatal(format!("cannot remove the bridge: {error}")))?;
+    }
+    Ok(tasks.len())
+}
+
+async fn remove_all(runtime: &dyn Runtime, state: &StateDir, tasks: &[Task]) -> Result<(), Fatal> {
+    let removals = tasks.iter().map(async |task| {
+        remove(runtime, task).await.map_err(|error| error.to_string())?;
         secrets::files::remove(&state.identity.id, task.id())
             .and(state.forget(task.id()))
             .map_err(|error| error.to_string())
     });
     let removed: Result<Vec<()>, _> =
         futures_util::future::join_all(removals).await.into_iter().collect();
-    Ok(removed.map_err(|cause| Fatal(format!("cannot remove a task: {cause}")))?.len())
+    removed.map(drop).map_err(|cause| Fatal(format!("cannot remove a task: {cause}")))
 }
 
 async fn remove(runtime: &dyn Runtime, task: &Task) -> Result<(), CallError> {

@@ -17,6 +17,24 @@ use tokio::sync::broadcast;
 use crate::cgroups::Layout;
 use crate::config::Login;
 
+/// A frozen daemon accepts connections and never answers, so every call has one of these.
+pub(crate) const QUICK: Duration = Duration::from_secs(10);
+pub(crate) const SLOW: Duration = Duration::from_secs(180);
+const LONGEST_CHECK_OUTPUT_BYTES: usize = 512;
+/// A runtime fails on many a bad definition too, and one of those must not close every host.
+const HOST_FAULTS: [&str; 5] = [
+    "no space left",
+    "input/output error",
+    "too many open files",
+    "cannot allocate memory",
+    "deadline exceeded",
+];
+
+/// All that an agent needs of one.
+pub trait Complete: Runtime + Vitals + Inspector + Streams {}
+
+impl<T: Runtime + Vitals + Inspector + Streams> Complete for T {}
+
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, CallError>>;
 
 /// Every call has a deadline, and answers `CallError::Unknown` when that passes.
@@ -143,4 +161,26 @@ pub struct Bridge {
     pub device: String,
     /// The host's address on it.
     pub gateway: Option<Ipv4Addr>,
+}
+
+pub(crate) fn is_host_fault(message: &str) -> bool {
+    HOST_FAULTS.iter().any(|words| message.to_lowercase().contains(words))
+}
+
+pub(crate) fn describe_failed_check(output: &str, code: i64) -> String {
+    // Its end is where a program says what went wrong.
+    let output = output.trim();
+    let cut = output.ceil_char_boundary(output.len().saturating_sub(LONGEST_CHECK_OUTPUT_BYTES));
+    // Half a word might be half a secret, which would not be recognized.
+    let output = output[cut..].trim_start_matches(|c: char| cut > 0 && !c.is_whitespace()).trim();
+    if output.is_empty() { format!("exit code {code}") } else { output.to_owned() }
+}
+
+/// The one layer of the holder's image.
+pub(crate) fn holder_archive() -> std::io::Result<Vec<u8>> {
+    const HOLDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/holder"));
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(HOLDER.len() as u64);
+    header.set_mode(0o755);
+    archive.append_data(&mut header, "holder", HOLDER).and_then(|()| archive.into_inner())
 }

@@ -11,6 +11,7 @@ use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 
 use crate::Fatal;
+use crate::config::RuntimeKind;
 
 const IDENTITY: &str = "agent.json";
 const LEDGER: &str = "images.json";
@@ -30,6 +31,9 @@ pub struct Identity {
     pub metadata_port: Option<u16>,
     pub introspection_port: Option<u16>,
     pub has_nft_table: bool,
+    /// Otherwise its containers are Docker's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_containerd: bool,
 }
 
 impl stored::Record for Identity {}
@@ -104,6 +108,18 @@ impl StateDir {
         self.edit_identity(|identity| cluster.clone_into(&mut identity.cluster))
     }
 
+    /// One runtime would take the other's containers for gone, while they ran on.
+    pub fn choose_runtime(&mut self, kind: RuntimeKind, tasks: &[Task]) -> Result<(), Fatal> {
+        let earlier = self.identity.runtime();
+        if earlier != kind && !tasks.is_empty() {
+            let advice = format!(
+                "pass --runtime {earlier}, or drain it and run `homeport agent reset --tasks`"
+            );
+            return Err(Fatal(format!("this agent has containers in {earlier}: {advice}")));
+        }
+        self.edit_identity(|identity| identity.uses_containerd = kind == RuntimeKind::Containerd)
+    }
+
     /// Writes only a change, so that a restart needs no free space.
     pub fn edit_identity(&mut self, edit: impl FnOnce(&mut Identity)) -> Result<(), Fatal> {
         let before = self.identity.clone();
@@ -142,6 +158,10 @@ fn file_of(task: TaskId) -> String {
 }
 
 impl Identity {
+    pub fn runtime(&self) -> RuntimeKind {
+        if self.uses_containerd { RuntimeKind::Containerd } else { RuntimeKind::Docker }
+    }
+
     pub fn new(cluster: &str) -> Result<Self, Fatal> {
         Ok(Self {
             id: model::uuid(random()?),
@@ -151,6 +171,7 @@ impl Identity {
             metadata_port: None,
             introspection_port: None,
             has_nft_table: false,
+            uses_containerd: false,
         })
     }
 }

@@ -1,10 +1,12 @@
 //! What every runtime promises. The fake is held to it too, since the engine's tests rest on it.
 #![cfg(test)]
 
+use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use agent::config::Config;
+use agent::containerd::{Containerd, Images};
 use agent::docker::Docker;
 use agent::runtime::{Answer, Runtime};
 use engine::fake::FakeRuntime;
@@ -27,6 +29,47 @@ const ABSENT_IMAGE: &str = "127.0.0.1:9/absent:1";
 async fn docker_keeps_the_contract() {
     let config = Config::load(Some("/dev/null".as_ref())).unwrap();
     check(&Docker::connect(&config).await.unwrap().0).await;
+}
+
+/// It makes a bridge, so it runs again in a network namespace, with a containerd of its own.
+#[tokio::test]
+async fn containerd_keeps_the_contract() {
+    let Some(address) = std::env::var_os("OWN_CONTAINERD") else {
+        if !rustix::process::geteuid().is_root() {
+            return assert!(std::env::var_os("CI").is_none(), "this test needs root");
+        }
+        let directory = tempfile::tempdir().unwrap();
+        let mut again = Command::new("unshare");
+        again.arg("--net").arg(std::env::current_exe().unwrap()).arg("containerd_keeps");
+        again.env("OWN_CONTAINERD", directory.path().join("socket"));
+        return assert!(again.status().unwrap().success());
+    };
+    let mut config = Config::load(Some("/dev/null".as_ref())).unwrap();
+    config.containerd.address = address.into();
+    let directory = config.containerd.address.parent().unwrap();
+    std::fs::write(
+        directory.join("config"),
+        "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']",
+    )
+    .unwrap();
+    let mut daemon = tokio::process::Command::new("containerd");
+    for (flag, name) in
+        [("--address", "socket"), ("--config", "config"), ("--root", "root"), ("--state", "state")]
+    {
+        daemon.arg(flag).arg(directory.join(name));
+    }
+    let _daemon = daemon.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    for _ in (0..6000).take_while(|_| !config.containerd.address.exists()) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    let archive = Command::new("docker").args(["save", IMAGE]).output().unwrap().stdout;
+    Images::connect(&config)
+        .await
+        .unwrap()
+        .import(std::io::Cursor::new(archive), None)
+        .await
+        .unwrap();
+    check(&Containerd::connect(&config, directory, "contract").await.unwrap().0).await;
 }
 
 #[tokio::test]

@@ -113,6 +113,12 @@ pub fn config(check: Check, bundle: Option<&Path>) -> Result<ClientConfig, Strin
     checking(check, known, None)
 }
 
+/// With the system's authorities, and those of a bundle besides.
+pub fn config_with_system(bundle: Option<&Path>) -> Result<ClientConfig, String> {
+    let own = bundle.map(read_certificates).transpose()?.unwrap_or_default();
+    checking(Check::Name, [rustls_native_certs::load_native_certs().certs, own].concat(), None)
+}
+
 fn checking(
     check: Check,
     known: Vec<CertificateDer<'static>>,

@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use agent::Agent;
-use agent::config::Config;
 use anyhow::{Result, anyhow, bail, ensure};
 use aws::client::{Client, Endpoint, Endpoints};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -17,8 +16,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
-    CapacityArgs, DaemonArgs, GatewayArgs, HostArgs, InstanceDriver, Runtime, SecurityArgs,
-    ServerArgs,
+    CapacityArgs, DaemonArgs, GatewayArgs, HostArgs, InstanceDriver, SecurityArgs, ServerArgs,
 };
 use crate::data_dir::DataDir;
 use crate::env::Published;
@@ -75,7 +73,7 @@ pub async fn agent(
     let given = join_token.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose();
     config.join_token = given.map_err(anyhow::Error::msg)?.or(config.join_token);
     let (client, host_key) = joining::client(data, server, &mut config, daemon.insecure_http)?;
-    let agent = open_agent(data, host.runtime, config).await?;
+    let agent = Agent::open(config, &data.agent()).await?;
     Ok(agent.run(client, host_key, watch::Sender::new(false), stop).await?)
 }
 
@@ -92,7 +90,7 @@ pub async fn up(
     config.has_vpcs &= gateway.vpc_networking;
     let (ready, host_ready) = watch::channel(false);
     let opened = OpenServer::new(data, args, daemon, Some((host_ready, &config.cluster))).await?;
-    let agent = open_agent(data, host.runtime, config.clone()).await?;
+    let agent = Agent::open(config.clone(), &data.agent()).await?;
     if config.server.is_some() {
         tracing::warn!("ECS_BACKEND_HOST has no effect on `up`, whose agent joins its own server");
     }
@@ -116,12 +114,6 @@ pub async fn up(
     let (served, ran, _) = tokio::join!(server, agent, balancing);
     served?;
     Ok(ran?)
-}
-
-async fn open_agent(data: &DataDir, runtime: Runtime, config: Config) -> Result<Agent> {
-    match runtime {
-        Runtime::Docker => Ok(Agent::open(config, &data.agent()).await?),
-    }
 }
 
 /// A server that has its store and its port, and does not answer yet.

@@ -7,6 +7,7 @@ mod data_dir;
 mod env;
 mod files;
 mod gateway;
+mod images;
 mod joining;
 mod logging;
 mod root_key;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{AgentCommand, Cli, Command, GatewayCommand, HostArgs};
+use crate::cli::{AgentCommand, Cli, Command, GatewayCommand, HostArgs, ImageCommand};
 use crate::data_dir::DataDir;
 
 fn main() -> ExitCode {
@@ -69,6 +70,10 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Restore { file, dry_run, store } => {
             storage::restore(&data, &store, &file, dry_run)
+        }
+        Command::Image(ImageCommand::Import(it)) => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(images::import(&it.load_config()?, &it.file, it.name.as_deref()))
         }
         Command::Env { json } => env::print(&data, json),
     };

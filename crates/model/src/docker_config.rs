@@ -9,6 +9,8 @@ use serde_with::skip_serializing_none;
 
 use crate::task_definition::{ContainerDefinition, NetworkMode};
 
+/// The label of a container that runs 32-bit programs. Docker lets all do that.
+pub const WANTS_32_BITS: &str = "homeport.32-bit";
 const NANOS: i64 = 1_000_000_000;
 
 #[skip_serializing_none]

@@ -4,6 +4,7 @@
 //! routed to, and the rest are behind a VXLAN device whose socket is in the machine's own namespace.
 //! Neighbours are all static: nothing is learnt or flooded. It all outlives the process.
 
+mod bridge;
 mod namespace;
 mod router;
 mod rules;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
+pub use bridge::{Bridge, Published};
 use model::network::digest;
 use model::network::plan::VpcPlan;
 pub use namespace::{Namespace, find as find_program};
@@ -45,7 +47,7 @@ pub struct Overlay {
 
 impl Node {
     pub fn new(id: &str, endpoint: SocketAddr, has_tasks: bool) -> Self {
-        Self { mark: format!("{:06x}", digest(id) & 0xff_ffff), endpoint, has_tasks }
+        Self { mark: mark(id), endpoint, has_tasks }
     }
 
     fn namespace_prefix(&self) -> String {
@@ -122,7 +124,6 @@ impl Overlay {
             .collect()
     }
 
-    /// Docker drops what is forwarded, and only iptables can undo that. Without it nothing does.
     fn set_forwarding(&self, is_on: bool) {
         let uplinks = self.node.uplink_prefix() + "+";
         let rules = [
@@ -130,14 +131,22 @@ impl Overlay {
             format!("-o {uplinks} -m conntrack --ctstate RELATED,ESTABLISHED"),
         ];
         for rule in rules.iter().filter(|_| self.node.has_tasks) {
-            let run = |verb: &str| {
-                Namespace::default()
-                    .run(&format!("iptables --wait 10 {verb} FORWARD {rule} -j ACCEPT"), "")
-            };
-            if run("--check").is_ok() != is_on {
-                drop(run(if is_on { "--append" } else { "--delete" }));
-            }
+            set_forward_rule(rule, is_on);
         }
+    }
+}
+
+fn mark(id: &str) -> String {
+    format!("{:06x}", digest(id) & 0xff_ffff)
+}
+
+/// Docker drops what is forwarded, and only iptables can undo that. Without it nothing does.
+fn set_forward_rule(rule: &str, is_on: bool) {
+    let run = |verb: &str| {
+        Namespace::default().run(&format!("iptables --wait 10 {verb} FORWARD {rule} -j ACCEPT"), "")
+    };
+    if run("--check").is_ok() != is_on {
+        drop(run(if is_on { "--append" } else { "--delete" }));
     }
 }
 

@@ -3,6 +3,7 @@
 //! After a crash its step runs again from the start. So a call either can be repeated, or goes
 //! through `once` or `make`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -47,6 +48,8 @@ pub struct Context {
     pub instance: Instance,
     /// The properties that it may have now. A new resource has none.
     earlier: Vec<Value>,
+    /// It must not take these away. See `Type::holds`.
+    pub held_by_others: BTreeSet<String>,
     secrets: Vec<String>,
     began: Instant,
     last_note: String,
@@ -69,6 +72,7 @@ impl Context {
             seed,
             instance,
             earlier,
+            held_by_others: BTreeSet::new(),
             secrets,
             began: Instant::now(),
             last_note: String::new(),
@@ -133,6 +137,18 @@ impl Context {
     /// An earlier attempt at it failed.
     pub fn is_in_doubt(&self) -> bool {
         self.earlier.len() > 1
+    }
+
+    pub fn is_rolling_back(&self) -> bool {
+        self.site.stack.status.name().contains("ROLLBACK")
+    }
+
+    /// The same in an update and in its rollback, and in no other.
+    pub fn token_of_update(&self) -> String {
+        let stack = &self.site.stack;
+        let update =
+            stack.stable.as_ref().filter(|_| self.is_rolling_back()).unwrap_or(&stack.settings);
+        hex(&digest(&format!("{} {}", update.revision, self.logical_id)).as_ref()[..16])
     }
 
     /// Those of these properties that changed. One that was taken away has its default.
@@ -231,6 +247,19 @@ impl Context {
         unless_gone(self.when_free(call, input).await)
     }
 
+    /// For a part of a resource. One that is refused as malformed is that on which an earlier attempt failed.
+    pub async fn withdraw(&mut self, call: Call, input: Value) -> Result<()> {
+        let is_malformed = |code: &str| {
+            ["Invalid", "Malformed", "Validation"].iter().any(|it| code.starts_with(it))
+        };
+        match self.remove_by(call, input).await {
+            Err(error) if self.is_in_doubt() && is_malformed(&error.code) && !is_in_use(&error) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
     pub async fn when_free(&mut self, call: Call, input: Value) -> Result<()> {
         let began = Instant::now();
         loop {
@@ -250,7 +279,12 @@ impl Context {
         must_create: Option<&'static str>,
     ) -> Result<Vec<String>> {
         let label = self.receipt(&format!("{} {input}", call.operation));
-        let created = self.send(call, input, Some(Receipt { label, must_create })).await?;
+        // First, since the call's references may no longer resolve.
+        let stored = self.site.host.read().get(&label)?;
+        let created = match stored {
+            Some(created) => serde_json::from_slice(&created).unwrap_or_default(),
+            None => self.send(call, input, Some(Receipt { label, must_create })).await?,
+        };
         Ok(items(&created).iter().map(text).collect())
     }
 
@@ -336,7 +370,7 @@ impl Context {
                     json!({"Tags": Value::from_iter(keys.iter().map(|key| json!({"Key": key})))})
                 }
             };
-            self.send(tagging.remove, merge(target.clone(), gone), None).await?;
+            self.withdraw(tagging.remove, merge(target.clone(), gone)).await?;
         }
         if !added.is_empty() {
             self.send(tagging.add, merge(target, json!({"Tags": Tags::from_iter(added)})), None)

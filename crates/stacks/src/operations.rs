@@ -173,8 +173,13 @@ pub async fn delete_change_set(host: &dyn Host, stack: &Stack, id: &str) -> Resu
 /// Whatever is under way is called off first.
 pub async fn delete(host: &dyn Host, stack: &Stack, operation: Operation) -> Result<()> {
     edit(host, stack, |storage, batch, stack| {
-        if matches!(stack.status, Status::DeleteInProgress | Status::DeleteComplete) {
-            return Ok(());
+        let asks = |it: &Operation| (it.left_alone.clone(), it.is_forced);
+        match stack.status {
+            Status::DeleteInProgress if ![asks(&stack.operation), Default::default()].contains(&asks(&operation)) => {
+                return Err(invalid("The stack is being deleted already, so it is too late to retain or force anything."));
+            }
+            Status::DeleteInProgress | Status::DeleteComplete => return Ok(()),
+            _ => {}
         }
         if stack.is_protected {
             return Err(invalid(format!(

@@ -119,8 +119,7 @@ impl Plan {
         else {
             return Err(aws::Error::server(format!("{name} is not in the plan.")));
         };
-        let mut evaluator = Evaluator::new(&self.template, &self.inputs);
-        evaluator.known = Some(known);
+        let mut evaluator = Evaluator::of_part(&self.template, &self.inputs, known);
         let mut part = |key| node.get(key).map(|it| evaluator.value(it)).unwrap_or_default();
         let mut specification = Specification {
             kind: own.kind.clone(),
@@ -150,8 +149,7 @@ impl Plan {
     }
 
     pub fn outputs(&self, known: Known<'_>) -> Result<Vec<Output>> {
-        let mut evaluator = Evaluator::new(&self.template, &self.inputs);
-        evaluator.known = Some(known);
+        let mut evaluator = Evaluator::of_part(&self.template, &self.inputs, known);
         let all = outputs(&mut evaluator, &self.template);
         evaluator.problems.into_result().and(Ok(all))
     }

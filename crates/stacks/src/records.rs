@@ -274,6 +274,11 @@ impl Specification {
     pub fn of_type(&self) -> Option<&'static Type> {
         types::find(&self.kind).filter(|_| self.stand_in.is_none())
     }
+
+    /// `None` if its type never holds anything.
+    pub(crate) fn holdings(&self, id: &str) -> Option<Vec<String>> {
+        Some(self.of_type()?.holds?(id, &self.properties))
+    }
 }
 
 impl Instance {

@@ -13,7 +13,8 @@ use aws::client::{Endpoint, Endpoints};
 use aws::join::Token;
 use aws::sigv4::AccessKey;
 use engine::{ImageCleanup, PullBehavior};
-use model::attributes;
+use model::network::vpc::Ipv4Net;
+use model::{attributes, named_enum};
 
 pub use logins::{Login, login};
 pub use mappings::{FileSystem, Mappings};
@@ -33,7 +34,11 @@ pub struct Config {
     pub server: Option<Endpoints>,
     pub access_key: Option<AccessKey>,
     pub region: String,
+    pub runtime: RuntimeKind,
     pub docker_host: String,
+    pub containerd: ContainerdSettings,
+    /// Of the bridge that we make for containerd.
+    pub bridge_range: Option<Ipv4Net>,
 
     /// An empty value is none.
     pub attributes: BTreeMap<String, String>,
@@ -73,6 +78,21 @@ pub struct Config {
     pub logins: BTreeMap<String, Login>,
     pub image_cleanup: Option<ImageCleanup>,
     pub mappings: Mappings,
+}
+
+named_enum! {
+    RuntimeKind {
+        Docker = "docker",
+        Containerd = "containerd",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerdSettings {
+    pub address: PathBuf,
+    pub namespace: String,
+    pub snapshotter: String,
+    pub insecure_registries: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,6 +135,15 @@ impl Config {
             access_key: key.map(|(id, secret)| AccessKey::new(id, secret).with_token(session)),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
             docker_host: v.text("DOCKER_HOST").unwrap_or_else(|| USUAL_DOCKER_HOST.into()),
+            runtime: v
+                .take("HOMEPORT_RUNTIME", "docker or containerd", RuntimeKind::parse)?
+                .unwrap_or(RuntimeKind::Docker),
+            containerd: containerd(v)?,
+            bridge_range: v.take(
+                "HOMEPORT_BRIDGE_RANGE",
+                "a range like 172.24.0.0/20, of /8 to /29",
+                |text| text.parse().ok().filter(|it: &Ipv4Net| (8..=29).contains(&it.prefix_len())),
+            )?,
 
             attributes: attributes(v)?.into_iter().chain(membership(v)?).collect(),
             instance_metadata: v.take(
@@ -163,6 +192,21 @@ impl Config {
             mappings: Mappings::read(v)?,
         })
     }
+}
+
+/// The first three are `ctr`'s own variables.
+fn containerd(v: &mut Variables) -> Result<ContainerdSettings, Fatal> {
+    let mut text = |name, usual: &str| v.text(name).unwrap_or_else(|| usual.to_owned());
+    Ok(ContainerdSettings {
+        address: text("CONTAINERD_ADDRESS", "/run/containerd/containerd.sock")
+            .trim_start_matches("unix://")
+            .into(),
+        namespace: text("CONTAINERD_NAMESPACE", "homeport"),
+        snapshotter: text("CONTAINERD_SNAPSHOTTER", "overlayfs"),
+        insecure_registries: v
+            .json("HOMEPORT_INSECURE_REGISTRIES", r#"["registry.lan:5000"]"#)?
+            .unwrap_or_default(),
+    })
 }
 
 /// A host that started without them would be given the wrong tasks.

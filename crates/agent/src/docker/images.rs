@@ -1,16 +1,20 @@
+use std::io::Read;
 use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageInspect;
-use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, RemoveImageOptions};
+use bollard::query_parameters::{
+    CreateImageOptions, ImportImageOptions, RemoveImageOptions, TagImageOptions,
+};
 use engine::ImageReference;
 use engine::runtime::{CallError, Image, ImageCall};
 use futures_util::{FutureExt, TryStreamExt};
 
 use super::{Docker, QUICK, SLOW, absent_as_none, within};
+use crate::Fatal;
 use crate::config::Login;
+use crate::runtime::holder_archive;
 
-const HOLDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/holder"));
 const LONGEST_COPY: Duration = Duration::from_secs(1800);
 /// Docker gives most failures one status, so only its words tell which are worth another attempt.
 const LASTING: [&str; 7] = [
@@ -47,6 +51,43 @@ impl Docker {
             id: found.id.unwrap_or_default(),
             repository_digests: found.repo_digests.unwrap_or_default(),
         }))
+    }
+
+    /// Gives the names of its images. `name` is for an archive of one, besides its own.
+    pub async fn import(
+        &self,
+        mut archive: impl Read + Send + 'static,
+        name: Option<&ImageReference>,
+    ) -> Result<Vec<String>, Fatal> {
+        let chunks = std::iter::from_fn(move || {
+            let mut chunk = Vec::new();
+            let read = (&mut archive).take(1 << 20).read_to_end(&mut chunk);
+            read.map(|length| (length > 0).then(|| hyper::body::Bytes::from(chunk))).transpose()
+        });
+        let load = self.client.import_image_stream(
+            ImportImageOptions::default(),
+            futures_util::stream::iter(chunks),
+            None,
+        );
+        let failed = |why: CallError| Fatal(why.to_string());
+        let said = within(LONGEST_COPY, load.try_collect::<Vec<_>>()).await.map_err(failed)?;
+        let loaded = |line: String| {
+            Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1.trim().to_owned())
+        };
+        match (name, Vec::from_iter(said.into_iter().filter_map(|it| loaded(it.stream?)))) {
+            (None, names) => Ok(names),
+            (Some(name), names) if names.len() == 1 => {
+                let tag = TagImageOptions {
+                    repo: Some(name.repository.clone()),
+                    tag: Some(name.version.clone()),
+                };
+                within(QUICK, self.client.tag_image(&names[0], Some(tag))).await.map_err(failed)?;
+                Ok(vec![name.to_string()])
+            }
+            _ => {
+                Err(Fatal("its images are loaded, but --name is for an archive of one".to_owned()))
+            }
+        }
     }
 
     async fn inspect_image(&self, name: &str) -> Result<Option<ImageInspect>, CallError> {
@@ -115,13 +156,8 @@ impl Docker {
     }
 
     async fn make_holder(&self, image: &ImageReference) -> Result<(), CallError> {
-        let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
-        header.set_size(HOLDER.len() as u64);
-        header.set_mode(0o755);
-        let archive =
-            archive.append_data(&mut header, "holder", HOLDER).and_then(|()| archive.into_inner());
-        let body =
-            bollard::body_full(archive.map_err(|e| CallError::Refused(e.to_string()))?.into());
+        let archive = holder_archive().map_err(|why| CallError::Refused(why.to_string()))?;
+        let body = bollard::body_full(archive.into());
         let options = CreateImageOptions {
             from_src: Some("-".to_owned()),
             repo: Some(image.to_string()),

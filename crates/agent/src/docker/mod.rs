@@ -1,16 +1,13 @@
 //! Docker, as a [`Runtime`].
 
 mod create;
-mod doorbells;
 mod images;
-mod json_file;
 mod observe;
 mod resources;
 mod streams;
 mod vitals;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bollard::errors::Error;
@@ -32,11 +29,8 @@ use tokio::sync::{Semaphore, broadcast};
 use crate::Fatal;
 use crate::cgroups::Layout;
 use crate::config::{Config, Login};
-use crate::runtime::{Answer, Details, Facts, Inspector, Runtime, Used, Vitals};
+use crate::runtime::{Answer, Details, Facts, Inspector, QUICK, Runtime, SLOW, Used, Vitals};
 
-/// A frozen daemon accepts connections and never answers, so every call has one of these.
-const QUICK: Duration = Duration::from_secs(10);
-const SLOW: Duration = Duration::from_secs(180);
 /// Docker starts containers no faster with more at once.
 const MOST_STARTING: usize = 8;
 const MOST_OTHER_CALLS: usize = 16;
@@ -51,7 +45,6 @@ pub struct Docker {
     starting: Semaphore,
     /// Apart from `starting`, so that a burst of starts does not delay news of an exit.
     other_calls: Semaphore,
-    doorbells: OnceLock<Option<Arc<doorbells::Doorbells>>>,
 }
 
 impl Docker {
@@ -79,7 +72,6 @@ impl Docker {
             signs: broadcast::Sender::new(64),
             starting: Semaphore::new(MOST_STARTING),
             other_calls: Semaphore::new(MOST_OTHER_CALLS),
-            doorbells: OnceLock::new(),
         };
         Ok((docker, facts))
     }

@@ -9,9 +9,7 @@ use engine::runtime::{CallError, Exit, Observation, Observed};
 use model::{HealthStatus, NetworkBinding, Protocol, Timestamp};
 
 use crate::cgroups::Layout;
-use crate::runtime::{Bridge, Details, Facts, MountDetails};
-
-const LONGEST_CHECK_OUTPUT_BYTES: usize = 512;
+use crate::runtime::{Bridge, Details, Facts, MountDetails, describe_failed_check};
 
 pub fn observation(container: ContainerInspectResponse) -> Result<Observation, CallError> {
     let incomplete = || CallError::Unknown("Docker did not give the container's state".to_owned());
@@ -54,14 +52,7 @@ pub fn time(text: &Option<String>) -> Option<Timestamp> {
 
 fn failed_check(health: Health) -> Option<String> {
     let check = health.log?.into_iter().rfind(|check| check.exit_code != Some(0))?;
-    let output = check.output.unwrap_or_default();
-    // Its end is where a program says what went wrong.
-    let output = output.trim();
-    let cut = output.ceil_char_boundary(output.len().saturating_sub(LONGEST_CHECK_OUTPUT_BYTES));
-    // Half a word might be half a secret, which would not be recognized.
-    let output = output[cut..].trim_start_matches(|c: char| cut > 0 && !c.is_whitespace()).trim();
-    let code = check.exit_code.unwrap_or(-1);
-    Some(if output.is_empty() { format!("exit code {code}") } else { output.to_owned() })
+    Some(describe_failed_check(&check.output.unwrap_or_default(), check.exit_code.unwrap_or(-1)))
 }
 
 fn address(network: &NetworkSettings) -> Option<std::net::IpAddr> {

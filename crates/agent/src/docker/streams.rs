@@ -11,10 +11,10 @@ use bollard::query_parameters::{LogsOptions, ResizeExecOptions};
 use engine::runtime::CallError;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future};
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::Deserialize;
 
-use super::doorbells::Doorbells;
-use super::json_file::Log;
 use super::{Docker, QUICK, classify, within};
+use crate::logs::files;
 use crate::runtime::{Answer, Process, Record, Records, Streams};
 
 /// Docker's own, Ctrl-P Ctrl-Q, would swallow a key that shells use.
@@ -25,11 +25,8 @@ impl Streams for Docker {
     fn output<'a>(&'a self, container: &'a str, since: i64, follow: bool) -> Answer<'a, Records> {
         async move {
             let seen = within(QUICK, self.client.inspect_container(container, None)).await?;
-            let own = plain_files(seen).and_then(|path| {
-                let doorbells = self.doorbells.get_or_init(Doorbells::start).as_ref()?;
-                let doorbell = if follow { Some(doorbells.on(path.parent()?)?) } else { None };
-                Some(Log::open(path, since)?.records(doorbell))
-            });
+            let own =
+                plain_files(seen).and_then(|path| files::read(path, json_record, since, follow));
             Ok(own.unwrap_or_else(|| self.ask_for_output(container, since, follow)).fuse().boxed())
         }
         .boxed()
@@ -159,4 +156,18 @@ fn record(entry: &LogOutput) -> Option<Record> {
         _ => text.to_vec(),
     };
     Some(Record { at, is_stderr: matches!(entry, LogOutput::StdErr { .. }), text })
+}
+
+/// Of the `json-file` driver.
+#[derive(Deserialize)]
+struct Line<'a> {
+    log: String,
+    stream: &'a str,
+    time: &'a str,
+}
+
+fn json_record(line: &[u8]) -> Option<Record> {
+    let Line { log, stream, time } = serde_json::from_slice(line).ok()?;
+    let at = time.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok()?;
+    Some(Record { at, is_stderr: stream == "stderr", text: log.into() })
 }

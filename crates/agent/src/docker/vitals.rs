@@ -9,18 +9,11 @@ use engine::{CallKind, Sign};
 use futures_util::FutureExt;
 
 use super::{Docker, within};
+use crate::runtime::is_host_fault;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 /// A create has minutes to finish, but one this slow already counts against the host, once.
 const WORRYING: Duration = Duration::from_secs(30);
-/// Docker answers 500 to many a bad definition too, and one of those must not close every host.
-const HOST_FAULTS: [&str; 5] = [
-    "no space left",
-    "input/output error",
-    "too many open files",
-    "cannot allocate memory",
-    "deadline exceeded",
-];
 
 impl Docker {
     pub(super) async fn list(&self) {
@@ -74,8 +67,7 @@ fn fault_of(kind: CallKind, error: &Error) -> Option<String> {
     let Error::DockerResponseServerError { status_code, message } = error else {
         return Some(aws::client::root_cause(error));
     };
-    let is_the_hosts = matches!(kind, CallKind::List | CallKind::Inspect)
-        || HOST_FAULTS.iter().any(|words| message.to_lowercase().contains(words));
+    let is_the_hosts = matches!(kind, CallKind::List | CallKind::Inspect) || is_host_fault(message);
     (*status_code >= 500 && is_the_hosts).then(|| message.clone())
 }
 

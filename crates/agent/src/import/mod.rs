@@ -44,6 +44,12 @@ pub async fn import(config: &Config, file: &Path, directory: &Path) -> Result<Re
     let mut records = read(&opened, file)?;
     let (mut state, contents) = StateDir::open(directory, &config.cluster)?;
     state.join(&config.cluster, &contents.tasks)?;
+    if config.runtime != crate::config::RuntimeKind::Docker {
+        return Err(Fatal(
+            "Amazon's agent has its containers in Docker, so this one must use Docker too"
+                .to_owned(),
+        ));
+    }
     let (docker, facts) = Docker::connect(config).await?;
     let decoder = crate::decoder(config, facts.cgroups, &state.identity);
 

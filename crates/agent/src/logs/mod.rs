@@ -1,6 +1,8 @@
 //! Ships containers' output to the server.
 
 mod assembly;
+mod doorbells;
+pub mod files;
 mod follower;
 mod position;
 

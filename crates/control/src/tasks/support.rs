@@ -126,7 +126,8 @@ fn in_container(container: &ContainerDefinition) -> impl Iterator<Item = String>
     let labels = docker_labels.iter().flat_map(|labels| labels.keys());
     let is_known = |label: &str| {
         [probe::LABEL_PREFIX, secrets::FILE_LABEL_PREFIX].iter().any(|it| label.starts_with(it))
-            || label == model::automation::FUNCTION_LABEL
+            || [model::automation::FUNCTION_LABEL, model::docker_config::WANTS_32_BITS]
+                .contains(&label)
     };
     let labels = labels.filter(move |label| label.starts_with("homeport.") && !is_known(label));
     used([

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agent::config::Config;
+use agent::config::{Config, RuntimeKind};
 use aws::client::{Endpoint, Endpoints};
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -84,6 +84,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Load images onto this machine, with no registry
+    #[command(subcommand, after_help = user::examples!("image import web.tar"))]
+    Image(ImageCommand),
     /// Write all that the server has stored to a file. It may be running
     #[command(after_help = user::examples!("backup homeport.backup", "backup --store postgres://homeport@db/homeport homeport.backup"))]
     Backup {
@@ -341,9 +344,9 @@ pub struct HostArgs {
     #[arg(long, global = true, env = "HOMEPORT_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// What runs the containers
-    #[arg(long, env = "HOMEPORT_RUNTIME", default_value = "docker")]
-    pub runtime: Runtime,
+    /// What runs the containers [default: docker]
+    #[arg(long, global = true, env = "HOMEPORT_RUNTIME", value_parser = RUNTIMES)]
+    pub runtime: Option<String>,
 
     /// This host's ecs.availability-zone, over which services spread [default: the region's first]
     #[arg(long, env = "HOMEPORT_ZONE", visible_alias = "availability-zone")]
@@ -369,7 +372,7 @@ pub struct HostArgs {
 impl HostArgs {
     /// The flags outrank `ECS_INSTANCE_ATTRIBUTES`.
     pub fn load_config(&self) -> anyhow::Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
+        let mut config = load_config(self.config.as_deref(), self.runtime.as_deref())?;
         let flags = [
             (attributes::ZONE, &self.zone),
             (attributes::INSTANCE_TYPE, &self.instance_type),
@@ -389,9 +392,39 @@ impl HostArgs {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Runtime {
-    Docker,
+const RUNTIMES: [&str; 2] = ["docker", "containerd"];
+
+fn load_config(file: Option<&std::path::Path>, runtime: Option<&str>) -> anyhow::Result<Config> {
+    let config = Config::load(file)?;
+    Ok(Config { runtime: runtime.and_then(RuntimeKind::parse).unwrap_or(config.runtime), ..config })
+}
+
+#[derive(Subcommand)]
+pub enum ImageCommand {
+    /// Load an archive of `docker save`, or in OCI's layout, into this machine's runtime
+    #[command(after_help = user::examples!("image import web.tar", "image import --runtime containerd --name web:1.2 web.tar.gz"))]
+    Import(ImportImage),
+}
+
+#[derive(Args)]
+pub struct ImportImage {
+    /// It may be gzipped. `-` is standard input
+    pub file: PathBuf,
+    /// The name for its one image [default: those in the archive]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The agent's settings [default: /etc/ecs/ecs.config, if it exists]
+    #[arg(long, env = "HOMEPORT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where it goes [default: HOMEPORT_RUNTIME in those settings, else docker]
+    #[arg(long, env = "HOMEPORT_RUNTIME", value_parser = RUNTIMES)]
+    runtime: Option<String>,
+}
+
+impl ImportImage {
+    pub fn load_config(&self) -> anyhow::Result<Config> {
+        load_config(self.config.as_deref(), self.runtime.as_deref())
+    }
 }
 
 #[derive(Args)]

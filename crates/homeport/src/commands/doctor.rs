@@ -50,6 +50,17 @@ impl Checks {
             Err(error) => return self.fail("ecs.config", error),
         };
         self.pass("ecs.config", format!("an agent here joins the cluster {}", config.cluster));
+        if config.runtime == agent::config::RuntimeKind::Containerd {
+            return match agent::containerd::check(&config)
+                .and(agent::containerd::Images::connect(&config).await)
+            {
+                Ok(it) => self.pass(
+                    "containerd",
+                    format!("{}, with the snapshotter {}", it.version, it.snapshotter),
+                ),
+                Err(error) => self.fail("containerd", error),
+            };
+        }
         let facts = match Docker::connect(&config).await {
             Ok((_, facts)) => facts,
             Err(error) => return self.fail("Docker", error),

@@ -318,7 +318,7 @@ fn host(host: &ecs::ContainerInstance, story: &mut Story) {
     story.facts.extend(host.trouble().map(str::to_owned));
     match host.condition() {
         "DISCONNECTED" => story.advise(format!("Start its agent, and run `homeport doctor` there. If it is gone for good, `homeport rm {id} --force`.")),
-        "UNHEALTHY" => story.advise("Mend or restart Docker there. The host takes tasks again once Docker answers."),
+        "UNHEALTHY" => story.advise("Mend or restart Docker or containerd there. The host takes tasks again once it answers."),
         "DRAINING" => {
             story.tell("It takes no new task. A service's tasks leave once they have a place elsewhere, and others stay.");
             story.advise(format!("`homeport drain {id} --undo` lets it take tasks again."));

@@ -4,11 +4,13 @@ use serde_json::json;
 
 use super::job::{Job, Work};
 use super::pass::{Pass, Run};
-use crate::Result;
-use crate::changes::{current, differences, needs_calls, predecessor};
+use crate::changes::{current, differences, leaving, needs_calls, predecessor};
 use crate::order::{Order, Subject};
 use crate::plan::Plan;
-use crate::records::{Policy, Specification, Undo};
+use crate::records::{Instance, Policy, Resource, Specification, Undo};
+use crate::template::FUEL;
+use crate::values::weight;
+use crate::{Result, invalid};
 
 const REPLACING: &str =
     "Requested update requires the creation of a new physical resource; hence creating one.";
@@ -18,12 +20,28 @@ pub async fn apply(run: &mut Run, plan: &Plan) -> Result<()> {
         run.stop();
     }
     let subjects = plan.subjects();
-    run.drive(Order::of_creation(&subjects), &mut Apply { plan, subjects }).await
+    run.drive(Order::of_creation(&subjects), &mut Apply { plan, subjects, weight: 0 }).await
 }
 
 struct Apply<'a> {
     plan: &'a Plan,
     subjects: Vec<Subject<'a>>,
+    /// Of what has been specified so far.
+    weight: usize,
+}
+
+impl Apply<'_> {
+    /// Planning could not, since attributes were unknown then.
+    fn weigh(&mut self, own: Specification) -> Result<Specification> {
+        self.weight += [&own.properties, &own.metadata, &own.creation_policy, &own.update_policy]
+            .map(weight)
+            .iter()
+            .sum::<usize>();
+        match self.weight > FUEL {
+            true => Err(invalid(format!("The template expands to more than {} MiB.", FUEL >> 20))),
+            false => Ok(own),
+        }
+    }
 }
 
 impl Pass for Apply<'_> {
@@ -32,15 +50,15 @@ impl Pass for Apply<'_> {
         if !run.may_begin(name) {
             return Ok(None);
         }
-        let wanted =
-            match self.plan.specify(name, &|name, attribute| run.attribute(name, attribute)) {
-                Ok(wanted) => wanted,
-                Err(error) => {
-                    kind.clone_into(&mut run.edit(name).kind);
-                    fail(run, name, error.message);
-                    return Ok(None);
-                }
-            };
+        let specified = self.plan.specify(name, &|name, attribute| run.attribute(name, attribute));
+        let wanted = match specified.and_then(|it| self.weigh(it)) {
+            Ok(wanted) => wanted,
+            Err(error) => {
+                kind.clone_into(&mut run.edit(name).kind);
+                fail(run, name, error.message);
+                return Ok(None);
+            }
+        };
         if let Some(home) = predecessor(self.plan, &run.resources, name, &wanted).map(str::to_owned)
         {
             take_over(run, name, &home);
@@ -49,6 +67,11 @@ impl Pass for Apply<'_> {
         if own.as_ref().is_some_and(|it| it.specification == wanted && it.doubts.is_empty()) {
             return Ok(None);
         }
+        doubt_namesakes(
+            run,
+            self.plan,
+            wanted.holdings(own.as_ref().map_or("", |it| &it.id)).unwrap_or_default(),
+        );
         let record = run.edit(name);
         record.kind.clone_from(&wanted.kind);
         record.undo.get_or_insert_with(|| Undo { to: own.clone(), home: None });
@@ -90,9 +113,12 @@ impl Pass for Apply<'_> {
             instance.specification.stand_in.clone(),
         );
         let Err(mut error) = outcome else {
-            let is_retained = instance.specification.on_replacement != Policy::Delete;
+            let on_replacement = instance.specification.on_replacement;
             if let Some(mut old) = own.current.replace(instance).filter(|_| work == Work::Create) {
-                old.is_retained = is_retained;
+                // To be skipped from now on is to be removed.
+                let policy =
+                    if note.is_some() { old.specification.on_deletion } else { on_replacement };
+                old.is_retained = policy != Policy::Delete;
                 own.discarded.push(old);
             }
             run.turn(&name, &status, None, note);
@@ -122,6 +148,26 @@ fn fail(run: &mut Run, name: &str, reason: String) {
     run.stop();
 }
 
+/// What is on its way out, and holds what is about to be written over, must be put back by a rollback.
+fn doubt_namesakes(run: &mut Run, plan: &Plan, wanted: Vec<String>) {
+    let shares = |own: &Instance| {
+        !wanted.is_empty()
+            && own
+                .specification
+                .holdings(&own.id)
+                .into_iter()
+                .flatten()
+                .any(|it| wanted.contains(&it))
+    };
+    for name in Vec::from_iter(
+        leaving(plan, &run.resources).filter(|it| shares(it.1)).map(|it| it.0.to_owned()),
+    ) {
+        let Resource { current, undo, .. } = run.edit(&name);
+        undo.get_or_insert_with(|| Undo { to: current.clone(), home: None });
+        current.iter_mut().for_each(|it| it.doubts.push(json!({})));
+    }
+}
+
 /// For a replacement that could not be created.
 fn advice(had: &Specification, wanted: &Specification) -> &'static str {
     let naming = wanted.of_type().map_or("", |it| it.naming);
@@ -144,7 +190,7 @@ fn take_over(run: &mut Run, name: &str, home: &str) {
     run.turn(name, "UPDATE_COMPLETE", None, Some(format!("It takes the place of {home}.")));
 }
 
-impl crate::records::Instance {
+impl Instance {
     /// The update may have got some way, and may have changed the id.
     pub(super) fn absorb_failure(&mut self, attempted: Self) {
         self.id = attempted.id;

@@ -5,11 +5,12 @@ use super::pass::{Pass, Run};
 use crate::Result;
 use crate::changes::current;
 use crate::order::Order;
-use crate::records::{Instance, Policy, Status};
+use crate::records::{Instance, OnFailure, Policy, Status};
 
 pub async fn delete_all(run: &mut Run) -> Result<()> {
     let stack = run.site.stack.clone();
-    let was_never_whole = stack.status == Status::RollbackInProgress;
+    let was_never_whole = stack.status == Status::RollbackInProgress
+        || stack.operation.on_failure == OnFailure::Delete;
     for name in Vec::from_iter(run.resources.keys().cloned()) {
         run.edit(&name).undo = None;
         run.discard(&name, |policy| match policy {

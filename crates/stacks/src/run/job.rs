@@ -1,5 +1,6 @@
 //! The work on one physical resource.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -52,7 +53,11 @@ impl Job {
         Self { work, name: name.to_owned(), seed, instance, earlier }
     }
 
-    pub async fn perform(mut self, site: Arc<Site>) -> (Self, Result<()>) {
+    pub async fn perform(
+        mut self,
+        site: Arc<Site>,
+        held_by_others: BTreeSet<String>,
+    ) -> (Self, Result<()>) {
         let Some(kind) = self.instance.specification.of_type() else {
             let (service, id) = (
                 self.instance.specification.kind.split("::").nth(1),
@@ -69,6 +74,7 @@ impl Job {
             (std::mem::take(&mut self.instance), std::mem::take(&mut self.earlier));
         let mut context =
             Context::new(site, kind, (self.name.clone(), self.seed.clone()), instance, earlier);
+        context.held_by_others = held_by_others;
         let outcome = match self.work {
             Work::Create => (kind.create)(&mut context).await,
             Work::Update => {

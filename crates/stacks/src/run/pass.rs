@@ -14,7 +14,7 @@ use super::job::Job;
 use crate::changes::{self, Resources};
 use crate::context::Site;
 use crate::order::Order;
-use crate::records::{Event, Interruption, Policy, Resource, Stack, Status};
+use crate::records::{Event, Instance, Interruption, Policy, Resource, Stack, Status};
 use crate::storage::{Batch, RECEIPT, RESOURCE, Storage, part};
 use crate::values::hex;
 use crate::{Host, Result, now};
@@ -74,7 +74,8 @@ impl Run {
             }
             self.commit().await?;
             for (subject, job) in jobs {
-                running.push(job.perform(self.site.clone()).map(move |it| (subject, it)));
+                let held = self.held_by_others(&job.instance);
+                running.push(job.perform(self.site.clone(), held).map(move |it| (subject, it)));
             }
             let mut ended = Vec::new();
             tokio::select! {
@@ -92,6 +93,16 @@ impl Run {
                 if pass.end(self, job, outcome) { order.finish(subject) } else { is_blocked = true }
             }
         }
+    }
+
+    fn held_by_others(&self, own: &Instance) -> BTreeSet<String> {
+        let all = own.specification.holdings(&own.id).map(|_| self.resources.values());
+        let others = all
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.current.as_ref())
+            .filter(|it| it.serial != own.serial);
+        others.filter_map(|it| it.specification.holdings(&it.id)).flatten().collect()
     }
 
     fn heed_interruptions(&mut self) -> Result<()> {

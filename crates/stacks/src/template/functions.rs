@@ -13,7 +13,9 @@ use crate::values::{self, has_unknown, is_unknown, unknown, weight};
 use crate::{dynamic, types};
 
 /// Bytes that evaluation may produce.
-const FUEL: usize = 64 << 20;
+pub const FUEL: usize = 64 << 20;
+/// The same for one resource, or for the outputs, each of which is one stored record.
+const FUEL_OF_A_PART: usize = 4 << 20;
 const DEEPEST: usize = 100;
 const PSEUDO_PARAMETERS: [&str; 8] = [
     "AWS::AccountId",
@@ -72,6 +74,7 @@ pub struct Evaluator<'a> {
     pub(super) conditions: BTreeMap<String, Option<Option<bool>>>,
     pub(super) depth: usize,
     fuel: usize,
+    tank: usize,
     pub problems: Problems,
     /// The facts that it lacked.
     pub wanted: BTreeSet<Fact>,
@@ -112,9 +115,19 @@ impl<'a> Evaluator<'a> {
             conditions,
             depth: 0,
             fuel: FUEL,
+            tank: FUEL,
             problems,
             wanted,
             needs,
+        }
+    }
+
+    pub fn of_part(template: &'a Template, inputs: &'a Inputs, known: Known<'a>) -> Self {
+        Self {
+            known: Some(known),
+            fuel: FUEL_OF_A_PART,
+            tank: FUEL_OF_A_PART,
+            ..Self::new(template, inputs)
         }
     }
 
@@ -471,7 +484,8 @@ impl<'a> Evaluator<'a> {
         self.fuel = self.fuel.saturating_sub(bytes);
         match (had_some, self.fuel) {
             (true, 0) => {
-                self.fail(at, format_args!("The template expands to more than {} MiB.", FUEL >> 20))
+                let most = self.tank >> 20;
+                self.fail(at, format_args!("The template expands to more than {most} MiB here."))
             }
             (_, left) => (left > 0).then_some(()),
         }

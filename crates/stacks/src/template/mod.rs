@@ -9,7 +9,7 @@ mod problems;
 use std::collections::BTreeMap;
 
 use document::{Kind, Node};
-pub use functions::{Evaluator, Fact, Inputs, Known, literal};
+pub use functions::{Evaluator, FUEL, Fact, Inputs, Known, literal};
 pub use parameters::Parameter;
 pub use problems::Problems;
 

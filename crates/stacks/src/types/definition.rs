@@ -11,6 +11,8 @@ use crate::{Call, Result};
 
 pub type Step = for<'a> fn(&'a mut Context) -> BoxFuture<'a, Result<()>>;
 
+pub type Holds = fn(&str, &Value) -> Vec<String>;
+
 const TAGS: Shape = shape!([Key; Value]);
 
 pub struct Type {
@@ -35,6 +37,8 @@ pub struct Type {
     pub following: &'static [(&'static str, &'static str)],
     /// The path of what it holds for itself alone. A new logical id with the same takes it over.
     pub claim: &'static str,
+    /// From its id and its properties, the policies, rules and the like that another resource could declare too.
+    pub holds: Option<Holds>,
     /// The types that it is created after and deleted before, since templates leave that to AWS's slowness.
     pub after: &'static [&'static str],
     pub tagging: Option<Tagging>,
@@ -67,6 +71,7 @@ impl Type {
         attributes: "",
         following: &[],
         claim: "",
+        holds: None,
         after: &[],
         tagging: None,
         create: step!(nothing),

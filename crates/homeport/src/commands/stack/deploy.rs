@@ -145,6 +145,12 @@ impl Deployment<'_> {
                     stack.status()
                 )
             }
+            Some(stack) if stack.stack_status == StackStatus::RollbackComplete && args.dry_run => {
+                bail!(
+                    "{} was never created, so a deployment would first delete what is left of it. Try another --name",
+                    own.name
+                )
+            }
             Some(stack) if stack.stack_status == StackStatus::RollbackComplete => {
                 context.out.say(format!(
                     "{} was never created, and what is left of it goes first.",

@@ -30,13 +30,18 @@ pub async fn stack(context: &Context, command: StackCommand) -> Result<ExitCode>
         }
         StackCommand::Rm { names, retain, force, waiting } => {
             let mut all = Vec::new();
-            for name in &names {
+            for (position, name) in names.iter().enumerate() {
                 let request = api::DeleteStackInput {
                     retain_resources: Some(retain.clone()),
                     deletion_mode: force.then_some(api::DeletionMode::ForceDeleteStack),
                     ..Default::default()
                 };
-                all.push(remove(context, find(context, name).await?, request, &waiting).await?);
+                let removed =
+                    async { remove(context, find(context, name).await?, request, &waiting).await };
+                all.push(removed.await.map_err(|error| match &names[position + 1..] {
+                    [] => error,
+                    rest => error.context(format!("stopped before {}", rest.join(", "))),
+                })?);
             }
             context.out.result(&all, || {});
             true

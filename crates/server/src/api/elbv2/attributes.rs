@@ -90,7 +90,11 @@ async fn modify<K: Kind>(
             Some((.., Any)) => value.len() <= 1024,
             // Tools send every attribute that they know, and most are off.
             None if value.is_empty() || value == "false" => continue,
-            None => false,
+            None => {
+                let nearest = document::nearest(&key, table.iter().map(|it| it.0));
+                let hint = nearest.map(|it| format!(" (did you mean {it}?)")).unwrap_or_default();
+                return Err(unsupported(format_args!("the attribute {key:.256}{hint}")));
+            }
         };
         if !is_taken {
             return Err(unsupported(format_args!(

@@ -13,6 +13,7 @@ pub static TYPE: Type = Type {
     replacing: "PolicyName ResourceId ScalableDimension ScalingTargetId ServiceNamespace",
     attributes: "Arn",
     after: &["AWS::ApplicationAutoScaling::ScalableTarget"],
+    holds: Some(|_, own| vec![["PolicyName", "ResourceId", "ScalingTargetId"].map(|name| text(&own[name])).join(" ")]),
     create: step!(put),
     update: step!(put),
     delete: step!(delete),

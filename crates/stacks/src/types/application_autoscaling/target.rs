@@ -35,7 +35,7 @@ async fn update(cx: &mut Context) -> Result<()> {
     let reply = cx.call::<api::RegisterScalableTarget>(input).await?;
     cx.set("Arn", text(&reply["ScalableTargetARN"]));
     for name in cx.removed(keys("ScheduledActions", "ScheduledActionName")) {
-        cx.remove::<api::DeleteScheduledAction>(merge(cx.pick(TARGET), json!({"ScheduledActionName": name}))).await?;
+        cx.withdraw(Call::of::<api::DeleteScheduledAction>(), merge(cx.pick(TARGET), json!({"ScheduledActionName": name}))).await?;
     }
     for action in cx.added(list("ScheduledActions")) {
         cx.call::<api::PutScheduledAction>(merge(cx.pick(TARGET), action)).await?;

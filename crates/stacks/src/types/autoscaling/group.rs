@@ -97,7 +97,7 @@ async fn update(cx: &mut Context) -> Result<()> {
         (!all.is_empty()).then(|| json!({"Tags": Value::from_iter(all.into_iter().map(|it| merge(it, place.clone())))}))
     };
     if let Some(input) = of_group(cx, cx.removed(|it| tags(it).keys().map(|key| json!({"Key": key})).collect())) {
-        cx.call::<autoscaling::DeleteTags>(input).await?;
+        cx.withdraw(Call::of::<autoscaling::DeleteTags>(), input).await?;
     }
     if let Some(input) = of_group(cx, cx.added(own_tags)) {
         cx.call::<autoscaling::CreateOrUpdateTags>(input).await?;

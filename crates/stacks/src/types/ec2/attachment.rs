@@ -34,7 +34,7 @@ async fn delete(cx: &mut Context) -> Result<()> {
 
 async fn detach(cx: &mut Context, pairs: Vec<Value>) -> Result<()> {
     for pair in pairs {
-        cx.remove::<ec2::DetachInternetGateway>(pair).await?;
+        cx.withdraw(Call::of::<ec2::DetachInternetGateway>(), pair).await?;
     }
     Ok(())
 }

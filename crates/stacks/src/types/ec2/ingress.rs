@@ -8,6 +8,7 @@ pub static TYPE: Type = Type {
     required: "GroupId IpProtocol",
     replacing: "CidrIp CidrIpv6 FromPort GroupId IpProtocol SourceSecurityGroupId ToPort",
     attributes: "Id",
+    holds: Some(|_, own| vec![INGRESS.holding(&text(&own["GroupId"]), own)]),
     create: step!(create),
     update: step!(update),
     delete: step!(delete),

@@ -81,7 +81,14 @@ impl Direction {
     pub async fn revoke(&self, cx: &mut Context, group: &str, rule: &Value) -> Result<()> {
         // One that is malformed was never made.
         let Ok(input) = request(group, &essence(rule)) else { return Ok(()) };
-        cx.remove_by(self.revoke, input).await
+        match cx.held_by_others.contains(&self.holding(group, rule)) {
+            true => Ok(()),
+            false => cx.withdraw(self.revoke, input).await,
+        }
+    }
+
+    pub fn holding(&self, group: &str, rule: &Value) -> String {
+        format!("{} {group} {}", self.authorize.operation, essence(rule))
     }
 
     /// The group's rule that allows the same.

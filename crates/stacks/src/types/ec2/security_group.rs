@@ -1,6 +1,6 @@
 use aws::ec2;
 
-use super::rules::{EGRESS, INGRESS, all_traffic, essence};
+use super::rules::{Direction, EGRESS, INGRESS, all_traffic, essence};
 use super::{TAGGING, make};
 use crate::types::prelude::*;
 
@@ -16,12 +16,19 @@ pub static TYPE: Type = Type {
     replacing: "GroupDescription GroupName VpcId",
     naming: "GroupName",
     attributes: "GroupId Id VpcId",
+    holds: Some(holdings),
     tagging: TAGGING,
     create: step!(create),
     update: step!(update),
     delete: step!(delete),
     ..Type::PLAIN
 };
+
+const DIRECTIONS: [(Direction, &str); 2] = [(INGRESS, "SecurityGroupIngress"), (EGRESS, "SecurityGroupEgress")];
+
+fn holdings(id: &str, own: &Value) -> Vec<String> {
+    DIRECTIONS.iter().flat_map(|(direction, name)| items(&own[name]).iter().map(|it| direction.holding(id, it))).collect()
+}
 
 async fn create(cx: &mut Context) -> Result<()> {
     // A name cannot begin as an id does, and a stack's can.
@@ -34,7 +41,7 @@ async fn create(cx: &mut Context) -> Result<()> {
 }
 
 async fn update(cx: &mut Context) -> Result<()> {
-    for (direction, name) in [(INGRESS, "SecurityGroupIngress"), (EGRESS, "SecurityGroupEgress")] {
+    for (direction, name) in DIRECTIONS {
         let rules = |properties: &Value| match items(&properties[name]) {
             [] if name == "SecurityGroupEgress" => vec![all_traffic()],
             given => given.to_vec(),

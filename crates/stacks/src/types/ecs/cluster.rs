@@ -1,6 +1,6 @@
 use aws::ecs;
 
-use super::{PUT_PROVIDERS, associate, providers, tagging};
+use super::{associate, finish_providers, providers_of, tagging};
 use crate::types::prelude::*;
 
 pub static TYPE: Type = Type {
@@ -11,9 +11,10 @@ pub static TYPE: Type = Type {
     naming: "ClusterName",
     attributes: "Arn",
     tagging: tagging(|cx| json!({"ResourceArn": cx.attribute("Arn")})),
+    holds: Some(|id, own| own.get("CapacityProviders").map(|_| providers_of(id)).into_iter().chain([format!("cluster {id}")]).collect()),
     create: step!(create),
     update: step!(update),
-    finish: step!(finish),
+    finish: step!(finish_providers),
     delete: step!(delete),
     ..Type::PLAIN
 };
@@ -32,11 +33,8 @@ async fn update(cx: &mut Context) -> Result<()> {
         let settings = changes["ClusterSettings"].take();
         cx.call::<ecs::UpdateCluster>(merge(changes, json!({"Cluster": cx.id(), "Settings": settings}))).await?;
     }
-    if cx.changed("CapacityProviders DefaultCapacityProviderStrategy") { associate(cx, &cx.id()).await } else { Ok(()) }
-}
-
-async fn finish(cx: &mut Context) -> Result<()> {
-    cx.when_free(PUT_PROVIDERS, providers(cx, &cx.id())).await
+    let is_anothers = cx.get("CapacityProviders").is_null() && cx.held_by_others.contains(&providers_of(&cx.id()));
+    if cx.changed("CapacityProviders DefaultCapacityProviderStrategy") && !is_anothers { associate(cx, &cx.id()).await } else { Ok(()) }
 }
 
 async fn delete(cx: &mut Context) -> Result<()> {

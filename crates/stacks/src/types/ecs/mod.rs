@@ -25,6 +25,19 @@ fn providers(cx: &Context, cluster: &str) -> Value {
     json!({"Cluster": cluster, "CapacityProviders": items(all), "DefaultCapacityProviderStrategy": items(strategy)})
 }
 
+/// Whoever lists a cluster's providers holds this.
+fn providers_of(cluster: &str) -> String {
+    format!("providers of {}", last_part(cluster))
+}
+
+/// Unless another resource has taken the list over.
+async fn finish_providers(cx: &mut Context) -> Result<()> {
+    match cx.held_by_others.contains(&providers_of(&cx.id())) {
+        true => Ok(()),
+        false => cx.when_free(PUT_PROVIDERS, providers(cx, &cx.id())).await,
+    }
+}
+
 /// A provider that is to go stays until the clean-up if it is in use, since its services are updated later.
 async fn associate(cx: &mut Context, cluster: &str) -> Result<()> {
     let mut input = providers(cx, cluster);

@@ -65,7 +65,14 @@ async fn update(cx: &mut Context) -> Result<()> {
         *given = merge(usual_deployments(cx), given.take());
     }
     let is_forced = is_true(&changes["ForceNewDeployment"]["EnableForceNewDeployment"]);
-    changes["ForceNewDeployment"] = (is_forced || cx.is_in_doubt() && has_failed(&describe(cx).await?)).into();
+    // The call changes the answer, and must be the same if the step runs again.
+    if cx.is_in_doubt() && !cx.has_passed("asked")? {
+        if has_failed(&describe(cx).await?) {
+            cx.pass("had failed").await?;
+        }
+        cx.pass("asked").await?;
+    }
+    changes["ForceNewDeployment"] = (is_forced || cx.has_passed("had failed")?).into();
     let created = cx.once::<ecs::UpdateService>(merge(changes, target(cx))).await?;
     await_deployment(cx, &created).await
 }
@@ -105,7 +112,7 @@ async fn await_deployment(cx: &mut Context, created: &[String]) -> Result<()> {
             let own = items(&all["serviceDeployments"]).iter().find(|it| text(&it["serviceDeploymentArn"]).ends_with(id));
             let (status, why) = own.map(|it| (text(&it["status"]), text(&it["statusReason"]))).unwrap_or_default();
             if !["PENDING", "IN_PROGRESS", "SUCCESSFUL"].contains(&&*status) {
-                return Err(invalid(format!("Its deployment did not succeed. {why}")));
+                return Err(invalid(format!("Its deployment did not succeed. {why}{}", last_failure(cx).await)));
             }
             is_done = status == "SUCCESSFUL";
         } else if has_failed(&service) {
@@ -116,9 +123,28 @@ async fn await_deployment(cx: &mut Context, created: &[String]) -> Result<()> {
         if is_done {
             break;
         }
-        cx.pause(if latest.is_empty() { "Its deployment has begun." } else { &latest }, LONGEST_DEPLOYMENT).await?;
+        let reason = if latest.is_empty() { "Its deployment has begun.".to_owned() } else { latest + &last_failure(cx).await };
+        cx.pause(&reason, LONGEST_DEPLOYMENT).await?;
     }
     Ok(())
+}
+
+/// Of a task of its definition. A rollback takes the tasks away, so the events must say it.
+async fn last_failure(cx: &mut Context) -> String {
+    let (cluster, name) = (cx.pick("Cluster"), cx.attribute("Name"));
+    let listed = cx.call::<ecs::ListTasks>(merge(json!({"ServiceName": name, "DesiredStatus": "STOPPED"}), cluster.clone())).await;
+    let Some(arns) = listed.ok().map(|mut it| it["taskArns"].take()).filter(|it| !items(it).is_empty()) else { return String::new() };
+    let found = cx.call::<ecs::DescribeTasks>(merge(json!({"Tasks": arns}), cluster)).await.unwrap_or_default();
+    let has_failed = |it: &&Value| {
+        let is_by_itself = ["EssentialContainerExited", "TaskFailedToStart"].contains(&&*text(&it["stopCode"]));
+        text(&it["taskDefinitionArn"]).contains(&cx.text("TaskDefinition")) && (is_by_itself || text(&it["stoppedReason"]).contains("health"))
+    };
+    let Some(task) = items(&found["tasks"]).iter().filter(has_failed).max_by_key(|it| text(&it["createdAt"])) else { return String::new() };
+    let ending = |it: &Value| match (it["reason"].as_str(), it["exitCode"].as_i64()) {
+        (Some(reason), _) if task["stoppedReason"] != reason => Some(format!("; {}: {reason}", text(&it["name"]))),
+        (_, code) => code.map(|code| format!("; {} exited with {code}", text(&it["name"]))),
+    };
+    format!(" A task stopped: {}{}", text(&task["stoppedReason"]), String::from_iter(items(&task["containers"]).iter().filter_map(ending)))
 }
 
 /// What its tasks use can go only when they have.

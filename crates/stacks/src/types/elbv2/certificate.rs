@@ -28,7 +28,7 @@ async fn delete(cx: &mut Context) -> Result<()> {
 async fn take(cx: &mut Context, all: Vec<Value>) -> Result<()> {
     for certificate in all {
         let input = json!({"ListenerArn": cx.get("ListenerArn"), "Certificates": [certificate]});
-        cx.remove::<elbv2::RemoveListenerCertificates>(input).await?;
+        cx.withdraw(Call::of::<elbv2::RemoveListenerCertificates>(), input).await?;
     }
     Ok(())
 }

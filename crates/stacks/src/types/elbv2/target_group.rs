@@ -49,10 +49,11 @@ async fn update(cx: &mut Context) -> Result<()> {
 
 async fn configure(cx: &mut Context) -> Result<()> {
     let (removed, added) = (cx.removed(list("Targets")), cx.added(list("Targets")));
-    for (call, targets) in [(Call::of::<elbv2::DeregisterTargets>(), removed), (Call::of::<elbv2::RegisterTargets>(), added)] {
-        if !targets.is_empty() {
-            cx.send(call, json!({"TargetGroupArn": cx.id(), "Targets": targets}), None).await?;
-        }
+    if !removed.is_empty() {
+        cx.withdraw(Call::of::<elbv2::DeregisterTargets>(), json!({"TargetGroupArn": cx.id(), "Targets": removed})).await?;
+    }
+    if !added.is_empty() {
+        cx.call::<elbv2::RegisterTargets>(json!({"TargetGroupArn": cx.id(), "Targets": added})).await?;
     }
     set_attributes(cx, "TargetGroupAttributes", Call::of::<elbv2::ModifyTargetGroupAttributes>(), "TargetGroupArn").await
 }

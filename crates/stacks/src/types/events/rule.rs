@@ -50,7 +50,7 @@ async fn set_targets(cx: &mut Context) -> Result<()> {
 }
 
 async fn remove_targets(cx: &mut Context, ids: Vec<String>) -> Result<()> {
-    if ids.is_empty() { Ok(()) } else { cx.remove::<events::RemoveTargets>(json!({"Rule": cx.id(), "Ids": ids})).await }
+    if ids.is_empty() { Ok(()) } else { cx.withdraw(Call::of::<events::RemoveTargets>(), json!({"Rule": cx.id(), "Ids": ids})).await }
 }
 
 async fn delete(cx: &mut Context) -> Result<()> {

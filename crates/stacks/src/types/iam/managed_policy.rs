@@ -41,7 +41,7 @@ async fn attach(cx: &mut Context) -> Result<()> {
             cx.send(holder.attach, json!({holder.key: name, "PolicyArn": cx.id()}), None).await?;
         }
         for name in cx.removed(list(holder.list)) {
-            cx.remove_by(holder.detach, json!({holder.key: name, "PolicyArn": cx.id()})).await?;
+            cx.withdraw(holder.detach, json!({holder.key: name, "PolicyArn": cx.id()})).await?;
         }
     }
     Ok(())
@@ -58,7 +58,7 @@ async fn delete_old_versions(cx: &mut Context) -> Result<()> {
 async fn delete(cx: &mut Context) -> Result<()> {
     for holder in [ROLE, USER] {
         for name in cx.held(list(holder.list)) {
-            cx.remove_by(holder.detach, json!({holder.key: name, "PolicyArn": cx.id()})).await?;
+            cx.withdraw(holder.detach, json!({holder.key: name, "PolicyArn": cx.id()})).await?;
         }
     }
     delete_old_versions(cx).await?;

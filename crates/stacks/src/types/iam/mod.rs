@@ -59,10 +59,10 @@ impl Holder {
 
     async fn take(&self, cx: &mut Context, names: Vec<String>, arns: Vec<Value>) -> Result<()> {
         for name in names {
-            cx.remove_by(self.delete, json!({self.key: cx.id(), "PolicyName": name})).await?;
+            self.delete_policy(cx, json!({self.key: cx.id(), "PolicyName": name})).await?;
         }
         for arn in arns {
-            cx.remove_by(self.detach, json!({self.key: cx.id(), "PolicyArn": arn})).await?;
+            cx.withdraw(self.detach, json!({self.key: cx.id(), "PolicyArn": arn})).await?;
         }
         Ok(())
     }
@@ -75,11 +75,25 @@ impl Holder {
     }
 
     async fn delete_own(&self, cx: &mut Context) -> Result<()> {
-        cx.remove_by(
-            self.delete,
-            json!({self.key: cx.get(self.key), "PolicyName": cx.get("PolicyName")}),
-        )
-        .await
+        self.delete_policy(cx, self.copy(cx.get(self.key), cx.properties())).await
+    }
+
+    /// The parameters that name one holder's copy of an inline policy.
+    fn copy(&self, holder: &Value, policy: &Value) -> Value {
+        json!({self.key: text(holder), "PolicyName": text(&policy["PolicyName"])})
+    }
+
+    /// Of a role or a user.
+    fn holdings(&self, id: &str, own: &Value) -> Vec<String> {
+        items(&own["Policies"]).iter().map(|it| self.copy(&id.into(), it).to_string()).collect()
+    }
+
+    async fn delete_policy(&self, cx: &mut Context, copy: Value) -> Result<()> {
+        if cx.held_by_others.contains(&copy.to_string()) {
+            Ok(())
+        } else {
+            cx.withdraw(self.delete, copy).await
+        }
     }
 }
 

@@ -7,6 +7,7 @@ pub static TYPE: Type = Type {
     refused: "Groups",
     required: "PolicyDocument PolicyName",
     attributes: "Id",
+    holds: Some(|_, own| [ROLE, USER].iter().flat_map(|it| copies(it)(own)).map(|it| it.to_string()).collect()),
     create: step!(create),
     update: step!(update),
     delete: step!(delete),
@@ -15,7 +16,7 @@ pub static TYPE: Type = Type {
 
 /// The parameters that name each of its copies.
 fn copies(holder: &Holder) -> impl Fn(&Value) -> Vec<Value> {
-    |own| items(&own[holder.list]).iter().map(|it| json!({holder.key: it, "PolicyName": own["PolicyName"]})).collect()
+    |own| items(&own[holder.list]).iter().map(|it| holder.copy(it, own)).collect()
 }
 
 async fn create(cx: &mut Context) -> Result<()> {
@@ -34,7 +35,7 @@ async fn update(cx: &mut Context) -> Result<()> {
             cx.identify(&id);
         }
         for copy in cx.removed(copies(&holder)) {
-            cx.remove_by(holder.delete, copy).await?;
+            holder.delete_policy(cx, copy).await?;
         }
     }
     if cx.id() == id { Ok(()) } else { Err(invalid("A policy needs some Roles or Users.")) }
@@ -43,7 +44,7 @@ async fn update(cx: &mut Context) -> Result<()> {
 async fn delete(cx: &mut Context) -> Result<()> {
     for holder in [ROLE, USER] {
         for copy in cx.held(copies(&holder)) {
-            cx.remove_by(holder.delete, copy).await?;
+            holder.delete_policy(cx, copy).await?;
         }
     }
     Ok(())

@@ -15,6 +15,7 @@ pub static TYPE: Type = Type {
     longest_name: 64,
     attributes: "Arn RoleId",
     tagging: Some(Tagging { add: Call::of::<iam::TagRole>(), remove: Call::of::<iam::UntagRole>(), target }),
+    holds: Some(|id, own| ROLE.holdings(id, own)),
     create: step!(create),
     update: step!(update),
     delete: step!(delete),

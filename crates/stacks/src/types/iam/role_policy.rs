@@ -7,6 +7,7 @@ pub static TYPE: Type = Type {
     passed: "PolicyDocument PolicyName RoleName",
     required: "PolicyDocument PolicyName RoleName",
     replacing: "PolicyName RoleName",
+    holds: Some(|_, own| vec![ROLE.copy(&own[ROLE.key], own).to_string()]),
     create: step!(|cx| ROLE.put_own(cx)),
     update: step!(|cx| ROLE.put_own(cx)),
     delete: step!(|cx| ROLE.delete_own(cx)),

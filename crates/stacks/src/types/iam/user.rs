@@ -15,6 +15,7 @@ pub static TYPE: Type = Type {
     longest_name: 64,
     attributes: "Arn",
     tagging: Some(Tagging { add: Call::of::<iam::TagUser>(), remove: Call::of::<iam::UntagUser>(), target }),
+    holds: Some(|id, own| USER.holdings(id, own)),
     create: step!(create),
     update: step!(|cx| USER.furnish(cx)),
     delete: step!(delete),

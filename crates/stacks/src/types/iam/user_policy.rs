@@ -7,6 +7,7 @@ pub static TYPE: Type = Type {
     passed: "PolicyDocument PolicyName UserName",
     required: "PolicyDocument PolicyName UserName",
     replacing: "PolicyName UserName",
+    holds: Some(|_, own| vec![USER.copy(&own[USER.key], own).to_string()]),
     create: step!(|cx| USER.put_own(cx)),
     update: step!(|cx| USER.put_own(cx)),
     delete: step!(|cx| USER.delete_own(cx)),

@@ -47,11 +47,26 @@ async fn create(cx: &mut Context) -> Result<()> {
 
 async fn update(cx: &mut Context) -> Result<()> {
     let mut changes = cx.changes(&json!({"Description": "", "KmsKeyId": ""}));
-    if cx.changed("GenerateSecretString SecretString") {
-        changes.get_or_insert_default()["SecretString"] = value(cx)?;
+    if cx.is_rolling_back() && !cx.get("GenerateSecretString").is_null() {
+        restore_version(cx).await?;
+    } else if cx.changed("GenerateSecretString SecretString") {
+        let token = (!cx.is_rolling_back()).then(|| cx.token_of_update());
+        changes = Some(merge(changes.unwrap_or(json!({})), json!({"SecretString": value(cx)?, "ClientRequestToken": token})));
     }
     let Some(changes) = changes else { return Ok(()) };
     cx.once::<api::UpdateSecret>(merge(changes, target(cx))).await.map(drop)
+}
+
+/// A password cannot be generated again, so it is the version before the update's that must return.
+async fn restore_version(cx: &mut Context) -> Result<()> {
+    let found = cx.call::<api::DescribeSecret>(target(cx)).await?;
+    let versions = || found["VersionIdsToStages"].as_object().into_iter().flatten();
+    let [current, previous] = ["AWSCURRENT", "AWSPREVIOUS"].map(|stage| versions().find(|it| items(it.1).contains(&stage.into())).map(|it| it.0));
+    if current == Some(&cx.token_of_update()) && previous.is_some() {
+        let stage = json!({"VersionStage": "AWSCURRENT", "RemoveFromVersionId": current, "MoveToVersionId": previous});
+        cx.call::<api::UpdateSecretVersionStage>(merge(stage, target(cx))).await?;
+    }
+    Ok(())
 }
 
 async fn delete(cx: &mut Context) -> Result<()> {

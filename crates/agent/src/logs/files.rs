@@ -1,51 +1,54 @@
-//! Reads the files of Docker's `json-file` driver. Its own follower skips and repeats whole files
-//! as they rotate.
+//! Reads a log that is `NAME`, `NAME.1` and so on. Docker's own follower skips and repeats whole
+//! files as they rotate.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use engine::runtime::CallError;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
 use tokio::sync::Notify;
 
+use super::doorbells::Doorbells;
 use crate::runtime::{Record, Records};
 
 const READ_BYTES: u64 = 128 << 10;
 /// An open file can be read after Docker has deleted it, which carries us through a burst.
 const MOST_OPEN: usize = 16;
 
-pub struct Log {
+struct Log {
     path: PathBuf,
+    format: Format,
     /// Oldest first, with their inodes. The first is being read.
     files: VecDeque<(File, u64)>,
     unfinished_line: Vec<u8>,
 }
 
-#[derive(Deserialize)]
-struct Line<'a> {
-    log: String,
-    stream: &'a str,
-    time: &'a str,
+/// `None` for a line that a crash has torn.
+type Format = fn(&[u8]) -> Option<Record>;
+
+/// `None` if the files are not ours to read. To `follow` is to wait at the end for more.
+pub fn read(path: PathBuf, format: Format, since: i64, follow: bool) -> Option<Records> {
+    static DOORBELLS: LazyLock<Option<Arc<Doorbells>>> = LazyLock::new(Doorbells::start);
+    let doorbell = if follow { Some(DOORBELLS.as_ref()?.on(path.parent()?)?) } else { None };
+    Some(Log::open(path, format, since)?.records(doorbell).fuse().boxed())
 }
 
 impl Log {
-    /// `None` if the files are not ours to read. Those last written before `since` are left out.
-    pub fn open(path: PathBuf, since: i64) -> Option<Self> {
+    /// Those last written before `since` are left out.
+    fn open(path: PathBuf, format: Format, since: i64) -> Option<Self> {
         let mut files: VecDeque<_> = newest_first(&path).collect();
         files.make_contiguous().reverse();
         while files.len() > 1 && files[0].0.metadata().is_ok_and(|file| file.mtime() < since) {
             files.pop_front();
         }
-        (!files.is_empty()).then_some(Self { path, files, unfinished_line: Vec::new() })
+        (!files.is_empty()).then_some(Self { path, format, files, unfinished_line: Vec::new() })
     }
 
-    /// With a `doorbell` it waits at the end for more.
-    pub fn records(self, doorbell: Option<Arc<Notify>>) -> Records {
+    fn records(self, doorbell: Option<Arc<Notify>>) -> Records {
         let batches = stream::try_unfold((self, doorbell), async |(mut log, doorbell)| {
             loop {
                 let read;
@@ -76,7 +79,7 @@ impl Log {
             self.unfinished_line = bytes[whole..].to_vec();
             if length > 0 {
                 return Ok(Some(
-                    bytes[..whole].split(|byte| *byte == b'\n').filter_map(record).collect(),
+                    bytes[..whole].split(|byte| *byte == b'\n').filter_map(self.format).collect(),
                 ));
             } else if file.metadata()?.len() < { file }.stream_position()? {
                 return Err(io::Error::other("somebody has emptied the log"));
@@ -123,11 +126,4 @@ fn newest_first(path: &Path) -> impl Iterator<Item = (File, u64)> {
         .flatten()
         .filter(move |(inode, _)| previous.replace(*inode) != Some(*inode))
         .map(|(inode, file)| (file, inode))
-}
-
-/// `None` for a line that a crash has torn.
-fn record(line: &[u8]) -> Option<Record> {
-    let Line { log, stream, time } = serde_json::from_slice(line).ok()?;
-    let at = time.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok()?;
-    Some(Record { at, is_stderr: stream == "stderr", text: log.into() })
 }
