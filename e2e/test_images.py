@@ -1,6 +1,7 @@
 """When an image is pulled and removed, against a registry on loopback."""
 
 import json
+import signal
 import socket
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 from containers import facts
 from harness import ctr, docker, load, uses_containerd, wait_for
 from registry import PASSWORD, USER, Registry
-from steps import container, describe, reaches, register, run, runtime_ids, serving
+from steps import container, describe, events, reaches, register, run, runtime_ids, serving
 
 ECR = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
 
@@ -170,3 +171,24 @@ def test_a_service_keeps_its_image_when_the_tag_moves(registry, agent, consisten
     assert images(2, lambda tasks: {task["startedBy"] for task in tasks} == {newer["id"]}) == {
         second
     }
+
+
+def test_a_task_that_must_make_room_serves_until_the_new_image_is_there(registry, agent):
+    ecs, bounds = agent(), {"minimumHealthyPercent": 0, "maximumPercent": 100}
+    first = register(ecs, "web")
+    ecs.create_service(
+        serviceName="web", taskDefinition=first, desiredCount=1, deploymentConfiguration=bounds
+    )
+    wait_for(lambda: "steady state" in events(ecs, "web"))
+    (old,) = serving(ecs, "web", 1)
+    registry.publish(0)
+    registry.process.send_signal(signal.SIGSTOP)
+    ecs.update_service(
+        service="web", taskDefinition=register(ecs, "web", container(image=registry.repository))
+    )
+    wait_for(lambda: "is pulling" in events(ecs, "web"))
+    assert describe(ecs, old["taskArn"])["desiredStatus"] == "RUNNING"
+    registry.process.send_signal(signal.SIGCONT)
+    reaches(ecs, old["taskArn"], "STOPPED")
+    serving(ecs, "web", 1)
+    assert "could not pull" not in events(ecs, "web")

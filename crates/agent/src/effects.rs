@@ -126,6 +126,9 @@ impl Effects {
                 Input::ResourceCalled { task, resource, result }
             }),
             Effect::Image { image, call } => self.call_image(image, call),
+            Effect::Pulled { deployment, failure } => {
+                return Some(ToServer::HomeportPulled { deployment, failure });
+            }
             Effect::CancelPull(image) => self.pulls.remove(&image)?.cancel(),
             Effect::Probe { task, container, address, probe } => self.answer(async move {
                 Input::Probed {

@@ -183,6 +183,10 @@ impl MainLoop {
                     running.and_then(|(_, container)| container.runtime_id.clone()),
                 );
             }
+            ToAgent::HomeportPull { deployment, images } => {
+                let images = images.iter().map(|it| self.decoder.mappings.image(it)).collect();
+                self.step(Input::Pull { deployment, images });
+            }
             ToAgent::HomeportReportAck { message_id } => {
                 if let Ok(message) = message_id.parse() {
                     self.step(Input::ReportAcknowledged(message));

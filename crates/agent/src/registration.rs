@@ -97,6 +97,7 @@ fn capabilities(
         (OLD, "ecr-auth", true),
         (OLD, "task-iam-role", addresses.is_link_local),
         ("", model::automation::FUNCTIONS_CAPABILITY, addresses.serves_bridge()),
+        ("", model::attributes::PULLS_AHEAD, true),
         (OLD, "task-iam-role-network-host", true),
         (NEW, "private-registry-authentication.secretsmanager", true),
         (NEW, "secrets.asm.bootstrap.log-driver", true),

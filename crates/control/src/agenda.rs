@@ -8,7 +8,7 @@ use model::{DefinitionId, InstanceId, MachineId, Name, Timestamp};
 use crate::automation::{self, Automation};
 use crate::clusters::ClusterId;
 use crate::instances::Instance;
-use crate::services::{BackoffKey, Kind, Progress, ServiceId};
+use crate::services::{BackoffKey, Kind, Progress, PullKey, ServiceId};
 use crate::tasks::{Task, TokenKey};
 use crate::{Change, Delta, State, capacity};
 
@@ -20,6 +20,7 @@ pub const ANY_CLUSTER: ClusterId = ClusterId(u64::MAX);
 pub enum Subject {
     Automation(Name),
     Backoff(BackoffKey),
+    Pull(PullKey),
     ClientToken(TokenKey),
     Cluster(ClusterId),
     /// A service that goes ahead of other services, and so has the first claim on a host.
@@ -160,6 +161,10 @@ impl Agenda {
                 for deployment in &delta.before.as_ref()?.deployments {
                     self.wake(Subject::Definition(deployment.definition.clone()));
                 }
+            }
+            Change::Pull(delta) => {
+                self.wake(Subject::Pull(delta.after.as_ref()?.key));
+                self.wake_service(state, delta.after.as_ref()?.service);
             }
             Change::Backoff(delta) => {
                 let key = delta.either()?.key;

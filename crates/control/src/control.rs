@@ -122,6 +122,7 @@ fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Result<Next> {
     Ok(match subject {
         Subject::Service(id) | Subject::Daemon(id) => services::reconcile(tx, *id, SLICE),
         Subject::Automation(id) => automation::reconcile(tx, id)?,
+        Subject::Pull(key) => services::expire_pull(tx, key),
         Subject::Backoff(key) => services::expire_backoff(tx, key),
         Subject::Definition(id) => definitions::reconcile(tx, id),
         Subject::ClientToken(key) => tasks::expire_token(tx, key),

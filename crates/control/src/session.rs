@@ -10,6 +10,7 @@ use model::{DesiredStatus, InstanceId, Status, TaskId, Timestamp};
 
 use crate::clusters::ClusterId;
 use crate::instances::{Connection, Instance};
+use crate::services::DeploymentId;
 use crate::tasks::Task;
 use crate::{Change, Policy, State};
 
@@ -29,6 +30,8 @@ pub enum Message {
     /// Every live task, so that the agent can tell which of its own are surplus.
     Manifest,
     Heartbeat,
+    /// It is sent again until the host has answered.
+    Pull(DeploymentId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +54,8 @@ pub struct Session {
     cluster: ClusterId,
     connection: Connection,
     deliveries: BTreeMap<TaskId, Delivery>,
+    /// When each is next to be asked for.
+    pulls: BTreeMap<DeploymentId, Timestamp>,
     last_message: MessageId,
     heartbeat_every: Duration,
     /// Both are `None` until the first poll.
@@ -73,6 +78,7 @@ impl Session {
             cluster,
             connection,
             deliveries,
+            pulls: BTreeMap::new(),
             last_message: 0,
             // So that silence is noticed before it has lasted for `lost_after`.
             heartbeat_every: (policy.lost_after / (MOST_MISSED_HEARTBEATS + 1))
@@ -109,6 +115,16 @@ impl Session {
                 Delivery { desired: task.ordered(), message, resend_at: Some(now + RESEND_AFTER) }
             });
             self.deliveries.insert(task.id, delivery);
+        }
+
+        let asked = std::mem::take(&mut self.pulls);
+        for (deployment, _) in state.pulls_on(instance) {
+            let again_at =
+                asked.get(&deployment).copied().filter(|at| *at > now).unwrap_or_else(|| {
+                    self.send(&mut messages, Message::Pull(deployment));
+                    now + RESEND_AFTER
+                });
+            self.pulls.insert(deployment, again_at);
         }
 
         if self.manifest_at.is_none_or(|at| is_ours && at <= now) {
@@ -180,6 +196,7 @@ impl Session {
 pub fn concerned(change: &Change) -> Option<InstanceId> {
     match change {
         Change::Connection(delta) => delta.either().map(|connection| connection.instance),
+        Change::Pull(delta) => delta.after.as_ref().map(|pull| pull.key.0),
         Change::HostKey(delta) => delta.before.as_ref()?.berth.instance,
         Change::Task(delta) => {
             let (before, after) =

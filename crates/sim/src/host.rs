@@ -272,7 +272,7 @@ impl Host {
                 return self.send(clock, network, &ToServer::Report(message, report));
             }
             Effect::Forget(task) => return drop(self.tasks.remove(&task)),
-            Effect::CancelPull(_) => return,
+            Effect::CancelPull(_) | Effect::Pulled { .. } => return,
             Effect::Resource { .. } | Effect::Probe { .. } => unreachable!("no definition has one"),
         };
         self.give(clock, answer);

@@ -276,6 +276,7 @@ impl Server {
             for (message, what) in messages {
                 let frame = match what {
                     Message::Heartbeat => ToAgent::Heartbeat,
+                    Message::Pull(_) => continue,
                     Message::Manifest => {
                         let wanted =
                             state.live_tasks_on(connection.instance).filter(|t| t.stop.is_none());

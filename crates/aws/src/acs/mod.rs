@@ -58,6 +58,11 @@ pub enum ToAgent {
     },
     /// The agent calls back at `exec::agent_path`.
     HomeportExec(crate::exec::Order),
+    /// Only to an agent that has `homeport.pull-ahead`. It answers `HomeportPulled`.
+    HomeportPull {
+        deployment: u64,
+        images: Vec<String>,
+    },
     /// The report is durable.
     HomeportReportAck {
         message_id: String,
@@ -88,6 +93,10 @@ pub enum ToServer {
     /// Sent at each change, and again with each heartbeat. With no `fault` it is healthy.
     HomeportRuntimeHealth {
         fault: Option<String>,
+    },
+    HomeportPulled {
+        deployment: u64,
+        failure: Option<String>,
     },
     /// By task id: CPU units and MiB.
     HomeportUsage {

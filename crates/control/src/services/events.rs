@@ -129,6 +129,8 @@ pub fn awaiting_hook(deployment: DeploymentId, run: &HookRun) -> String {
         .into()
 }
 
+pub const PULLING_AHEAD: &str = "is pulling its new images before it stops a task.";
+
 pub fn awaiting_agent(host: InstanceId) -> String {
     format!("is waiting to hear from (container-instance {host}) before it goes on.")
 }

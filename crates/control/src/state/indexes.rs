@@ -137,6 +137,7 @@ impl Indexes {
             | Change::Connection(_)
             | Change::ServiceDeployment(_)
             | Change::Backoff(_)
+            | Change::Pull(_)
             | Change::ClientToken(_)
             | Change::Group(_)
             | Change::Activity(_)

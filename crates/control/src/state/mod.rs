@@ -29,7 +29,9 @@ use crate::instances::{Absence, Connection, Instance};
 use crate::network::NetworkResource;
 use crate::secrets::manager::Secret;
 use crate::secrets::parameters::{self, Parameter};
-use crate::services::{Backoff, BackoffKey, DeploymentId, Service, ServiceDeployment, ServiceId};
+use crate::services::{
+    Backoff, BackoffKey, DeploymentId, Pull, PullKey, Service, ServiceDeployment, ServiceId,
+};
 use crate::settings::{Setting, SettingKey};
 use crate::tasks::{ClientToken, Task, TokenKey};
 use crate::vault::Sealed;
@@ -114,6 +116,7 @@ tables! {
     services: ServiceId => Service, by |service| service.id;
     service_deployments: (ServiceId, DeploymentId) => ServiceDeployment, by |d| (d.service, d.id);
     backoffs: BackoffKey => Backoff, by |backoff| backoff.key;
+    pulls: PullKey => Pull, by |pull| pull.key;
     tasks: TaskId => Task, by |task| task.id;
     client_tokens: TokenKey => ClientToken, by |token| token.key.clone();
     launch_templates: Name => LaunchTemplate, by |template| template.id.clone();

@@ -63,7 +63,7 @@ macro_rules! kinds {
         pub fn encode(change: &Change) -> Result<Option<Write>, Error> {
             match change {
                 $(Change::$record(delta) => write::<$record, $form>($kind, delta, $key),)+
-                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) => Ok(None),
+                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) | Change::Pull(_) => Ok(None),
             }
         }
 
@@ -71,7 +71,7 @@ macro_rules! kinds {
         pub(crate) fn created_key(change: &Change) -> Option<String> {
             match change {
                 $(Change::$record(delta) => key_if_new::<$record>(delta, $key),)+
-                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) => None,
+                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) | Change::Pull(_) => None,
             }
         }
 
@@ -146,7 +146,10 @@ pub fn follow<'a>(
 }
 
 pub(crate) fn is_durable(change: &Change) -> bool {
-    !matches!(change, Change::Connection(_) | Change::Absence(_) | Change::Backoff(_))
+    !matches!(
+        change,
+        Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) | Change::Pull(_)
+    )
 }
 
 /// For the history, which holds tasks in the same form.

@@ -272,3 +272,29 @@ fn the_old_revision_grows_back_while_the_new_one_is_stuck() {
         assert!(world.service().events[0].message.contains("insufficient memory"));
     }
 }
+
+#[test]
+fn no_task_is_stopped_for_room_until_its_host_has_pulled_or_has_taken_too_long() {
+    for answer in [Some(None), Some(Some("no such image")), None] {
+        let mut world = World::new();
+        let resources = model::Resources { cpu: 1024, memory_mib: 1024, ..Default::default() };
+        let host = world.add_host_with(resources, &[(model::attributes::PULLS_AHEAD, "true")]);
+        let (old, new) = (world.define(json!({})), world.define(json!({"image": "new"})));
+        world.create_service(old, bounded(2, 50, 100)).unwrap();
+        world.obey(10, |_| {});
+        let before = world.tasks(Status::Running);
+        world.update_service(deploy(new)).unwrap();
+        world.obey(60, |world| assert_eq!(world.tasks(Status::Running), before));
+        let (deployment, pull) = world.state().pulls_on(host).next().unwrap();
+        assert!(pull.images == ["new"] && world.has_said("is pulling"));
+        match answer {
+            Some(failure) => {
+                world.hear(|tx| control::services::report_pull(tx, (host, deployment), failure))
+            }
+            None => world.wait(900 * SECOND),
+        }
+        world.obey(30, |_| {});
+        assert!(world.service().is_steady());
+        assert_eq!(world.has_said("could not pull ahead"), answer != Some(None));
+    }
+}

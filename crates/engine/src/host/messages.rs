@@ -19,6 +19,11 @@ pub enum Input {
         arn: String,
         reason: String,
     },
+    /// Get these for a deployment. It is answered with `Pulled`.
+    Pull {
+        deployment: u64,
+        images: Vec<String>,
+    },
     Connected,
     Disconnected,
     ReportAcknowledged(MessageId),
@@ -92,6 +97,10 @@ pub enum Effect {
         message: MessageId,
         arn: String,
         report: Box<TaskReport>,
+    },
+    Pulled {
+        deployment: u64,
+        failure: Option<String>,
     },
     /// Delete the stored task.
     Forget(TaskId),

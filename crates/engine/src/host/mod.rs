@@ -11,12 +11,13 @@ pub use messages::{Effect, Input};
 use worker::Worker;
 
 use crate::admission::Admission;
-use crate::images::{Images, Progress};
+use crate::images::{Ahead, Images, Progress};
 use crate::{ImageReference, Ledger, MessageId, Settings, Task, TaskSpec};
 
 pub struct Host {
     workers: BTreeMap<TaskId, Worker>,
     shared: Shared,
+    ahead: Ahead,
     /// What the disk holds, or is being given.
     stored_ledger: Ledger,
     is_storing_ledger: bool,
@@ -45,6 +46,7 @@ impl Host {
         Self {
             workers,
             shared,
+            ahead: Ahead::default(),
             stored_ledger: ledger,
             is_storing_ledger: false,
             next_image_cleanup: None,
@@ -64,7 +66,12 @@ impl Host {
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.workers.values().filter_map(Worker::next_due).chain(self.next_image_cleanup).min()
+        self.workers
+            .values()
+            .filter_map(Worker::next_due)
+            .chain(self.next_image_cleanup)
+            .chain(self.ahead.alarm.0)
+            .min()
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
@@ -110,6 +117,10 @@ impl Host {
                 }
                 vec![task]
             }
+            Input::Pull { deployment, images } => {
+                self.ahead.ask(deployment, &images);
+                Vec::new()
+            }
             Input::Connected => {
                 shared.connected = true;
                 self.each(Worker::reconnected)
@@ -146,6 +157,7 @@ impl Host {
                 if let Progress::Call(call) = &progress {
                     shared.effects.push(Effect::Image { image: image.clone(), call: call.clone() });
                 }
+                self.ahead.progressed(&image, &progress);
                 self.each(|worker| worker.image_progressed(&image, &progress, now))
             }
         }
@@ -153,8 +165,11 @@ impl Host {
 
     fn tend_images(&mut self, now: Timestamp) {
         let Shared { images, settings, effects, .. } = &mut self.shared;
+        effects.extend(self.ahead.advance(images, now));
         let workers = || self.workers.values();
-        let cancelled = images.keep_only(|| workers().flat_map(Worker::awaited_images).collect());
+        let cancelled = images.keep_only(|| {
+            workers().flat_map(Worker::awaited_images).chain(self.ahead.awaited()).collect()
+        });
         effects.extend(cancelled.into_iter().map(Effect::CancelPull));
 
         if self.next_image_cleanup.take_if(|due| *due <= now).is_some() {

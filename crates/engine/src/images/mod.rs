@@ -4,6 +4,7 @@
 //! with no pull, and so is a digest that is present. Any other cached tag may have moved: its
 //! registry gets a moment to answer, and then the cache is used.
 
+mod ahead;
 mod ledger;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use model::{Timestamp, backoff};
 
+pub use ahead::Ahead;
 pub use ledger::Ledger;
 
 use crate::retry::{Alarm, Retry};

@@ -197,7 +197,7 @@ impl Machine {
                 Input::ReportAcknowledged(message)
             }
             Effect::Forget(task) => return drop(self.disk.remove(&task)),
-            Effect::CancelPull(_) => return,
+            Effect::CancelPull(_) | Effect::Pulled { .. } => return,
         };
         self.give(answer);
     }

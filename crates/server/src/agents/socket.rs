@@ -7,7 +7,7 @@ use aws::acs::{self, SurplusTask, TaskIdentifier, ToAgent, ToServer};
 use aws::ecs;
 use axum::extract::ws::{self, WebSocket};
 use control::session::{Message, MessageId, Session};
-use control::{State, tasks};
+use control::{State, services, tasks};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, SinkExt, StreamExt};
@@ -126,6 +126,11 @@ impl Channel {
                 let tasks = vec![serde_json::to_value(self.payload(state, task).await?).ok()?];
                 ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks }
             }
+            Message::Pull(deployment) => {
+                let (_, pull) =
+                    state.pulls_on(connection.instance).find(|it| it.0 == deployment)?;
+                ToAgent::HomeportPull { deployment: deployment.0, images: pull.images.clone() }
+            }
             Message::Manifest => ToAgent::TaskManifestMessage {
                 message_id,
                 cluster_arn,
@@ -213,6 +218,14 @@ impl Channel {
                 let status =
                     if fault.is_some() { HealthStatus::Unhealthy } else { HealthStatus::Healthy };
                 drop(super::report_runtime(shared, connection.instance, status, fault).await);
+            }
+            Ok(ToServer::HomeportPulled { deployment, failure }) => {
+                let key = (self.seat.connection.instance, services::DeploymentId(deployment));
+                let queued = self.seat.shared.writer.queue_for_agent(move |tx| {
+                    services::report_pull(tx, key, failure.as_deref());
+                    Ok(())
+                });
+                drop(queued.await);
             }
             Ok(ToServer::HomeportUsage { tasks }) => {
                 let tasks =

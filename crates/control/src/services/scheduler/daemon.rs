@@ -70,6 +70,9 @@ impl<'a> Pass<'a, '_> {
             self.note(events::unplaced(&failure));
             self.park(Until::Capacity);
         }
+        if !outdated.is_empty() && self.is_pulling_ahead() {
+            outdated.retain(|each| each.fitness != Fitness::Healthy);
+        }
         let stopped = self.stop(outdated, usize::MAX);
         let is_at_rest = self.census.stopping.is_empty()
             && self.census.members.len() == self.desired

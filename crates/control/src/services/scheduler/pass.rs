@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use model::attributes::PULLS_AHEAD;
 use model::{HealthStatus, InstanceId, LaunchType, Status, StopCode, TaskId};
 
 use super::Outcome;
 use super::census::{Census, Fitness, Member};
 use crate::agenda::{ANY_CLUSTER, Until};
-use crate::services::{Deployment, DeploymentId, Rollout, Service, backoff, events};
+use crate::services::{Deployment, DeploymentId, Rollout, Service, backoff, events, pulls};
 use crate::tasks::{self, Task, Template};
 use crate::{State, Tx};
 
@@ -94,6 +95,23 @@ impl<'a, 'tx> Pass<'a, 'tx> {
             let ailing = self.census.members.iter().filter(|m| m.fitness == Fitness::Ailing);
             self.service.announce(self.tx, &events::started(tasks, ailing.count()));
         }
+    }
+
+    /// Whether to wait before stopping tasks for room. All hosts with older tasks that serve pull at once.
+    pub fn is_pulling_ahead(&mut self) -> bool {
+        if self.target().rollout != Rollout::InProgress {
+            return false;
+        }
+        let is_serving =
+            |it: &&Member<'_>| it.fitness == Fitness::Healthy && !it.task.is_of(self.target);
+        let hosts = self.census.members.iter().filter(is_serving).map(|it| it.host);
+        let hosts = hosts.filter(|it| it.is_usable() && it.attributes.contains_key(PULLS_AHEAD));
+        let mut hosts = BTreeSet::from_iter(hosts.map(|it| it.id));
+        hosts.retain(|host| pulls::ask(self.tx, self.service, (*host, self.target)));
+        if !hosts.is_empty() {
+            self.note(events::PULLING_AHEAD);
+        }
+        !hosts.is_empty()
     }
 
     /// Stops up to `count` of the candidates: the first that are neither protected nor needed for
