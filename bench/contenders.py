@@ -124,7 +124,7 @@ class Nomad:
         }
         (home / "nomad.json").write_text(json.dumps(settings))
         command = [str(NOMAD), "agent", f"-config={home}/nomad.json"]
-        self.process = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        self.process = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
         cleanup.callback(self.process.terminate)
         wait_for(lambda: self.succeeds(lambda: self.call("GET", "/jobs")))
         wait_for(
@@ -218,10 +218,10 @@ def register(ecs: Any, family: str, version: int = 1) -> str:
     return str(reply["taskDefinition"]["taskDefinitionArn"])
 
 
-def start_homeport(cleanup: ExitStack, home: Path, role: str, *flags: str) -> Daemon:
+def start_homeport(cleanup: ExitStack, home: Path, role: str, **env: str) -> Daemon:
     directory = home / f"{role}-{uuid.uuid4().hex[:6]}"
     directory.mkdir()
-    daemon = Daemon(role, directory, *flags, profile="release")
+    daemon = Daemon(role, directory, env=env, profile="release")
     cleanup.callback(daemon.destroy)
     return daemon.start()
 
@@ -230,7 +230,7 @@ class Homeport:
     """With its defaults, and its logs shipped. Only a service that will roll has no time to settle."""
 
     def __init__(self, cleanup: ExitStack, home: Path, runtime: str) -> None:
-        self.up = start_homeport(cleanup, home, "up", f"--runtime={runtime}")
+        self.up = start_homeport(cleanup, home, "up", HOMEPORT_RUNTIME=runtime)
         self.ecs = self.up.client()
 
     def prepare(self, name: str, count: int, version: int) -> Callable[[], object]:

@@ -158,6 +158,8 @@ def open_gateway(own: Homeport) -> None:
     """`up` starts one for its first listener."""
     subnets = [it["SubnetId"] for it in own.up.client("ec2").describe_subnets()["Subnets"]]
     api, port = own.up.client("elbv2"), free_port()
+    everybody = {"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"}
+    own.up.client("ec2").authorize_security_group_ingress(GroupName="default", **everybody)
     (balancer,) = api.create_load_balancer(Name="own", Subnets=subnets)["LoadBalancers"]
     answer = {"Type": "fixed-response", "FixedResponseConfig": {"StatusCode": "200"}}
     api.create_listener(

@@ -88,8 +88,8 @@ def docker(*arguments: str) -> str:
     return done.stdout.strip()
 
 
-def uses_containerd() -> bool:
-    return os.environ.get("HOMEPORT_RUNTIME") == "containerd"
+def uses_containerd(env: Mapping[str, str] = os.environ) -> bool:
+    return env.get("HOMEPORT_RUNTIME") == "containerd"
 
 
 def ctr(*arguments: str) -> str:
@@ -99,7 +99,7 @@ def ctr(*arguments: str) -> str:
 def load(image: str, env: Mapping[str, str] | None = None, profile: str = "debug") -> None:
     """Gives containerd an image of Docker's, if it is the runtime."""
     own = {**os.environ, **(env or {})}
-    if own.get("HOMEPORT_RUNTIME") == "containerd":
+    if uses_containerd(own):
         archive = subprocess.check_output(["docker", "save", image])
         command = [str(ROOT / "target" / profile / "homeport"), "image", "import", "-"]
         subprocess.run(command, input=archive, env=own, check=True, stdout=subprocess.DEVNULL)
@@ -174,7 +174,7 @@ class Daemon:
         if (self.data / "gateway").exists():
             self.command("gateway", "reset")
         self.command("agent", "reset", "--tasks")
-        if not uses_containerd() and (containers := self.containers("--all")):
+        if not uses_containerd(self.env) and (containers := self.containers("--all")):
             docker("rm", "--force", "--volumes", *containers)
 
     def command(self, *arguments: str | Path, **options: Any) -> subprocess.CompletedProcess[str]:
@@ -196,7 +196,7 @@ class Daemon:
         """Its agent's running containers or, with `--all`, the stopped ones too."""
         if not (self.data / "agent" / "agent.json").exists():
             return set()
-        if uses_containerd():
+        if uses_containerd(self.env):
             label = f'labels."homeport.agent"=="{self.identity()["id"]}"'
             running = {it.split()[0] for it in ctr("task", "ls").splitlines() if "RUNNING" in it}
             return {

@@ -46,7 +46,7 @@ impl Images {
             match (name, &mut all[..]) {
                 (Some(name), [(_, names)]) => *names = vec![name.clone()],
                 (Some(_), _) => return Err(refused("--name is for an archive of one image")),
-                (None, all) if all.is_empty() => return Err(refused("it has no image")),
+                (None, []) => return Err(refused("it has no image")),
                 (None, all) if all.iter().any(|it| it.1.is_empty()) => {
                     return Err(refused("an image in it has no name: give it one with --name"));
                 }
