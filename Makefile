@@ -45,24 +45,15 @@ chaos: test-image database release
 sim: compiler
 	cargo run --locked --profile sim --package sim
 
+BENCHMARKS ?= one_host agent replacement scale_out logs authorization failover gateway stack peers control_plane scale
+
 bench: test-image database
-	cargo build --locked --release --package homeport --package fleet
-	PYTHONPATH=e2e python bench/one_host.py
-	PYTHONPATH=e2e python bench/agent.py
-	PYTHONPATH=e2e python bench/replacement.py
-	PYTHONPATH=e2e python bench/scale_out.py
-	PYTHONPATH=e2e python bench/logs.py
-	PYTHONPATH=e2e python bench/authorization.py
-	PYTHONPATH=e2e python bench/failover.py
-	@{ command -v nginx && command -v haproxy && command -v wrk; } >/dev/null || \
-		{ echo "The last benchmarks need root, nginx, haproxy and wrk" >&2; false; }
-	PYTHONPATH=e2e python bench/gateway.py
-	PYTHONPATH=e2e python bench/stack.py
+	@{ command -v nginx && command -v haproxy && command -v wrk && [ "$$(id -u)" = 0 ]; } >/dev/null || \
+		{ echo "The benchmarks need root, nginx, haproxy and wrk" >&2; false; }
 	[ -x .tools/nomad/bin/nomad ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/nomad --channel conda-forge nomad
-	PYTHONPATH=e2e python bench/peers.py
-	PYTHONPATH=e2e python bench/control_plane.py
-	PYTHONPATH=e2e python bench/scale.py
-	cargo bench --locked --package control --bench placement
+	cargo build --locked --release --package homeport --package fleet
+	@status=0; for name in $(BENCHMARKS); do PYTHONPATH=e2e python bench/$$name.py || status=1; done; \
+		cargo bench --locked --package control --bench placement && exit $$status
 
 release: compiler
 	cargo build --locked --release

@@ -186,4 +186,3 @@ def test_a_stack_shows_its_outputs_and_why_an_update_failed(up, sign_in, name):
     stack.update(template, ends="UPDATE_ROLLBACK_COMPLETE")
     expect(page.get_by_role("row", name="Bad").filter(has_text="nonsense")).to_have_count(1)
     expect(page.locator("main b, main img")).to_have_count(0)
-    page.screenshot(path="/tmp/stack.png", full_page=True)

@@ -22,11 +22,6 @@ pub struct Image {
 /// Drivers tell them apart by id, so none changes.
 pub const IMAGES: [Image; 7] = [
     Image {
-        id: "ami-0ec50001000000001",
-        path: "amazon-linux",
-        name: "amzn-ami-2018.03.*-amazon-ecs-optimized",
-    },
-    Image {
         id: "ami-0ec52023000000001",
         path: "amazon-linux-2023",
         name: "al2023-ami-ecs-hvm-2023.0.*-kernel-6.1-x86_64",
@@ -55,6 +50,11 @@ pub const IMAGES: [Image; 7] = [
         id: "ami-0ec50002000000003",
         path: "amazon-linux-2/gpu",
         name: "amzn2-ami-ecs-gpu-hvm-2.0.*-x86_64-ebs",
+    },
+    Image {
+        id: "ami-0ec50001000000001",
+        path: "amazon-linux",
+        name: "amzn-ami-2018.03.*-amazon-ecs-optimized",
     },
 ];
 
