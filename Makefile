@@ -45,7 +45,7 @@ chaos: test-image database release
 sim: compiler
 	cargo run --locked --profile sim --package sim
 
-BENCHMARKS ?= one_host agent replacement scale_out logs authorization failover gateway stack peers control_plane scale
+BENCHMARKS ?= one_host agent replacement scale_out logs authorization failover gateway stack peers control_plane scale endurance
 
 bench: test-image database
 	@{ command -v nginx && command -v haproxy && command -v wrk && [ "$$(id -u)" = 0 ]; } >/dev/null || \
@@ -74,7 +74,7 @@ database:
 	@ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || command -v initdb >/dev/null || \
 		scripts/debian install postgresql
 
-# SQLite, ring and the namespace holder have parts in C.
+# SQLite, ring, mimalloc and the namespace holder have parts in C.
 compiler:
 	@command -v cc >/dev/null || scripts/debian install gcc libc6-dev
 

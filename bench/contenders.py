@@ -124,7 +124,9 @@ class Nomad:
         }
         (home / "nomad.json").write_text(json.dumps(settings))
         command = [str(NOMAD), "agent", f"-config={home}/nomad.json"]
-        self.process = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+        self.process = cleanup.enter_context(
+            subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        )
         cleanup.callback(self.process.terminate)
         wait_for(lambda: self.succeeds(lambda: self.call("GET", "/jobs")))
         wait_for(

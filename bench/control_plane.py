@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote
 
-from contenders import Nomad, in_parallel, register, start_homeport
+from contenders import Nomad, register, start_homeport
 from harness import wait_for
-from measuring import Load, Targets, await_quiet, scratch
+from measuring import Load, Targets, await_quiet, scratch, send_all
 from testhost import namespace
 
 ROUNDS = 3
@@ -81,7 +81,7 @@ def homeport_places(home: Path, as_services: bool) -> float:
 
         await_quiet()
         began = time.monotonic()
-        in_parallel(Load.send, calls)
+        send_all(calls)
         wait_for(is_placed)
         return wanted / (time.monotonic() - began)
 
@@ -100,7 +100,7 @@ def nomad_places(home: Path, as_services: bool) -> float:
         ]
         await_quiet()
         began = time.monotonic()
-        in_parallel(Load.send, [Load(f"{Nomad.URL}/v1/jobs", json.dumps(it)) for it in jobs])
+        send_all([Load(f"{Nomad.URL}/v1/jobs", json.dumps(it)) for it in jobs])
         while nomad.call("GET", "/evaluations/count?filter=" + quote("Status == `pending`"))[
             "Count"
         ]:

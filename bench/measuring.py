@@ -3,15 +3,17 @@
 import http.client
 import json
 import os
+import re
 import socket
 import statistics
 import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -90,6 +92,11 @@ class Targets:
     def at_least(self, what: str, figure: float, least: float) -> None:
         self.judge(f"{what}: {figure:.2f} (target: at least {least})", figure >= least)
 
+    def tenfold(self, what: str, small: list[float], large: list[float]) -> None:
+        """Each is the memory, the time of a read, and that of a page."""
+        for at, (name, most) in enumerate([("memory", 10), ("a read", 2), ("a page", 2)]):
+            self.at_most(f"Ten times the {what}: {name}, times", large[at] / small[at], most)
+
     def judge(self, line: str, is_met: bool) -> None:
         print(line + ("" if is_met else " MISSED"), flush=True)
         self.status |= not is_met
@@ -119,31 +126,78 @@ class Load:
         SigV4Auth(key, "ecs", "us-east-1").add_auth(request)
         return cls(request.url, json.dumps(body), dict(request.headers))
 
+    def connect(self) -> socket.socket:
+        parts = urlsplit(self.url)
+        return socket.create_connection((parts.hostname, parts.port or 80))
+
+    @cached_property
+    def message(self) -> bytes:
+        parts, body = urlsplit(self.url), self.body.encode()
+        headers = {"Host": parts.netloc, "Content-Length": len(body)} | self.headers
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return f"POST {parts.path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+    def exchange(self, connection: socket.socket) -> bytes:
+        """With no HTTP library, which would take longer than the server does."""
+        connection.sendall(self.message)
+        reply, length = b"", None
+        while length is None or len(reply) < length:
+            more = connection.recv(1 << 16)
+            assert more, "the server hung up"
+            reply += more
+            if found := re.search(rb"(?is)content-length: (\d+).*?\r\n\r\n", reply):
+                length = found.end() + int(found[1])
+        assert reply.startswith(b"HTTP/1.1 200"), reply
+        return reply.partition(b"\r\n\r\n")[2]
+
     def send(self) -> float:
         """Gives its seconds, on a new connection."""
-        began, parts = time.monotonic(), urlsplit(self.url)
-        with closing(http.client.HTTPConnection(parts.netloc)) as connection:
-            connection.request("POST", parts.path, self.body.encode(), self.headers)
-            reply = connection.getresponse()
-            text = reply.read()
-            assert reply.status == 200, text
+        began = time.monotonic()
+        with self.connect() as connection:
+            self.exchange(connection)
         return time.monotonic() - began
+
+    def flood(self, connections: int, seconds: int) -> tuple[float, int]:
+        """Gives the replies a second, and how many were errors."""
+        script = f"""
+            wrk.method, wrk.body, sent = "{"POST" if self.body else "GET"}", [==[{self.body}]==], 0
+            function done(all) print(all.requests / all.duration * 1e6, all.errors.status + all.errors.timeout) end
+        """
+        if "@ID@" in self.body:
+            script += f"""
+                function request()
+                  sent = sent + 1
+                  return wrk.format(nil, nil, nil, (wrk.body:gsub("@ID@", "{uuid.uuid4()}-" .. sent)))
+                end
+            """
+        flags = [f"--header={name}: {value}" for name, value in self.headers.items()]
+        flags += ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s"]
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(script, file=file, flush=True)
+            command = ["wrk", *flags, f"--script={file.name}", self.url]
+            rate, errors = subprocess.check_output(command, text=True).split()[-2:]
+        return float(rate), int(errors)
 
     def rate(self) -> float:
         """Replies a second, on 16 connections for 4 s."""
-        script = f"""
-            wrk.method, sent = "{"POST" if self.body else "GET"}", 0
-            function request()
-              sent = sent + 1
-              return wrk.format(nil, nil, nil, (([==[{self.body}]==]):gsub("@ID@", "{uuid.uuid4()}-" .. sent)))
-            end
-            function done(all) print(all.errors.status + all.errors.timeout, all.requests / all.duration * 1e6) end
-        """
-        headers = [f"--header={name}: {value}" for name, value in self.headers.items()]
-        with tempfile.NamedTemporaryFile("w") as file:
-            print(script, file=file, flush=True)
-            await_quiet()
-            command = ["wrk", "-t1", "-c16", "-d4s", f"--script={file.name}", *headers, self.url]
-            errors, rate = subprocess.check_output(command, text=True).split()[-2:]
-        assert errors == "0", f"{errors} requests to {self.url} failed"
-        return float(rate)
+        await_quiet()
+        rate, errors = self.flood(16, 4)
+        assert not errors, f"{errors} requests to {self.url} failed"
+        return rate
+
+
+def send_all(loads: list[Load], connections: int = 8) -> list[bytes]:
+    """On kept connections. The replies are in no order."""
+
+    def send(first: int) -> list[bytes]:
+        with loads[0].connect() as connection:
+            return [load.exchange(connection) for load in loads[first::connections]]
+
+    with ThreadPoolExecutor(connections) as pool:
+        return [reply for replies in pool.map(send, range(connections)) for reply in replies]
+
+
+def status_mib(server: Daemon, name: str) -> float:
+    assert server.process
+    lines = Path(f"/proc/{server.process.pid}/status").read_text().splitlines()
+    return next(int(it.split()[1]) for it in lines if it.startswith(name)) / 1024

@@ -6,22 +6,24 @@ import statistics
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from botocore.exceptions import ConnectionClosedError
 
 from contenders import register, start_homeport
 from harness import Daemon, wait_for
-from measuring import Load, Targets, scratch
+from measuring import Load, Targets, scratch, send_all, status_mib
 
 TASKS_OF_A_HOST = 100
 TASKS_OF_A_SERVICE = 1000
 HOSTS_OF_A_PROCESS = 2500
-IDLE_SECONDS = 20
+IDLE_SECONDS = 30
 
 
 class Installation:
     def __init__(self, cleanup: ExitStack, home: Path, hosts: int) -> None:
-        self.server, self.hosts, self.services = start_homeport(cleanup, home, "server"), hosts, 0
+        self.server = start_homeport(cleanup, home, "server")
         self.ecs = self.server.client()
         self.ecs.create_cluster(clusterName="default")
         self.definition = register(self.ecs, "app")
@@ -33,6 +35,13 @@ class Installation:
 
     def running(self) -> int:
         return int(self.ecs.describe_clusters()["clusters"][0]["runningTasksCount"])
+
+    def are_agents_back(self) -> bool:
+        # They all share our address, and with it the limit on connections that are not yet sockets.
+        with suppress(ConnectionClosedError):
+            away = self.ecs.list_container_instances(filter="agentConnected == false", maxResults=1)
+            return not away["containerInstanceArns"]
+        return False
 
     def grow(self, tasks: int) -> tuple[float, float]:
         """Gives the seconds until all run, and a read's 99th percentile meanwhile."""
@@ -46,16 +55,15 @@ class Installation:
             while not done.wait(0.02):
                 latencies.append(read.send())
 
+        body = {"taskDefinition": self.definition, "desiredCount": TASKS_OF_A_SERVICE}
+        services = [
+            Load.signed(self.server, "CreateService", body | {"serviceName": f"s{number}"})
+            for number in range(tasks // TASKS_OF_A_SERVICE)
+        ]
         reader, began = threading.Thread(target=keep_reading), time.monotonic()
         reader.start()
         try:
-            while self.services < tasks // TASKS_OF_A_SERVICE:
-                self.services += 1
-                self.ecs.create_service(
-                    serviceName=f"s{self.services}",
-                    taskDefinition=self.definition,
-                    desiredCount=TASKS_OF_A_SERVICE,
-                )
+            send_all(services)
             while self.running() < tasks and time.monotonic() < began + 500:
                 time.sleep(0.25)
         finally:
@@ -72,12 +80,6 @@ class Installation:
             Load.signed(self.server, "ListTasks", {}),
         )
         return [statistics.median(it.send() for _ in range(200)) for it in loads]
-
-
-def status_mib(server: Daemon, name: str) -> float:
-    assert server.process
-    lines = Path(f"/proc/{server.process.pid}/status").read_text().splitlines()
-    return next(int(it.split()[1]) for it in lines if it.startswith(name)) / 1024
 
 
 def cpu_seconds(server: Daemon) -> float:
@@ -97,16 +99,9 @@ def restart(home: Path, targets: Targets) -> None:
         targets.at_most(
             "Restart with 300,000 tasks: seconds until it serves", time.monotonic() - began, 10
         )
-        wait_for(
-            lambda: (
-                not own.ecs.list_container_instances(
-                    filter="agentConnected == false", maxResults=1
-                )["containerInstanceArns"]
-            ),
-            300,
-        )
+        wait_for(own.are_agents_back, 300)
         targets.at_most("Seconds until all agents are back", time.monotonic() - began, 30)
-        # The services take up their tasks again.
+        # Each agent is sent its tasks again, and reports on them.
         time.sleep(IDLE_SECONDS)
         before = cpu_seconds(own.server)
         time.sleep(IDLE_SECONDS)
@@ -128,12 +123,7 @@ def growth(home: Path, targets: Targets) -> None:
     targets.at_most("A million tasks: seconds until all run", seconds, 250)
     targets.at_most("The server's peak, in GiB", figures[1][0] / 1024, 4)
     targets.at_most("A read's 99th percentile meanwhile, in ms", 1000 * slow_read, 20)
-    for name, small, large, most in zip(
-        ("memory", "a read", "a page"), *figures, (10, 2, 2), strict=True
-    ):
-        targets.at_most(
-            f"Ten times the hosts and tasks: {name}, as a multiple", large / small, most
-        )
+    targets.tenfold("hosts and tasks", *figures)
 
 
 def main() -> int:

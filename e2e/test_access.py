@@ -32,6 +32,7 @@ from steps import PREFIX, container, definition_file, refused, register
 
 PUBLIC_PATHS = {"/healthz", "/readyz", "/metrics", "/exec"}
 NEEDS_NO_POLICY = {"sts:GetCallerIdentity"}
+JUDGED_AS = {"homeport:RenameCapacityProvider": "ecs:DeleteCapacityProvider"}
 DENIALS = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 UPGRADE = {
     "Connection": "Upgrade",

@@ -105,6 +105,13 @@ pub trait Operation: 'static {
     fn encode(output: &Self::Output) -> serde_json::Result<Vec<u8>>;
 }
 
+pub fn hex(bytes: impl AsRef<[u8]>) -> String {
+    let digit = |half: u8| char::from(b"0123456789abcdef"[usize::from(half)]);
+    let mut text = String::with_capacity(2 * bytes.as_ref().len());
+    text.extend(bytes.as_ref().iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+    text
+}
+
 /// The input or output of an operation that has none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Empty {}

@@ -1,6 +1,6 @@
 //! Signature Version 4. A request is verified by signing it again.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -8,19 +8,23 @@ use aws_sigv4::http_request::{
     SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings,
 };
 use aws_sigv4::sign::v4::SigningParams;
-use http::StatusCode;
+use http::header::AUTHORIZATION;
 use http::request::Parts;
+use http::{HeaderName, StatusCode};
 use jiff::Timestamp;
+use ring::{digest, hmac};
 use subtle::ConstantTimeEq;
 
-use crate::encoding::header_text;
-use crate::{Error, Protocol};
+use crate::encoding::{TARGET, header_text};
+use crate::{Error, Protocol, hex};
 
 /// Begins the id of every temporary key.
 pub const SESSION_PREFIX: &str = "HPTK";
 /// Clients match this code of JSON's.
 pub const UNKNOWN_KEY: &str = "UnrecognizedClientException";
 pub const WRONG_SIGNATURE: &str = "InvalidSignatureException";
+const DATE: HeaderName = HeaderName::from_static("x-amz-date");
+const TOKEN: HeaderName = HeaderName::from_static("x-amz-security-token");
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const DATE_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 const MOST_SKEW: Duration = Duration::from_secs(15 * 60);
@@ -109,11 +113,12 @@ pub struct Claim {
 
 impl Claim {
     pub fn of(request: &Parts) -> Result<Self, Refusal> {
-        let presigned = !request.headers.contains_key("authorization");
+        let presigned = !request.headers.contains_key(AUTHORIZATION);
         let fields = if presigned { query_fields(request)? } else { header_fields(request) };
         let incomplete = |what: &str| Refusal::Incomplete(what.to_owned());
         let field = |name: &str| {
-            fields.get(name).ok_or_else(|| Refusal::Incomplete(format!("it lacks {name}")))
+            let found = fields.iter().rfind(|(own, _)| own == name).map(|(_, value)| &**value);
+            found.ok_or_else(|| Refusal::Incomplete(format!("it lacks {name}")))
         };
         if field("Algorithm")? != ALGORITHM {
             return Err(incomplete("the algorithm must be AWS4-HMAC-SHA256"));
@@ -138,23 +143,23 @@ impl Claim {
             },
         };
 
-        let signed_headers = field("SignedHeaders")?.clone();
+        let signed_headers = field("SignedHeaders")?.to_owned();
         // The target chooses the operation: unsigned, it could turn a Describe into a Delete.
         for name in ["host", "x-amz-target"] {
-            let needed = name == "host" || request.headers.contains_key(name);
+            let needed = name == "host" || request.headers.contains_key(TARGET);
             if needed && !signed_headers.split(';').any(|signed| signed == name) {
                 return Err(Refusal::Incomplete(format!("SignedHeaders must include {name}")));
             }
         }
         Ok(Self {
             access_key_id: key.to_owned(),
-            session_token: fields.get("Security-Token").cloned(),
+            session_token: field("Security-Token").ok().map(str::to_owned),
             signing_name: signing_name.to_owned(),
             region: region.to_owned(),
             signed_at,
             lifetime,
             signed_headers,
-            signature: field("Signature")?.clone(),
+            signature: field("Signature")?.to_owned(),
         })
     }
 
@@ -168,14 +173,70 @@ impl Claim {
         self.check_clock(now)?;
         let mut headers = Vec::new();
         for name in self.signed_headers.split(';') {
-            if !request.headers.contains_key(name) {
+            let values = request.headers.get_all(name);
+            if values.iter().next().is_none() {
                 return Err(Refusal::Incomplete(format!("the signed header {name} is missing")));
             }
-            for value in request.headers.get_all(name) {
+            for value in values {
                 headers.push((name, str::from_utf8(value.as_bytes()).or(Err(Refusal::Mismatch))?));
             }
         }
 
+        let expected = (self.plain_signature(request, &headers, body, key))
+            .or_else(|| self.any_signature(request, headers, body, key))
+            .ok_or(Refusal::Mismatch)?;
+        match expected.as_bytes().ct_eq(self.signature.as_bytes()).into() {
+            true => Ok(()),
+            false => Err(Refusal::Mismatch),
+        }
+    }
+
+    /// Of a request that is canonical as it stands, as nearly all are. AWS's signer takes several
+    /// times as long, and gives the same.
+    fn plain_signature(
+        &self,
+        request: &Parts,
+        headers: &[(&str, &str)],
+        body: &[u8],
+        key: &AccessKey,
+    ) -> Option<String> {
+        let date = headers.iter().find(|(name, _)| *name == "x-amz-date")?.1;
+        let is_canonical = |(name, value): &(&str, &str)| {
+            !name.bytes().any(|b| b.is_ascii_uppercase())
+                && value.trim() == *value
+                && !value.contains("  ")
+                && !value.contains('\t')
+        };
+        let is_plain = self.lifetime.is_none()
+            && key.session_token.is_none()
+            && request.uri.path_and_query().is_some_and(|it| it == "/")
+            && date.len() == "20260131T235959Z".len()
+            && headers.is_sorted_by(|one, next| one.0 < next.0)
+            && headers.iter().all(is_canonical);
+        let scope =
+            [date.get(..8).filter(|_| is_plain)?, &self.region, &self.signing_name, "aws4_request"];
+
+        let mut canonical = digest::Context::new(&digest::SHA256);
+        let mut add = |parts: &[&str]| parts.iter().for_each(|it| canonical.update(it.as_bytes()));
+        add(&[request.method.as_str(), "\n/\n\n"]);
+        headers.iter().for_each(|(name, value)| add(&[name, ":", value, "\n"]));
+        add(&["\n", &self.signed_headers, "\n", &hex(digest::digest(&digest::SHA256, body))]);
+        let text = [ALGORITHM, date, &scope.join("/"), &hex(canonical.finish())].join("\n");
+
+        let sign = |key: &[u8], text: &str| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes())
+        };
+        let first = sign(["AWS4", &key.secret].concat().as_bytes(), scope[0]);
+        Some(hex(scope[1..].iter().chain([&&*text]).fold(first, |key, it| sign(key.as_ref(), it))))
+    }
+
+    fn any_signature(
+        &self,
+        request: &Parts,
+        headers: Vec<(&str, &str)>,
+        body: &[u8],
+        key: &AccessKey,
+    ) -> Option<String> {
         let mut settings = SigningSettings::default();
         settings.excluded_headers = None;
         let mut query = request.uri.query().unwrap_or_default().to_owned();
@@ -190,19 +251,9 @@ impl Claim {
         }
         let uri = format!("{}?{query}", request.uri.path());
         let signer = Signer { key, region: &self.region, signing_name: &self.signing_name };
-        let (_, expected) = SignableRequest::new(
-            request.method.as_str(),
-            uri,
-            headers.into_iter(),
-            SignableBody::Bytes(body),
-        )
-        .ok()
-        .and_then(|signable| signer.run(signable, settings, self.signed_at))
-        .ok_or(Refusal::Mismatch)?;
-        match expected.as_bytes().ct_eq(self.signature.as_bytes()).into() {
-            true => Ok(()),
-            false => Err(Refusal::Mismatch),
-        }
+        let (method, body) = (request.method.as_str(), SignableBody::Bytes(body));
+        let signable = SignableRequest::new(method, uri, headers.into_iter(), body).ok()?;
+        Some(signer.run(signable, settings, self.signed_at)?.1)
     }
 
     fn check_clock(&self, now: SystemTime) -> Result<(), Refusal> {
@@ -217,24 +268,29 @@ impl Claim {
     }
 }
 
+/// Of two with one name, the later counts.
+type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+
 /// The fields of the `Authorization` header and its companions, named as in a presigned URL.
-fn header_fields(request: &Parts) -> BTreeMap<String, String> {
-    let header = header_text(request, "authorization").unwrap_or_default();
+fn header_fields(request: &Parts) -> Fields<'_> {
+    let header = header_text(request, AUTHORIZATION).unwrap_or_default();
     let (algorithm, rest) = header.split_once(' ').unwrap_or((header, ""));
-    let companions = [("Date", "x-amz-date"), ("Security-Token", "x-amz-security-token")]
+    let companions = [("Date", DATE), ("Security-Token", TOKEN)]
         .into_iter()
         .filter_map(|(field, name)| Some((field, header_text(request, name)?)));
     (rest.split(',').filter_map(|field| field.trim().split_once('=')))
         .chain([("Algorithm", algorithm)])
         .chain(companions)
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .map(|(name, value)| (name.into(), value.into()))
         .collect()
 }
 
-fn query_fields(request: &Parts) -> Result<BTreeMap<String, String>, Refusal> {
-    let fields: BTreeMap<_, _> =
+fn query_fields(request: &Parts) -> Result<Fields<'_>, Refusal> {
+    let fields: Fields<'_> =
         form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes())
-            .filter_map(|(name, value)| Some((name.strip_prefix("X-Amz-")?.into(), value.into())))
+            .filter_map(|(name, value)| {
+                Some((name.strip_prefix("X-Amz-")?.to_owned().into(), value))
+            })
             .collect();
     if fields.is_empty() { Err(Refusal::Unsigned) } else { Ok(fields) }
 }
@@ -298,5 +354,34 @@ impl Signer<'_> {
             .build()
             .ok()?;
         Some(aws_sigv4::http_request::sign(request, &parameters.into()).ok()?.into_parts())
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn the_short_way_gives_the_signature_that_aws_does(
+        value in "[a \t;é]{0,4}",
+        path in "/|/|/a|/\\?|/\\?b=1",
+        body in "[a-z]{0,9}",
+    ) {
+        let key = AccessKey::new("id", "secret");
+        let request = http::Request::post(&path).header("host", "h").header("x-own", value.as_bytes());
+        let mut request = request.body(()).unwrap();
+        let signer = Signer { key: &key, region: "r", signing_name: "ecs" };
+        signer.sign(&mut request, b"", SystemTime::UNIX_EPOCH).unwrap();
+        let request = request.into_parts().0;
+        let signed_headers = "host;x-amz-date;x-own".to_owned();
+        let claim = Claim { signed_headers, ..Claim::of(&request).unwrap() };
+        let headers = vec![("host", "h"), ("x-amz-date", "19700101T000000Z"), ("x-own", &*value)];
+        let plain = claim.plain_signature(&request, &headers, body.as_bytes(), &key);
+        assert!(plain.is_some() || path != "/" || value.contains([' ', '\t']));
+        assert!(plain.is_none() || plain == claim.any_signature(&request, headers, body.as_bytes(), &key));
     }
 }

@@ -27,8 +27,9 @@ impl<P: Clone> Grants<P> {
             return Err(Error::throttling());
         }
         let bytes = generate::<[u8; 32]>(&SystemRandom::new());
-        let secret =
-            hex(&bytes.map_err(|_| Error::server("The system gives no random numbers."))?.expose());
+        let secret = aws::hex(
+            &bytes.map_err(|_| Error::server("The system gives no random numbers."))?.expose(),
+        );
         self.holders.insert(derive("key", &secret), (now + self.life, holder));
         Ok(secret)
     }
@@ -50,11 +51,7 @@ pub fn form_token(session: &str) -> String {
 }
 
 fn derive(purpose: &str, secret: &str) -> String {
-    hex(digest(&SHA256, format!("{purpose} {secret}").as_bytes()).as_ref())
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    aws::hex(digest(&SHA256, format!("{purpose} {secret}").as_bytes()).as_ref())
 }
 
 #[test]

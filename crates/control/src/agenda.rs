@@ -1,6 +1,8 @@
 //! Which controllers should run, and when. It is told of every change, and never why.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::time::Duration;
 
 use model::automation::{Alarm, Schedule, name_of};
 use model::{DefinitionId, InstanceId, MachineId, Name, Timestamp};
@@ -14,6 +16,12 @@ use crate::{Change, Delta, State, capacity};
 
 /// Where those wait whose hosts may be in any cluster.
 pub const ANY_CLUSTER: ClusterId = ClusterId(u64::MAX);
+
+/// A pass looks at all of a service's tasks. So a service this large rests after each, and what
+/// its tasks and hosts do meanwhile is seen together. A change of the service itself never waits.
+const RESTS_FROM_TASKS: u32 = 200;
+const REST_FOR_A_TASK: Duration = Duration::from_micros(500);
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// What one run of a controller looks at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,10 +96,14 @@ pub struct Agenda {
     /// Those that had an ACTIVE host at the last change.
     zones: BTreeSet<(ClusterId, String)>,
     set_aside: BTreeSet<Subject>,
+    rests: BTreeMap<Subject, Range<Timestamp>>,
+    /// Of the latest change.
+    now: Timestamp,
 }
 
 impl Agenda {
-    pub fn notice(&mut self, state: &State, change: &Change) {
+    pub fn notice(&mut self, state: &State, change: &Change, now: Timestamp) {
+        self.now = now;
         self.wake_for(state, change);
         capacity::concerned(state, change).into_iter().for_each(|subject| self.wake(subject));
         state.indexes.teardowns.iter().for_each(|id| self.wake(Subject::Teardown(*id)));
@@ -192,7 +204,7 @@ impl Agenda {
     fn wake_for_host(&mut self, state: &State, instance: &Instance) {
         self.wake(Subject::Instance(instance.id));
         for owner in state.live_tasks_on(instance.id).filter_map(|task| task.owner) {
-            self.wake_service(state, owner.service);
+            self.wake_once_rested(service(state, owner.service));
         }
         if !state.has_outage(instance.cluster) {
             self.unpark_those(instance.cluster, Until::OutageEnds);
@@ -206,7 +218,7 @@ impl Agenda {
             return None;
         }
         if let Some(owner) = task.owner {
-            self.wake_service(state, owner.service);
+            self.wake_once_rested(service(state, owner.service));
         }
         let (before, after) = delta.map(|task| Some((task.status, task.instance?)));
         if before != after {
@@ -220,8 +232,14 @@ impl Agenda {
     }
 
     fn wake_service(&mut self, state: &State, id: ServiceId) {
-        let is_daemon = state.services.get(&id).is_some_and(|each| each.kind == Kind::Daemon);
-        self.wake(if is_daemon { Subject::Daemon(id) } else { Subject::Service(id) });
+        self.wake(service(state, id));
+    }
+
+    fn wake_once_rested(&mut self, subject: Subject) {
+        match self.rests.get(&subject).filter(|rest| rest.contains(&self.now)) {
+            Some(&Range { end, .. }) => self.set_timer(subject, end),
+            None => self.wake(subject),
+        }
     }
 
     fn wake(&mut self, subject: Subject) {
@@ -242,7 +260,7 @@ impl Agenda {
 
     fn unpark_those(&mut self, cluster: ClusterId, until: Until) {
         let parked = self.parked.remove(&(cluster, until));
-        parked.into_iter().flatten().for_each(|subject| self.wake(subject));
+        parked.into_iter().flatten().for_each(|subject| self.wake_once_rested(subject));
     }
 
     pub fn take_due(&mut self, now: Timestamp) -> Option<Subject> {
@@ -257,6 +275,7 @@ impl Agenda {
             .is_none_or(|next| matches!(next, Subject::Service(_) | Subject::Provider(_)));
         let subject = self.daemons.pop_front_if(|_| is_rival).or_else(|| self.queue.pop_front())?;
         self.queued.remove(&subject);
+        self.rests.remove(&subject);
         self.cancel_timer(&subject);
         Some(subject)
     }
@@ -267,13 +286,28 @@ impl Agenda {
         }
     }
 
-    pub fn schedule(&mut self, subject: Subject, next: Next) {
+    /// An earlier one stands.
+    fn set_timer(&mut self, subject: Subject, at: Timestamp) {
+        if self.timer_of.get(&subject).is_none_or(|set| *set > at) {
+            self.cancel_timer(&subject);
+            self.timers.insert((at, subject.clone()));
+            self.timer_of.insert(subject, at);
+        }
+    }
+
+    /// `tasks` is how many the controller had to look at.
+    pub fn schedule(&mut self, subject: Subject, mut next: Next, tasks: u32, now: Timestamp) {
+        // A daemon must keep its first claim on a host.
+        if tasks >= RESTS_FROM_TASKS && matches!(subject, Subject::Service(_)) {
+            let end = now + (REST_FOR_A_TASK * tasks).min(LONGEST_REST);
+            self.rests.insert(subject.clone(), now..end);
+            next.at = next.at.map(|at| at.max(end));
+        }
         if let Some(place) = next.parked {
             self.parked.entry(place).or_default().insert(subject.clone());
         }
         if let Some(at) = next.at {
-            self.timers.insert((at, subject.clone()));
-            self.timer_of.insert(subject, at);
+            self.set_timer(subject, at);
         }
     }
 
@@ -287,4 +321,27 @@ impl Agenda {
             false => Some(Timestamp(0)),
         }
     }
+}
+
+fn service(state: &State, id: ServiceId) -> Subject {
+    let is_daemon = state.services.get(&id).is_some_and(|each| each.kind == Kind::Daemon);
+    if is_daemon { Subject::Daemon(id) } else { Subject::Service(id) }
+}
+
+#[test]
+fn a_large_service_rests_unless_it_changes_or_the_clock_steps_back() {
+    let (subject, start) = (Subject::Service(ServiceId(1)), Timestamp(10_000));
+    let due = |tasks, now, wake: fn(&mut Agenda, Subject)| {
+        let mut agenda = Agenda { now: Timestamp(now), ..Agenda::default() };
+        agenda.schedule(subject.clone(), Next::default(), tasks, start);
+        assert_eq!(agenda.next_due(), None);
+        wake(&mut agenda, subject.clone());
+        agenda.next_due().unwrap().0
+    };
+    assert_eq!(due(1000, 10_001, Agenda::wake_once_rested), 10_500);
+    assert_eq!(due(100_000, 10_001, Agenda::wake_once_rested), 12_000);
+    assert_eq!(due(199, 10_001, Agenda::wake_once_rested), 0);
+    assert_eq!(due(1000, 10_500, Agenda::wake_once_rested), 0);
+    assert_eq!(due(1000, 9000, Agenda::wake_once_rested), 0);
+    assert_eq!(due(1000, 10_001, Agenda::wake), 0);
 }

@@ -13,6 +13,10 @@ use crate::{
 
 /// How much one call of `reconcile` does. It is counted, not timed, so that runs repeat exactly.
 const SLICE: usize = 50;
+/// Looking at this many tasks takes about as long as changing one.
+const LOOKS_IN_A_CHANGE: usize = 20;
+/// A large service changes more at once, or its passes would be nearly all looking.
+const LARGEST_SLICE: usize = 250;
 
 /// The one writer.
 pub struct Control {
@@ -34,7 +38,7 @@ impl Control {
     /// Derives everything else from `state`, and puts every record on the agenda.
     pub fn new(state: State, policy: Policy, seed: u64) -> Self {
         let mut agenda = Agenda::default();
-        state.replay().for_each(|change| agenda.notice(&state, &change));
+        state.replay().for_each(|change| agenda.notice(&state, &change, Timestamp(0)));
         Self {
             fleets: Fleets::of(&state),
             state,
@@ -67,7 +71,7 @@ impl Control {
         let panicked = outcome.is_err();
         match outcome.unwrap_or_else(|_| Err(Error::Server("Homeport hit a bug.".to_owned()))) {
             Ok(output) => {
-                changes.iter().for_each(|change| self.agenda.notice(&self.state, change));
+                changes.iter().for_each(|change| self.agenda.notice(&self.state, change, now));
                 Ok((output, changes))
             }
             Err(error) => {
@@ -97,9 +101,10 @@ impl Control {
             let Some(subject) = self.agenda.take_due(now) else { break };
             match self.execute(now, |tx| controller(tx, &subject)) {
                 Ok((next, changes)) => {
-                    work += changes.len();
+                    let tasks = tasks_of(&self.state, &subject);
+                    work += changes.len() + tasks as usize / LOOKS_IN_A_CHANGE;
                     done.changes.extend(changes);
-                    self.agenda.schedule(subject, next);
+                    self.agenda.schedule(subject, next, tasks, now);
                 }
                 Err(error) => {
                     done.set_aside.push(format!("{subject:?}: {error}"));
@@ -117,10 +122,19 @@ impl Control {
     }
 }
 
+/// About how many its controller looks at.
+fn tasks_of(state: &State, subject: &Subject) -> u32 {
+    let (Subject::Service(id) | Subject::Daemon(id)) = subject else { return 0 };
+    state.services.get(id).map_or(0, |service| service.desired_count)
+}
+
 /// A controller does at most a slice of work. Its own changes wake it for the rest.
 fn run_controller(tx: &mut Tx<'_>, subject: &Subject) -> Result<Next> {
     Ok(match subject {
-        Subject::Service(id) | Subject::Daemon(id) => services::reconcile(tx, *id, SLICE),
+        Subject::Service(id) | Subject::Daemon(id) => {
+            let most = (tasks_of(tx, subject) as usize / 4).clamp(SLICE, LARGEST_SLICE);
+            services::reconcile(tx, *id, most)
+        }
         Subject::Automation(id) => automation::reconcile(tx, id)?,
         Subject::Pull(key) => services::expire_pull(tx, key),
         Subject::Backoff(key) => services::expire_backoff(tx, key),

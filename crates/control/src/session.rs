@@ -53,7 +53,8 @@ pub struct Verdict {
 pub struct Session {
     cluster: ClusterId,
     connection: Connection,
-    deliveries: BTreeMap<TaskId, Delivery>,
+    /// In order of task.
+    deliveries: Vec<Delivery>,
     /// When each is next to be asked for.
     pulls: BTreeMap<DeploymentId, Timestamp>,
     last_message: MessageId,
@@ -65,6 +66,7 @@ pub struct Session {
 }
 
 struct Delivery {
+    task: TaskId,
     desired: DesiredStatus,
     message: MessageId,
     /// `None` once it is acknowledged.
@@ -73,11 +75,10 @@ struct Delivery {
 
 impl Session {
     pub fn new(cluster: ClusterId, connection: Connection, policy: &Policy) -> Self {
-        let deliveries = BTreeMap::new();
         Self {
             cluster,
             connection,
-            deliveries,
+            deliveries: Vec::new(),
             pulls: BTreeMap::new(),
             last_message: 0,
             // So that silence is noticed before it has lasted for `lost_after`.
@@ -101,20 +102,23 @@ impl Session {
         }
 
         let mut messages = Vec::new();
-        let mut earlier = std::mem::take(&mut self.deliveries);
+        let fresh = Vec::with_capacity(self.deliveries.len() + 1);
+        let mut earlier = std::mem::replace(&mut self.deliveries, fresh).into_iter().peekable();
         // Amazon's agent spoils its state file when it is sent a task that it has started.
         let is_ours = state.instance(self.cluster, instance).is_some_and(Instance::has_our_agent);
-        let is_news =
-            |task: &&Task| is_ours || (task.status != Status::Running && !task.is_draining());
-        for task in state.live_tasks_on(instance).filter(is_news) {
+        let is_unstarted = |task: &Task| task.status != Status::Running && !task.is_draining();
+        let is_news = |id| is_ours || state.task_anywhere(id).is_some_and(is_unstarted);
+        for (task, desired) in state.orders_for(instance).filter(|(id, _)| is_news(*id)) {
+            while earlier.next_if(|sent| sent.task < task).is_some() {}
             let stands = |sent: &Delivery| {
-                sent.desired == task.ordered() && sent.resend_at.is_none_or(|at| at > now)
+                (sent.task, sent.desired) == (task, desired)
+                    && sent.resend_at.is_none_or(|at| at > now)
             };
-            let delivery = earlier.remove(&task.id).filter(stands).unwrap_or_else(|| {
-                let message = self.send(&mut messages, Message::Payload(task.id));
-                Delivery { desired: task.ordered(), message, resend_at: Some(now + RESEND_AFTER) }
+            let delivery = earlier.next_if(stands).unwrap_or_else(|| {
+                let message = self.send(&mut messages, Message::Payload(task));
+                Delivery { task, desired, message, resend_at: Some(now + RESEND_AFTER) }
             });
-            self.deliveries.insert(task.id, delivery);
+            self.deliveries.push(delivery);
         }
 
         let asked = std::mem::take(&mut self.pulls);
@@ -150,8 +154,13 @@ impl Session {
     }
 
     pub fn next_due(&self) -> Timestamp {
-        let resends = self.deliveries.values().filter_map(|delivery| delivery.resend_at);
+        let resends = self.deliveries.iter().filter_map(|delivery| delivery.resend_at);
         resends.fold(self.heartbeat_at.unwrap_or_default(), Timestamp::min)
+    }
+
+    /// Whether a poll would repeat a payload.
+    pub fn is_resending(&self, now: Timestamp) -> bool {
+        self.deliveries.iter().any(|delivery| delivery.resend_at.is_some_and(|at| at <= now))
     }
 
     /// At least how long the agent has said nothing for.
@@ -170,7 +179,7 @@ impl Session {
     }
 
     pub fn acknowledged(&mut self, message: MessageId) {
-        if let Some(delivery) = self.deliveries.values_mut().find(|sent| sent.message == message) {
+        if let Some(delivery) = self.deliveries.iter_mut().find(|sent| sent.message == message) {
             delivery.resend_at = None;
         }
     }

@@ -22,6 +22,9 @@ use clap::Parser;
 use crate::cli::{AgentCommand, Cli, Command, GatewayCommand, HostArgs, ImageCommand};
 use crate::data_dir::DataDir;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match run(Cli::parse()) {
         Ok(code) => code,

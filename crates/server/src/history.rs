@@ -18,7 +18,7 @@ use crate::writer::Writer;
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 const MOST_IN_MEMORY: u32 = 1000;
-const BATCH: usize = 500;
+const BATCH: usize = 2000;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const TRIM_EVERY: Duration = Duration::from_secs(600);
 /// Each task has an entry of both kinds, under its cluster's name and its id.
@@ -141,11 +141,12 @@ impl History {
             Ok(ids)
         });
         let ids = stored.await?;
-        let forgotten = writer.write(move |tx| {
+        // Not from the callers' share, or a flood of calls would keep stopped tasks in memory.
+        let forgotten = writer.queue_for_agent(move |tx| {
             retention::forget_tasks(tx, &ids);
             Ok(ids.len())
         });
-        forgotten.await.map(|(count, _)| count).map_err(|refused| Error(refused.to_string()))
+        forgotten.await.await.map_err(|refused| Error(refused.to_string()))
     }
 
     async fn trim(&self) -> Result<(), Error> {

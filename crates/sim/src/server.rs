@@ -365,5 +365,5 @@ impl Server {
 }
 
 fn encode(changes: &[Change]) -> Vec<Write> {
-    changes.iter().filter_map(|change| stored::encode(change).unwrap()).collect()
+    stored::encode_all(changes).unwrap()
 }

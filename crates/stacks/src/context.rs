@@ -17,7 +17,7 @@ use crate::fit::{self, fit};
 use crate::records::{Instance, Stack, Tags};
 use crate::storage::{RECEIPT, Storage, part};
 use crate::types::{STACK_TAGS, Type};
-use crate::values::{at, digest, hex, is_same, items, merge, text};
+use crate::values::{at, digest, is_same, items, merge, text};
 use crate::{Call, Host, Receipt, Result, dynamic, invalid};
 
 pub const CANCELLED: &str = "Cancelled";
@@ -148,7 +148,7 @@ impl Context {
         let stack = &self.site.stack;
         let update =
             stack.stable.as_ref().filter(|_| self.is_rolling_back()).unwrap_or(&stack.settings);
-        hex(&digest(&format!("{} {}", update.revision, self.logical_id)).as_ref()[..16])
+        aws::hex(&digest(&format!("{} {}", update.revision, self.logical_id)).as_ref()[..16])
     }
 
     /// Those of these properties that changed. One that was taken away has its default.
@@ -210,7 +210,7 @@ impl Context {
 
     /// Random, but the same if the step runs again.
     pub fn token(&self, purpose: &str) -> String {
-        hex(&self.bytes(purpose)[..16])
+        aws::hex(&self.bytes(purpose)[..16])
     }
 
     pub fn bytes(&self, purpose: &str) -> Vec<u8> {

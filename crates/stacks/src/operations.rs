@@ -8,7 +8,7 @@ use crate::inputs::{Gatherer, apart};
 use crate::records::*;
 use crate::storage::{Batch, CHANGE_SET, REVISION, Storage, part};
 use crate::template::Fact;
-use crate::values::{hex, is_unknown, text};
+use crate::values::{is_unknown, text};
 use crate::{Host, Result, changes, invalid, now};
 
 pub const NO_UPDATES: &str = "No updates are to be performed.";
@@ -467,7 +467,7 @@ fn check_name(what: &str, name: &str) -> Result<()> {
 
 fn uuid(host: &dyn Host) -> Result<String> {
     let bytes = host.random()?;
-    Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|range| hex(&bytes[range])).join("-"))
+    Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|range| aws::hex(&bytes[range])).join("-"))
 }
 
 fn already_exists(stack: &Stack) -> Error {

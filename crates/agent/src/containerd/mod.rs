@@ -353,11 +353,7 @@ async fn blocking<T: Send + 'static>(
 /// 64 hexadecimal digits, as Docker's are.
 fn new_id() -> Result<String> {
     let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
-    Ok(hex(&bytes.map_err(refused)?.expose()))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    Ok(aws::hex(bytes.map_err(refused)?.expose()))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,13 +12,17 @@ use std::io::Read;
 pub use event::for_event;
 use flate2::read::GzDecoder;
 use http::request::Parts;
-use http::{HeaderValue, Response, header};
+use http::{HeaderName, HeaderValue, Response, header};
 pub use rest::{Binding, Place};
 use serde_json::{Map, Value, json};
 
 use crate::shape::Shape;
 use crate::{Error, Service};
 
+// A name that is given as text is parsed at each use.
+pub const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
+const SMITHY_PROTOCOL: HeaderName = HeaderName::from_static("smithy-protocol");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-amzn-requestid");
 const JSON: &str = "application/x-amz-json-1.1";
 const XML: &str = "text/xml";
 const CBOR: &str = "application/cbor";
@@ -36,19 +40,21 @@ pub enum Protocol {
 impl Protocol {
     /// What the client speaks, which can be told even of a request that is refused.
     pub fn of(request: &Parts, signing_name: Option<&str>) -> Self {
-        let is_form = header_text(request, "content-type")
-            .is_some_and(|kind| kind.starts_with("application/x-www-form-urlencoded"));
+        let is_form = || {
+            header_text(request, header::CONTENT_TYPE)
+                .is_some_and(|kind| kind.starts_with("application/x-www-form-urlencoded"))
+        };
         let has_action = request.uri.query().is_some_and(|query| query.contains("Action="));
-        if request.headers.contains_key("smithy-protocol") {
+        if request.headers.contains_key(SMITHY_PROTOCOL) {
             Self::Cbor
-        } else if request.headers.contains_key("x-amz-target") {
+        } else if request.headers.contains_key(TARGET) {
             Self::Json
         } else if signing_name
             .and_then(Service::signed_as)
             .is_some_and(|it| !it.bindings.is_empty())
         {
             Self::Rest
-        } else if !(is_form || has_action) {
+        } else if !(is_form() || has_action) {
             Self::Json
         } else if signing_name == Some("ec2") {
             Self::Ec2
@@ -60,7 +66,7 @@ impl Protocol {
     /// The name of the operation that a request asks for.
     pub fn operation(self, signing_name: &str, request: &Parts, body: &[u8]) -> Option<String> {
         match self {
-            Self::Json => header_text(request, "x-amz-target")?.rsplit('.').next().map(Into::into),
+            Self::Json => header_text(request, TARGET)?.rsplit('.').next().map(Into::into),
             Self::Query | Self::Ec2 => form::action(request, body),
             Self::Cbor => Some(request.uri.path().rsplit_once("/operation/")?.1.to_owned()),
             Self::Rest => Some(match rest::find(Service::signed_as(signing_name)?, request) {
@@ -141,14 +147,14 @@ fn response(content_type: &'static str, request_id: &str, body: Vec<u8>) -> Resp
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     if let Ok(id) = HeaderValue::from_str(request_id) {
-        headers.insert("x-amzn-requestid", id);
+        headers.insert(REQUEST_ID, id);
     }
     response
 }
 
 /// The SDKs compress large calls of PutMetricData.
 pub fn inflated<'b>(request: &Parts, body: &'b [u8]) -> Result<Cow<'b, [u8]>, Error> {
-    if header_text(request, "content-encoding") != Some("gzip") {
+    if header_text(request, header::CONTENT_ENCODING) != Some("gzip") {
         return Ok(body.into());
     }
     let mut plain = Vec::new();
@@ -165,10 +171,10 @@ pub fn inflated<'b>(request: &Parts, body: &'b [u8]) -> Result<Cow<'b, [u8]>, Er
 
 fn cbor_response(request_id: &str, shape: &Shape, value: &Value) -> Response<Vec<u8>> {
     let mut response = response(CBOR, request_id, cbor::encode(shape, value));
-    response.headers_mut().insert("smithy-protocol", HeaderValue::from_static("rpc-v2-cbor"));
+    response.headers_mut().insert(SMITHY_PROTOCOL, HeaderValue::from_static("rpc-v2-cbor"));
     response
 }
 
-pub(crate) fn header_text<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {
+pub(crate) fn header_text(request: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
     request.headers.get(name)?.to_str().ok()
 }

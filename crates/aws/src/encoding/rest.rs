@@ -69,7 +69,7 @@ pub fn decode(
             Place::Query(key) => {
                 query.iter().filter(|it| it.0 == *key).map(|it| it.1.to_string()).collect()
             }
-            Place::Header(key) => Vec::from_iter(header_text(request, key).map(Into::into)),
+            Place::Header(key) => Vec::from_iter(header_text(request, *key).map(Into::into)),
             Place::Payload => vec![BASE64.encode(std::mem::take(&mut body))],
             Place::Status => Vec::new(),
         };

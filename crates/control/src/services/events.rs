@@ -11,6 +11,8 @@ use crate::placement::{Failure, Reason};
 use crate::tasks::Task;
 
 const MOST_EVENTS: usize = 100;
+/// Tasks in one event. All events are stored again at each change of their service.
+const MOST_NAMED: usize = 50;
 const CLOSEST: &str = "The closest matching (container-instance ";
 
 pub const STEADY: &str = "has reached a steady state.";
@@ -82,7 +84,9 @@ pub fn stopped(tasks: &[TaskId]) -> String {
 }
 
 fn list(tasks: &[TaskId]) -> String {
-    tasks.iter().map(|id| format!(" (task {id})")).collect()
+    let rest = tasks.len().checked_sub(MOST_NAMED).filter(|rest| *rest > 0);
+    let named = tasks.iter().take(MOST_NAMED).map(|id| format!(" (task {id})"));
+    named.chain(rest.map(|rest| format!(" and {rest} more"))).collect()
 }
 
 pub fn counted(task: &Task, lived: Duration) -> String {

@@ -29,7 +29,8 @@ pub(crate) struct Indexes {
     /// How many ACTIVE instances each has.
     pub zones: OrdMap<(ClusterId, String), u32>,
     pub tasks_by_cluster: OrdSet<(ClusterId, DesiredStatus, TaskId)>,
-    pub live_tasks_by_instance: OrdSet<(InstanceId, TaskId)>,
+    /// With what its agent is told, so that a session need not visit each task.
+    pub live_tasks_by_instance: OrdMap<(InstanceId, TaskId), DesiredStatus>,
     pub live_tasks_by_service: OrdSet<(ServiceId, TaskId)>,
     pub stopped_tasks: OrdSet<(Timestamp, TaskId)>,
     pub task_counts: OrdMap<(ClusterId, Status), u32>,
@@ -191,8 +192,8 @@ impl Indexes {
 
     fn apply_task(&mut self, delta: &Delta<Task>) {
         reset(&mut self.tasks_by_cluster, delta.map(|t| Some((t.cluster, t.desired(), t.id))));
-        let hosts = delta.map(|t| t.is_live().then_some((t.instance?, t.id)));
-        reset(&mut self.live_tasks_by_instance, hosts);
+        let hosts = delta.map(|t| t.is_live().then_some(((t.instance?, t.id), t.ordered())));
+        remap(&mut self.live_tasks_by_instance, hosts);
         let owners = delta.map(|t| t.is_live().then_some((t.owner?.service, t.id)));
         reset(&mut self.live_tasks_by_service, owners);
         let by = |t: &Task| t.trigger.as_ref().filter(|_| t.is_live())?.by.clone();
@@ -266,11 +267,17 @@ pub struct Counts {
     pub running: u32,
 }
 
+impl Counts {
+    pub fn add(&mut self, task: &Task) {
+        self.pending += u32::from(task.status == Status::Pending);
+        self.running += u32::from(task.status == Status::Running);
+    }
+}
+
 impl<'a> FromIterator<&'a Task> for Counts {
     fn from_iter<I: IntoIterator<Item = &'a Task>>(tasks: I) -> Self {
-        tasks.into_iter().fold(Self::default(), |counts, task| Self {
-            pending: counts.pending + u32::from(task.status == Status::Pending),
-            running: counts.running + u32::from(task.status == Status::Running),
-        })
+        let mut counts = Self::default();
+        tasks.into_iter().for_each(|task| counts.add(task));
+        counts
     }
 }

@@ -5,12 +5,15 @@
 
 mod v1;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::Account;
 use model::automation::Delivery;
-use serde::Deserialize;
 use serde::de::Error as _;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_with::de::DeserializeAsWrap;
 use serde_with::ser::SerializeAsWrap;
 use serde_with::{As, DeserializeAs, Same, SerializeAs};
 
@@ -64,6 +67,13 @@ macro_rules! kinds {
             match change {
                 $(Change::$record(delta) => write::<$record, $form>($kind, delta, $key),)+
                 Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) | Change::Pull(_) => Ok(None),
+            }
+        }
+
+        fn address(change: &Change) -> Option<(&'static str, String)> {
+            match change {
+                $(Change::$record(delta) => Some(($kind, key_of::<$record>(delta, $key)?)),)+
+                Change::Connection(_) | Change::Absence(_) | Change::Backoff(_) | Change::Pull(_) => None,
             }
         }
 
@@ -134,6 +144,13 @@ kinds! {
     "task-definition": Definition as v1::Definition, by |definition| definition.id.to_string();
 }
 
+/// Only each record's last change, in the order of the store's index.
+pub fn encode_all(changes: &[Change]) -> Result<Vec<Write>, Error> {
+    let mut last = BTreeMap::new();
+    last.extend(changes.iter().filter_map(|change| Some((address(change)?, change))));
+    last.into_values().filter_map(|change| encode(change).transpose()).collect()
+}
+
 /// Brings a loaded state up to date. Each change is a kind, a body, and whether it is deleted.
 pub fn follow<'a>(
     state: &mut State,
@@ -162,8 +179,8 @@ pub fn decode_task(body: &str) -> Result<Task, Error> {
 }
 
 fn body<R, Form: SerializeAs<R>>(record: &R) -> Result<String, Error> {
-    let json = serde_json::to_string(&SerializeAsWrap::<R, Form>::new(record))?;
-    Ok(format!(r#"{{"format":{FORMAT},"record":{json}}}"#))
+    let record = SerializeAsWrap::<R, Form>::new(record);
+    Ok(serde_json::to_string(&Envelope { format: FORMAT, record })?)
 }
 
 fn write<R, Form: SerializeAs<R>>(
@@ -175,19 +192,27 @@ fn write<R, Form: SerializeAs<R>>(
     Ok(delta.either().map(|record| Write { kind, key: key(record), body }))
 }
 
+fn key_of<R>(delta: &Delta<R>, key: fn(&R) -> String) -> Option<String> {
+    delta.either().map(key)
+}
+
 fn key_if_new<R>(delta: &Delta<R>, key: fn(&R) -> String) -> Option<String> {
     delta.after.as_deref().filter(|_| delta.before.is_none()).map(key)
 }
 
-#[derive(Deserialize)]
-struct Envelope<'a> {
+#[derive(Serialize, Deserialize)]
+struct Envelope<R> {
     format: u32,
-    #[serde(borrow)]
-    record: &'a serde_json::value::RawValue,
+    record: R,
 }
 
 fn read<R, Form: for<'de> DeserializeAs<'de, R>>(body: &str) -> Result<R, Error> {
-    let Envelope { format, record } = serde_json::from_str(body)?;
+    // As we write it. Going through the envelope reads it twice, which a large store would feel.
+    let record = body.strip_prefix(r#"{"format":1,"record":"#).and_then(|it| it.strip_suffix('}'));
+    if let Some(Ok(record)) = record.map(serde_json::from_str::<DeserializeAsWrap<R, Form>>) {
+        return Ok(record.into_inner());
+    }
+    let Envelope::<&RawValue> { format, record } = serde_json::from_str(body)?;
     match format {
         FORMAT => Ok(As::<Form>::deserialize(record)?),
         0 => Err(serde_json::Error::custom("there is no format 0").into()),

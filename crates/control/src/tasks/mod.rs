@@ -360,7 +360,16 @@ impl State {
 
     pub fn live_tasks_on(&self, instance: InstanceId) -> impl Iterator<Item = &Task> {
         let range = (instance, TaskId::MIN)..=(instance, TaskId::MAX);
-        self.look_up(self.indexes.live_tasks_by_instance.range(range).map(|(_, id)| id))
+        self.look_up(self.indexes.live_tasks_by_instance.range(range).map(|((_, id), _)| id))
+    }
+
+    /// As `live_tasks_on` with `Task::ordered`, and far quicker.
+    pub fn orders_for(
+        &self,
+        instance: InstanceId,
+    ) -> impl Iterator<Item = (TaskId, DesiredStatus)> {
+        let range = (instance, TaskId::MIN)..=(instance, TaskId::MAX);
+        self.indexes.live_tasks_by_instance.range(range).map(|((_, id), order)| (*id, *order))
     }
 
     pub fn live_tasks_of(&self, service: ServiceId) -> impl Iterator<Item = &Task> {

@@ -46,7 +46,12 @@ impl Renewals {
 
     pub fn due<'a>(&mut self, state: &'a State, instance: InstanceId) -> Vec<&'a Task> {
         let now = Timestamp::now();
-        self.0.retain(|_, at| *at > now);
+        let expired = Vec::from_iter(self.0.extract_if(.., |_, at| *at <= now));
+        // Ours is sent every task on each connection, so all with a role are known here.
+        if state.instance_anywhere(instance).is_some_and(|it| it.has_our_agent()) {
+            let tasks = expired.into_iter().filter_map(|(id, _)| state.task_anywhere(id));
+            return tasks.filter(|task| task.is_live()).collect();
+        }
         let with_role =
             state.live_tasks_on(instance).filter(|task| state.roles_of(task)[0].is_some());
         with_role.filter(|task| !self.0.contains_key(&task.id)).collect()

@@ -10,8 +10,8 @@ mod unknown;
 mod wakers;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use aws::{Error, acs};
@@ -22,6 +22,7 @@ use control::clusters::Cluster;
 use control::instances::{self, AgentVersions, Connection, Instance};
 use http::request::Parts;
 use model::{HealthStatus, InstanceId};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 pub use returning::{Returning, await_hosts};
@@ -43,7 +44,7 @@ pub async fn accept_commands(State(shared): State<Arc<Shared>>, request: Parts) 
         // Before the agent hears, so that once it calls itself ready, tasks can be placed on it.
         let seat = Seat::new(shared, caller.cluster, caller.instance);
         seat.connect(caller.versions).await?;
-        Ok(caller.upgrade.on_upgrade(|socket| socket::carry(socket, seat, caller.pass)))
+        Ok(caller.upgrade.on_upgrade(|socket| apart(socket::carry(socket, seat, caller.pass))))
     };
     accept.await.unwrap_or_else(refusal)
 }
@@ -54,6 +55,19 @@ pub async fn accept_telemetry(State(shared): State<Arc<Shared>>, request: Parts)
     caller.map_or_else(refusal, |Caller { upgrade, pass, .. }| {
         upgrade.on_upgrade(move |socket| telemetry::carry(socket, shared, pass))
     })
+}
+
+/// Runs a socket on the agents' own threads. Otherwise a call would queue behind thousands of
+/// sockets with news, and a flood of calls would hold up heartbeats.
+async fn apart(socket: impl Future<Output = ()> + Send + 'static) {
+    static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        let half = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        Builder::new_multi_thread().worker_threads(half).thread_name("agents").enable_time().build()
+    });
+    match &*THREADS {
+        Ok(threads) => drop(threads.spawn(socket)),
+        Err(_) => drop(tokio::spawn(socket)),
+    }
 }
 
 /// Amazon's agent wants the code as the body's only key; ours reads either form.

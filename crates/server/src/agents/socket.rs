@@ -1,6 +1,7 @@
 //! One agent's socket. `control::session` decides what to say, and this says it.
 
 use std::collections::BTreeMap;
+use std::iter::{from_fn, once};
 use std::time::Duration;
 
 use aws::acs::{self, SurplusTask, TaskIdentifier, ToAgent, ToServer};
@@ -12,6 +13,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, SinkExt, StreamExt};
 use model::{Arn, DesiredStatus, HealthStatus, Invalid, Status, TaskId, TaskReport, Timestamp};
+use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use super::credentials::Renewals;
@@ -20,6 +22,10 @@ use crate::api::errors::ApiError;
 use crate::writer::Refused;
 
 const SEND_DEADLINE: Duration = Duration::from_secs(30);
+/// Long waits end on a multiple of this, so that one waking sends many heartbeats.
+const GRAIN: Duration = Duration::from_millis(200);
+const LONG_WAIT: Duration = Duration::from_secs(5);
+const MOST_READ_BEFORE_RESENDING: usize = 1000;
 
 pub async fn carry(socket: WebSocket, seat: Seat, pass: Pass) {
     let (instance, shutdown) = (seat.connection.instance, seat.shared.shutdown.clone());
@@ -60,26 +66,50 @@ impl Channel {
         loop {
             let due =
                 self.renewals.next_due().into_iter().fold(self.session.next_due(), Timestamp::min);
-            let wait = due - Timestamp::now();
+            let now = Timestamp::now();
+            let due = if due - now > LONG_WAIT { due.floor(GRAIN) + GRAIN } else { due };
             tokio::select! {
                 _ = self.seat.news.changed() => self.poll().await?,
-                () = sleep(wait) => self.poll().await?,
-                Some(frame) = self.acknowledgements.next() => self.send(frame).await?,
-                frame = self.socket.recv() => match frame {
-                    None | Some(Ok(ws::Message::Close(_))) => return Err("it hung up".to_owned()),
-                    Some(Err(error)) => {
-                        // An agent that stops or is killed also ends here.
-                        tracing::debug!("an agent's socket failed: {error}");
-                        return Err("its socket closed".to_owned());
-                    }
-                    Some(Ok(ws::Message::Text(text))) => self.receive(&text).await?,
-                    Some(Ok(_)) => {}
-                },
+                () = sleep(due - now) => self.poll().await?,
+                Some(first) = self.acknowledgements.next() => {
+                    let ready = || self.acknowledgements.next().now_or_never().flatten();
+                    let frames = Vec::from_iter(once(first).chain(from_fn(ready)).flatten());
+                    self.send(frames).await?;
+                }
+                frame = self.socket.recv() => self.take(frame).await?,
             }
         }
     }
 
+    async fn take(
+        &mut self,
+        frame: Option<Result<ws::Message, axum::Error>>,
+    ) -> Result<(), String> {
+        match frame {
+            None | Some(Ok(ws::Message::Close(_))) => Err("it hung up".to_owned()),
+            Some(Err(error)) => {
+                // An agent that stops or is killed also ends here.
+                tracing::debug!("an agent's socket failed: {error}");
+                Err("its socket closed".to_owned())
+            }
+            Some(Ok(ws::Message::Text(text))) => self.receive(&text).await,
+            Some(Ok(_)) => Ok(()),
+        }
+    }
+
+    /// When we are behind, sending again what has been answered would put us further behind.
+    async fn catch_up(&mut self) -> Result<(), String> {
+        for _ in 0..MOST_READ_BEFORE_RESENDING {
+            let Some(frame) = unconstrained(self.socket.recv()).now_or_never() else { break };
+            self.take(frame).await?;
+        }
+        Ok(())
+    }
+
     async fn poll(&mut self) -> Result<(), String> {
+        if self.session.is_resending(Timestamp::now()) {
+            Box::pin(self.catch_up()).await?;
+        }
         let state = self.seat.shared.writer.snapshot();
         if self.seat.shared.unknown_tasks.needs_manifest(self.seat.connection.instance) {
             self.session.repeat_manifest();
@@ -137,8 +167,8 @@ impl Channel {
                 container_instance_arn,
                 // It must never go back, even when the store does.
                 timeline: Timestamp::now().0,
-                tasks: (state.live_tasks_on(connection.instance))
-                    .map(|task| self.identify(task.id, task.ordered()))
+                tasks: (state.orders_for(connection.instance))
+                    .map(|(task, desired)| self.identify(task, desired))
                     .collect(),
             },
         })

@@ -158,7 +158,7 @@ pub async fn answer(
     let is_known =
         credential.is_some_and(|it| it.principal(&shared, &shared.writer.snapshot()).is_ok());
     let outcome = match body::read(&exchange.request, body, is_known).await {
-        Ok(body) => exchange.run(&claim, &body).await,
+        Ok(body) => exchange.run(&claim, &body.bytes).await,
         Err(error) => Err(error),
     };
     exchange.record(outcome.as_ref().err(), began);

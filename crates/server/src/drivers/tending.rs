@@ -91,10 +91,9 @@ impl Tender {
         let driver = self.driver.as_ref().ok_or(NO_DRIVER)?;
         let (secret, sealer) =
             (crate::secret().map_err(|error| error.message)?, self.shared.sealer.clone());
-        let issued = self
-            .shared
-            .writer
-            .queue_for_agent(move |tx| hosts::token_for_machine(tx, &*sealer, id, secret));
+        let issued = self.shared.writer.queue_for_agent(move |tx| {
+            Ok((hosts::token_for_machine(tx, &*sealer, id, secret)?, control::State::clone(tx)))
+        });
         let ((key_id, secret), state) =
             issued.await.await.map_err(|refused| refused.to_string())?;
         let token = Token {

@@ -1,14 +1,14 @@
 //! The metrics that Homeport publishes, under AWS's names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use control::State;
 use control::services::ServiceStatus;
-use model::Timestamp;
+use control::{Counts, State};
 use model::metrics::{CPU, ECS, MEMORY, Metric, Statistic, Stats};
 use model::network::balancing::{LoadBalancer, TargetGroup};
 use model::network::plan::{Report, Tally, TargetState, Traffic};
+use model::{TaskId, Timestamp};
 
 use super::store::{Datum, MetricStore};
 use crate::usage::Usage;
@@ -113,12 +113,27 @@ fn registered(state: &State, cluster: control::clusters::ClusterId) -> [f64; 2] 
 
 /// What the state itself says.
 pub fn sample_state(store: &MetricStore, state: &State) {
+    // One walk in their own order is ten times as quick as finding each from its host.
+    let (mut reserved, mut counts) = (BTreeMap::<_, [f64; 2]>::new(), BTreeMap::<_, Counts>::new());
+    let lost = BTreeSet::from_iter(
+        (state.active_clusters(None).flat_map(|it| state.instances_in(it.id, None)))
+            .filter_map(|host| host.lost_at.and(Some(host.id))),
+    );
+    for task in state.tasks_between(TaskId::MIN, TaskId::MAX).filter(|it| it.is_live()) {
+        if task.instance.is_some() {
+            let [cpu, memory] = reserved.entry(task.host_cluster()).or_default();
+            *cpu += f64::from(task.resources.cpu);
+            *memory += f64::from(task.resources.memory_mib);
+        }
+        if let Some(owner) =
+            task.owner.filter(|_| task.instance.is_none_or(|it| !lost.contains(&it)))
+        {
+            counts.entry(owner.service).or_default().add(task);
+        }
+    }
     for cluster in state.active_clusters(None) {
         let (of, whole) = (("ClusterName", &*cluster.name), registered(state, cluster.id));
-        let tasks = state.instances_in(cluster.id, None).flat_map(|it| state.live_tasks_on(it.id));
-        let reserved = tasks.fold([0.0; 2], |[cpu, memory], it| {
-            [cpu + f64::from(it.resources.cpu), memory + f64::from(it.resources.memory_mib)]
-        });
+        let reserved = reserved.remove(&cluster.id).unwrap_or_default();
         for (at, name) in ["CPUReservation", "MemoryReservation"]
             .into_iter()
             .enumerate()
@@ -129,7 +144,7 @@ pub fn sample_state(store: &MetricStore, state: &State) {
         for service in
             state.services_in(cluster.id, None).filter(|it| it.status == ServiceStatus::Active)
         {
-            let counts = state.service_counts(service.id, None);
+            let counts = counts.remove(&service.id).unwrap_or_default();
             for (name, count) in [
                 ("DesiredTaskCount", service.desired_count),
                 ("RunningTaskCount", counts.running),

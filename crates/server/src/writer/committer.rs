@@ -83,11 +83,8 @@ impl Committer {
     }
 
     fn write(&mut self, changes: &[Change]) -> Result<(), Box<dyn std::error::Error>> {
-        let mut writes = Vec::with_capacity(changes.len());
-        for change in changes {
-            let write = stored::encode(change)?;
-            writes.extend(write.map(|w| store::Write { kind: w.kind, key: w.key, body: w.body }));
-        }
+        let write = |stored::Write { kind, key, body }| store::Write { kind, key, body };
+        let writes = Vec::from_iter(stored::encode_all(changes)?.into_iter().map(write));
         if !writes.is_empty() {
             self.revision = self.store.commit(self.revision, &writes)?;
         }

@@ -21,7 +21,7 @@ use super::{Command, Reply};
 use crate::agents::Wakers;
 use crate::{Fatal, journal};
 
-const MESSAGES_IN_A_TURN: usize = 64;
+const MESSAGES_IN_A_TURN: usize = 256;
 /// After a failed commit the controllers would at once try the same again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Timers are in wall-clock time, which may step while we wait.

@@ -16,8 +16,11 @@ use main_loop::{MainLoop, Message};
 use crate::Fatal;
 use crate::agents::Wakers;
 
-/// Commands that may be unanswered, of API callers and of agents each. Neither can starve the other.
+/// Commands of API callers that may be unanswered.
 const MOST_UNANSWERED: usize = 1024;
+/// Agents have their own, so neither can starve the other. With less than two full batches, tasks
+/// would be placed faster than their reports are taken.
+const MOST_OF_AGENTS: usize = 8192;
 
 type Command = Box<dyn FnOnce(&mut Control, Timestamp) -> (Vec<Change>, Reply) + Send>;
 /// Called once the command's batch is durable, or with the reason why it is not.
@@ -61,8 +64,8 @@ impl Writer {
             tell.send_replace(Some(main_loop.run(&messages).map_err(|fatal| fatal.0)));
         })?;
         let thread = WriterThread { inbox: inbox.clone(), outcome };
-        let share = || Arc::new(Semaphore::new(MOST_UNANSWERED));
-        Ok((Self { inbox, snapshot, callers: share(), agents: share() }, thread))
+        let [callers, agents] = [MOST_UNANSWERED, MOST_OF_AGENTS].map(Semaphore::new).map(Arc::new);
+        Ok((Self { inbox, snapshot, callers, agents }, thread))
     }
 
     /// It holds every write that has been acknowledged.
@@ -76,7 +79,7 @@ impl Writer {
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Written<T> {
         let permit = self.callers.clone().try_acquire_owned().map_err(|_| Refused::Busy)?;
-        self.enqueue(Some(permit), command).await
+        self.enqueue(Some(permit), |tx| Ok((command(tx)?, State::clone(tx)))).await
     }
 
     /// As `write`, from the agents' share.
@@ -85,7 +88,7 @@ impl Writer {
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Written<T> {
         let permit = self.agents.clone().try_acquire_owned().map_err(|_| Refused::Busy)?;
-        self.enqueue(Some(permit), command).await
+        self.enqueue(Some(permit), |tx| Ok((command(tx)?, State::clone(tx)))).await
     }
 
     /// Waits for room for an agent's command, which slows its socket. The outcome comes apart, so
@@ -93,7 +96,7 @@ impl Writer {
     pub async fn queue_for_agent<T, C>(
         &self,
         command: C,
-    ) -> impl Future<Output = Written<T>> + use<T, C>
+    ) -> impl Future<Output = Result<T, Refused>> + use<T, C>
     where
         T: Send + 'static,
         C: FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
@@ -114,7 +117,7 @@ impl Writer {
         &self,
         permit: Option<OwnedSemaphorePermit>,
         command: C,
-    ) -> impl Future<Output = Written<T>> + use<T, C>
+    ) -> impl Future<Output = Result<T, Refused>> + use<T, C>
     where
         T: Send + 'static,
         C: FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
@@ -122,7 +125,7 @@ impl Writer {
         let (tell, outcome) = oneshot::channel();
         let command: Command = Box::new(move |control, now| {
             let (written, changes) = match control.execute(now, command) {
-                Ok((value, changes)) => (Ok((value, control.state().clone())), changes),
+                Ok((value, changes)) => (Ok(value), changes),
                 Err(error) => (Err(Refused::ByControl(error)), Vec::new()),
             };
             let reply: Reply = Box::new(move |stored| {

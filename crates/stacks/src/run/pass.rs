@@ -16,7 +16,6 @@ use crate::context::Site;
 use crate::order::Order;
 use crate::records::{Event, Instance, Interruption, Policy, Resource, Stack, Status};
 use crate::storage::{Batch, RECEIPT, RESOURCE, Storage, part};
-use crate::values::hex;
 use crate::{Host, Result, now};
 
 const LOOK_FOR_INTERRUPTIONS: Duration = Duration::from_millis(250);
@@ -133,7 +132,7 @@ impl Run {
         if let Some(seed) = &self.edit(name).attempt {
             return Ok(seed.clone());
         }
-        let seed = hex(&self.site.host.random()?);
+        let seed = aws::hex(self.site.host.random()?);
         self.edit(name).attempt = Some(seed.clone());
         self.turn(name, status, None, reason);
         Ok(seed)

@@ -21,6 +21,8 @@ pub(crate) const FILES: [(&str, &str); 4] = [
     ("audit.db", schema::SERIES),
     ("logs.db", schema::LOGS),
 ];
+/// Room for a large batch's pages, which would otherwise be written twice. It grows only with the file.
+const RECORD_SETTINGS: &str = "PRAGMA cache_size = -32768;";
 /// The system's cache does the work, and a large one of SQLite's would count as our memory.
 const LOG_SETTINGS: &str = "PRAGMA cache_size = -512; PRAGMA journal_size_limit = 16777216;";
 
@@ -51,6 +53,7 @@ pub fn open(directory: &Path, most_log_bytes: u64) -> Result<Stores, Error> {
     }
     let [records, history, audit, logs] = FILES;
     let records = Box::new(records::Records(connect(directory, records)?));
+    records.0.execute_batch(RECORD_SETTINGS)?;
     let series = |file| {
         Ok::<_, Error>(Series::new(Connection::Sqlite(connect(directory, file)?), "entries"))
     };

@@ -11,7 +11,7 @@ use crate::containerd::api::{
     Api, Chunk, ContentInfo, Descriptor, Labels, Paths, Result, UpdateContent, WriteContent,
     refused, unless,
 };
-use crate::containerd::{hex, new_id, within};
+use crate::containerd::{new_id, within};
 
 pub const LARGEST_DOCUMENT: usize = 8 << 20;
 /// Well within what gRPC takes in a message.
@@ -84,7 +84,11 @@ pub async fn write(
         within(DEADLINE, send(message(1, offset, data))).await?;
     }
     unless(Code::AlreadyExists, within(DEADLINE, send(message(2, size, Vec::new()))).await)?;
-    Ok(Descriptor { digest: format!("sha256:{}", hex(hash.finish().as_ref())), size, ..wanted })
+    Ok(Descriptor {
+        digest: format!("sha256:{}", aws::hex(hash.finish().as_ref())),
+        size,
+        ..wanted
+    })
 }
 
 /// Labels say what a blob keeps from being collected. Those that it has stay.

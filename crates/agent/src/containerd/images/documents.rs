@@ -8,7 +8,6 @@ use serde::de::IgnoredAny;
 use serde_with::{DefaultOnNull, serde_as};
 
 use crate::containerd::api::{Descriptor, Labels, Result, refused};
-use crate::containerd::hex;
 
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -155,7 +154,7 @@ impl ImageConfig {
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex(digest(&SHA256, bytes).as_ref()))
+    format!("sha256:{}", aws::hex(digest(&SHA256, bytes).as_ref()))
 }
 
 #[test]
