@@ -99,7 +99,8 @@ def test_every_operation_is_refused_unsigned_with_a_wrong_key_and_with_no_policy
                 is_unread = service == "ec2" and client is unsigned
                 assert is_unread or error["Code"] in codes, (action, error)
                 assert caught.value.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 403)
-                assert codes != DENIALS or f"perform: {action} on resource: " in error["Message"]
+                denial = f"perform: {JUDGED_AS.get(action, action)} on resource: "
+                assert codes != DENIALS or denial in error["Message"]
 
 
 def test_every_path_is_refused_but_for_the_public_ones(up, name):
