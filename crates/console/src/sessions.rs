@@ -28,7 +28,7 @@ impl<P: Clone> Grants<P> {
         }
         let bytes = generate::<[u8; 32]>(&SystemRandom::new());
         let secret = aws::hex(
-            &bytes.map_err(|_| Error::server("The system gives no random numbers."))?.expose(),
+            bytes.map_err(|_| Error::server("The system gives no random numbers."))?.expose(),
         );
         self.holders.insert(derive("key", &secret), (now + self.life, holder));
         Ok(secret)
