@@ -184,7 +184,7 @@ def test_a_stack_shows_its_outputs_and_why_an_update_failed(up, sign_in, name):
     expect(page.get_by_role("row", name="Note")).to_contain_text(MARKUP)
     template["Resources"]["Bad"] = resource("EC2::VPC", CidrBlock="nonsense")
     stack.update(template, ends="UPDATE_ROLLBACK_COMPLETE")
-    failure = page.get_by_role("row", name="CREATE_FAILED").filter(has_text="nonsense")
+    failure = page.get_by_role("row", name="create failed").filter(has_text="nonsense")
     expect(failure).to_have_count(1)
     expect(failure).to_contain_text("Bad")
     expect(page.locator("main b, main img")).to_have_count(0)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -107,11 +108,26 @@ def test_a_cookie_keeps_a_client_with_its_target(lab):
 
 
 def test_a_listener_changes_its_group_with_no_gap(lab):
-    green, port = lab.vpc.target_group("green", 80), lab.backends[0].server_port
-    lab.vpc.elb.register_targets(TargetGroupArn=green, Targets=[{"Id": BACKEND, "Port": port}])
-    lab.vpc.elb.modify_listener(ListenerArn=lab.balancer.listener, DefaultActions=forward(green))
-    # It cannot read the body of a 503.
-    wait_for(lambda: ports(lab.balancer) == {port})
+    groups, done = {}, threading.Event()
+    for number, backend in enumerate(lab.backends):
+        group, port = lab.vpc.target_group(f"g{number}", 80), backend.server_port
+        lab.vpc.elb.register_targets(TargetGroupArn=group, Targets=[{"Id": BACKEND, "Port": port}])
+        groups[port] = group
+
+    def statuses():
+        return {lab.balancer.ask()[0] for _ in iter(done.is_set, True)}
+
+    with ThreadPoolExecutor() as pool:
+        # Some of their requests are routed by one plan just as the next takes its place.
+        clients = [pool.submit(statuses) for _ in range(4)]
+        try:
+            for port, group in [*groups.items()] * 20:
+                listener = lab.balancer.listener
+                lab.vpc.elb.modify_listener(ListenerArn=listener, DefaultActions=forward(group))
+                wait_for(lambda port=port: ports(lab.balancer) == {port})
+        finally:
+            done.set()
+    assert [it.result() for it in clients] == [{200}] * 4
 
 
 def test_a_target_that_fails_its_checks_gets_no_requests(lab):

@@ -183,24 +183,29 @@ async fn relay(
     shared: &Shared,
     idle: Duration,
 ) -> Option<()> {
-    let (table, mut tried) = (shared.table.load_full(), Vec::new());
-    let (balancer, route) = caller.candidates(&table).next()?;
-    let group = routing::group(&table, &route.listener.action)?;
     let client = if let IpAddr::V4(own) = caller.from.ip() { own } else { Ipv4Addr::UNSPECIFIED };
-    // The highest of a hash of both stays the highest while others come and go.
-    let affinity = |it: &crate::target::Target| {
-        group.stickiness.map_or(0, |_| model::network::digest(&format!("{} {client}", it.key)))
-    };
-    let (lease, mut target) = loop {
-        let lease = group.pick(&tried, affinity).filter(|_| tried.len() < proxy::MOST_ATTEMPTS)?;
-        match lease.way.dial(lease.way.address.port()).await {
-            Ok(target) => break (lease, target),
-            Err(_) => tried.push(lease.mark),
+    let (_lease, mut target) = 'routing: loop {
+        let (table, mut tried) = (shared.table.load_full(), Vec::new());
+        let (balancer, route) = caller.candidates(&table).next()?;
+        let group = routing::group(&table, &route.listener.action)?;
+        // The highest of a hash of both stays the highest while others come and go.
+        let affinity = |it: &crate::target::Target| {
+            group.stickiness.map_or(0, |_| model::network::digest(&format!("{} {client}", it.key)))
+        };
+        while let Some(lease) =
+            group.pick(&tried, affinity).filter(|_| tried.len() < proxy::MOST_ATTEMPTS)
+        {
+            if let Ok(target) = lease.way.dial(lease.way.address.port()).await {
+                group.counter.connection();
+                shared.observer.connection(&balancer.plan.name, caller, lease.way.address);
+                break 'routing (lease, target);
+            }
+            tried.push(lease.mark);
+        }
+        if !tried.is_empty() || !shared.has_replaced(&table) {
+            return None;
         }
     };
-    group.counter.connection();
-    shared.observer.connection(&balancer.plan.name, caller, lease.way.address);
-    drop(table);
     tokio::select! {
         copied = tokio::io::copy_bidirectional(&mut stream, &mut target) => copied.ok().map(drop),
         () = caller.activity.quiet(idle) => None,

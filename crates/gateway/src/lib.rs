@@ -78,6 +78,13 @@ struct Shared {
     shutdown: CancellationToken,
 }
 
+impl Shared {
+    /// Its targets may then have begun to drain, so whoever found none there must route again.
+    fn has_replaced(&self, table: &Arc<Table>) -> bool {
+        !Arc::ptr_eq(table, &self.table.load())
+    }
+}
+
 struct Gateway {
     settings: Settings,
     shared: Arc<Shared>,

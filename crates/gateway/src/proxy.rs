@@ -19,7 +19,7 @@ use crate::Shared;
 use crate::routing::{self, Caller};
 use crate::streams::{Activity, Upload};
 use crate::table::{Balancer, Group, Route};
-use crate::target::{Connection, Lease, Outgoing, Target};
+use crate::target::{Connection, Lease, Outgoing};
 
 pub const MOST_ATTEMPTS: usize = 3;
 const COOKIE: &str = "AWSALB=";
@@ -35,8 +35,7 @@ pub async fn answer(
     request: Request<Incoming>,
     is_ambiguous: bool,
 ) -> Reply {
-    let (began, table, (mut head, body)) =
-        (Instant::now(), shared.table.load_full(), request.into_parts());
+    let (began, (mut head, body)) = (Instant::now(), request.into_parts());
     let Some(authority) = authority(&head).filter(|_| !is_ambiguous && is_plainly_framed(&head))
     else {
         let mut reply = refusal(StatusCode::BAD_REQUEST);
@@ -48,17 +47,30 @@ pub async fn answer(
         .rsplit_once(':')
         .filter(|(_, port)| !port.contains(']'))
         .map_or(whole, |(host, _)| host);
-    let Some((balancer, route)) = caller.choose(&table, host) else {
-        let advice = "Several load balancers share this port. Call one by its host name.\n";
-        return refusal(StatusCode::MISDIRECTED_REQUEST).map(|_| Either::Right(advice.into()));
+    let mut table;
+    let (balancer, route, action, group, first) = loop {
+        table = shared.table.load_full();
+        let Some((balancer, route)) = caller.choose(&table, host) else {
+            let advice = "Several load balancers share this port. Call one by its host name.\n";
+            return refusal(StatusCode::MISDIRECTED_REQUEST).map(|_| Either::Right(advice.into()));
+        };
+        let action = match route.action(caller, host, &head) {
+            _ if !caller.is_admitted_by(balancer) => Err(StatusCode::FORBIDDEN),
+            _ if route.is_unsure_of(head.uri.path()) => Err(StatusCode::BAD_REQUEST),
+            _ if head.method == Method::CONNECT => Err(StatusCode::METHOD_NOT_ALLOWED),
+            action => Ok(action),
+        };
+        let group = action.ok().and_then(|it| routing::group(&table, it));
+        let first = group.and_then(|it| pick(it, &head.headers, &[]));
+        if first.is_some() || !shared.has_replaced(&table) {
+            break (balancer, route, action, group, first);
+        }
     };
     let (method, uri, mut target) = (head.method.clone(), head.uri.clone(), None);
     let (mut counter, mut is_relayed) = (&balancer.counter, false);
-    let outcome = match route.action(caller, host, &head) {
-        _ if !caller.is_admitted_by(balancer) => Err(StatusCode::FORBIDDEN),
-        _ if route.is_unsure_of(uri.path()) => Err(StatusCode::BAD_REQUEST),
-        _ if method == Method::CONNECT => Err(StatusCode::METHOD_NOT_ALLOWED),
-        action @ Action::Forward(_) => match routing::group(&table, action) {
+    let outcome = match action {
+        Err(status) => Err(status),
+        Ok(Action::Forward(_)) => match group {
             None => Err(StatusCode::SERVICE_UNAVAILABLE),
             Some(group) => {
                 counter = &group.counter;
@@ -71,7 +83,7 @@ pub async fn answer(
                 let body = Upload(body, activity.clone());
                 tokio::select! {
                     biased;
-                    sent = forward(group, head, body, &mut target) => {
+                    sent = forward(group, first, head, body, &mut target) => {
                         is_relayed = sent.is_ok();
                         sent.map(|it| relay(it, upgrade, group, caller, balancer))
                     }
@@ -79,7 +91,7 @@ pub async fn answer(
                 }
             }
         },
-        own => respond(own, route, host, &uri).ok_or(StatusCode::INTERNAL_SERVER_ERROR),
+        Ok(own) => respond(own, route, host, &uri).ok_or(StatusCode::INTERNAL_SERVER_ERROR),
     };
     let reply = outcome.unwrap_or_else(refusal);
     counter.request(reply.status(), is_relayed.then_some(began));
@@ -201,26 +213,30 @@ fn scheme(route: &Route) -> &'static str {
     if route.listener.protocol == Protocol::Https { "https" } else { "http" }
 }
 
+/// The target that a cookie names, or else the next in turn.
+fn pick(group: &Group, headers: &HeaderMap, tried: &[u64]) -> Option<Lease> {
+    let cookies = headers.get_all(header::COOKIE).iter().filter(|_| group.stickiness.is_some());
+    let mut cookies = cookies.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split(';'));
+    let stuck_to =
+        cookies.find_map(|it| u64::from_str_radix(it.trim().strip_prefix(COOKIE)?, 16).ok());
+    group.pick(tried, |it| (Some(it.mark) == stuck_to).into())
+}
+
 /// It goes again only if none of it was sent, or if it is idempotent, has no body and got no answer.
 async fn forward(
     group: &Group,
+    mut first: Option<Lease>,
     mut head: Parts,
     body: Upload,
     last: &mut Option<SocketAddr>,
 ) -> Result<Response<Relayed>, StatusCode> {
-    let cookies =
-        head.headers.get_all(header::COOKIE).iter().filter(|_| group.stickiness.is_some());
-    let mut cookies = cookies.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split(';'));
-    let stuck_to =
-        cookies.find_map(|it| u64::from_str_radix(it.trim().strip_prefix(COOKIE)?, 16).ok());
     let way = &group.targets.first().ok_or(StatusCode::SERVICE_UNAVAILABLE)?.way;
     aim(&mut head, way.version, way.is_tls).ok_or(StatusCode::BAD_REQUEST)?;
     let spare = (head.method.is_idempotent() && body.is_end_stream()).then(|| head.clone());
     let (mut request, mut tried, mut may_reuse) =
         (Request::from_parts(head, Either::Left(body)), Vec::new(), true);
     while tried.len() < MOST_ATTEMPTS {
-        let Some(lease) = group.pick(&tried, |it: &Target| (Some(it.mark) == stuck_to).into())
-        else {
+        let Some(lease) = first.take().or_else(|| pick(group, request.headers(), &tried)) else {
             break;
         };
         *last = Some(lease.way.address);
