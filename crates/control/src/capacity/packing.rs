@@ -218,8 +218,9 @@ impl<'a, 'tx> Packer<'a, 'tx> {
         host.attributes
             .insert(attributes::GROUP.to_owned(), joins.then(|| self.group.name.to_string()));
         let slot = trial.add(host, sample.is_some(), std::iter::empty());
+        // One that only might run there could keep the group from launching the host that would tell.
         for daemon in &self.daemons {
-            if trial.refusal(&daemon.demand, slot).is_none() {
+            if trial.surely_takes(&daemon.demand, slot) {
                 trial.place(daemon, slot);
             }
         }

@@ -49,6 +49,17 @@ impl Trial {
         refusing.find(|filter| self.is_known[slot] || !is_open(filter))
     }
 
+    /// By what is known of the host.
+    pub fn surely_takes(&self, demand: &Demand, slot: usize) -> bool {
+        demand.filters.iter().all(|each| match each {
+            // Any agent has the capabilities of an ordinary task.
+            Filter::Lasting(Lasting::Requirement(_)) if !self.is_known[slot] => {
+                each.unsupported().is_none()
+            }
+            _ => each.passes(&self.fleet, slot),
+        })
+    }
+
     pub fn place(&mut self, template: &Template, slot: usize) {
         let (host, mut task) = (&self.fleet.hosts[slot], template.task.clone());
         task.assign(host.instance.id, host.free_gpus());

@@ -66,6 +66,20 @@ fn a_constraint_that_the_groups_hosts_turn_out_not_to_meet_stops_its_growth() {
     assert!(world.has_said("will not grow"));
 }
 
+#[test]
+fn a_daemon_for_other_hosts_does_not_keep_a_group_from_its_first() {
+    let mut world = World::elastic(managed());
+    let mut settings = deploy(world.define(json!({"memory": 1000})));
+    settings.constraints =
+        Some(vec![Constraint::MemberOf("attribute:gpu exists".parse().unwrap())]);
+    let daemon = NewService::new(Kind::Daemon, settings);
+    world.execute(|tx| services::create(tx, CLUSTER, "drivers", daemon)).unwrap();
+    let definition = world.define(json!({"memory": 1000}));
+    world.create_service(definition, count(1)).unwrap();
+    world.live(5 * SECOND, |_| {});
+    assert_eq!((world.tasks(Status::Running).len(), world.state().machines().count()), (1, 1));
+}
+
 fn in_zone_b(tasks: u32) -> World {
     let mut world = World::elastic(managed());
     let test = "attribute:ecs.availability-zone == b".parse().unwrap();

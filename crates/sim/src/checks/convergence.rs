@@ -70,7 +70,13 @@ pub fn exact(state: &State, machines: &[Host]) {
         state.instances_in(cluster, None).filter(|host| host.is_registered()).collect();
     assert_eq!(hosts.len(), machines.len(), "the hosts are not the machines");
     for machine in machines {
-        let host = hosts.iter().find(|host| host.client_token == Some(machine.token())).unwrap();
+        // A repeated launch may make a vanished machine anew, which keeps the first one's token.
+        let host = hosts.iter().find(|host| match machine.machine {
+            Some(id) => host.id.machine_id() == id,
+            None => host.client_token == Some(machine.token()),
+        });
+        assert!(host.is_some(), "{} is not registered", machine.token());
+        let host = host.unwrap();
         assert!(host.lost_at.is_none(), "{} is still lost", machine.token());
         let tasks = || state.live_tasks_on(host.id);
         assert!(
