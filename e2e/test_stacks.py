@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -73,7 +74,9 @@ def policy(*actions):
 def test_the_aws_cli_deploys_updates_and_finds_nothing_to_do(server, stack, tmp_path):
     def aws(*words):
         command = [Path(sys.executable).with_name("aws"), "cloudformation", *words]
-        env = server.env | server.variables()
+        env, second = server.env | server.variables(), int(time.time())
+        # It names a change set after the second, and the last one may still stand.
+        wait_for(lambda: int(time.time()) > second)
         return subprocess.check_output([*command, "--stack-name", stack.name], env=env, text=True)
 
     # As Notepad saves it.
