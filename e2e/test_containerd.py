@@ -60,8 +60,15 @@ def test_what_only_docker_can_do_is_not_offered_or_says_so(daemon):
     register(ecs, "far", container(logConfiguration={"logDriver": "syslog"}))
     assert "logging-driver.syslog" in ecs.run_task(taskDefinition="far")["failures"][0]["detail"]
     log = {"logDriver": "json-file", "options": {"compress": "true"}}
-    task = reaches(ecs, run(ecs, register(ecs, "zip", container(logConfiguration=log))), "STOPPED")
-    assert "compress needs Docker" in task["containers"][0]["reason"]
+    for setting, name in [
+        ({"logConfiguration": log}, "log option compress"),
+        ({"dockerSecurityOptions": ["label:type:own_t"]}, "security option label:type:own_t"),
+    ]:
+        (failure,) = ecs.run_task(taskDefinition=register(ecs, "a", container(**setting)))[
+            "failures"
+        ]
+        assert f"Docker, for the {name}" in failure["detail"]
+    started(ecs, "near", container())
     up.stop()
     assert "GPUs need Docker" in up.command("up", env=up.env | {"HOMEPORT_GPUS": '["a"]'}).stderr
     assert "has containers in containerd" in up.command("up", "--runtime=docker").stderr
@@ -101,6 +108,26 @@ def test_an_images_user_volumes_entry_point_and_signal_are_heeded(up, ecs, name)
     ] == [False, True]
 
 
+def test_a_shared_volume_is_mounted_as_it_was_made_and_filled_whole(up, ecs, name, tmp_path):
+    def run_with(script, **configuration):
+        mount = {"sourceVolume": name, "containerPath": "/bin2"}
+        app = container(image=name, command=["sh", "-c", script], mountPoints=[mount])
+        volume = {"name": name, "dockerVolumeConfiguration": {"scope": "shared", **configuration}}
+        arn = run(ecs, register(ecs, name, app, volumes=[volume]))
+        assert reaches(ecs, arn, "STOPPED")["containers"][0].get("exitCode") == 0
+
+    load(build(name, "RUN mkdir /bin2; touch /bin2/a /bin2/b"))
+    options = {"type": "none", "o": "bind", "device": str(tmp_path)}
+    run_with("rm /bin2/b", autoprovision=True, driverOpts=options)
+    # As after a power cut in the middle of its filling.
+    own = up.data / "agent/containerd/volumes" / name
+    subprocess.run(["umount", own], check=True)
+    own.with_name(f".{name}.filling").touch()
+    run_with("touch /bin2/c")
+    subprocess.run(["umount", own], check=True)
+    assert sorted(it.name for it in tmp_path.iterdir()) == ["a", "b", "c"]
+
+
 def test_an_interactive_container_waits_for_input_and_an_init_passes_on_signals(ecs, name):
     waiting = container(
         command=["cat"], interactive=True, linuxParameters={"initProcessEnabled": True}
@@ -123,6 +150,7 @@ def test_containers_outlive_the_agent_and_containerd_and_leave_nothing(daemon, i
     reaches(ecs, second["taskArn"], "STOPPED")
 
     up.stop(signal.SIGKILL)
+    assert "running on this agent's bridge" in up.command("agent", "reset").stderr
     execute(runtime_id(first), "sh", "-c", "seq 100000 > /proc/1/fd/1")
     assert http_get(url) == answer
     up.start()
@@ -141,6 +169,59 @@ def test_containers_outlive_the_agent_and_containerd_and_leave_nothing(daemon, i
     up.stop()
     up.output("agent", "reset")
     assert traces() == before - 2
+
+
+def test_a_table_that_a_firewall_deletes_is_put_back(daemon):
+    up = daemon("up").start()
+    ecs, web = up.client(), container(WEB.format(80), portMappings=[{"containerPort": 80}])
+
+    def tables():
+        return set(subprocess.check_output(["nft", "list", "tables"], text=True).splitlines())
+
+    url = f"http://127.0.0.1:{host_port(started(ecs, 'web', web))}/"
+    answer = wait_for(lambda: http_get(url))
+    ours = {it for it in tables() if "homeport" in it}
+    subprocess.run(
+        ["nft", "-f-"], input="".join(f"delete {it}\n" for it in ours), text=True, check=True
+    )
+    wait_for(lambda: http_get(url) == answer)
+    wait_for(lambda: "is put back" in up.log.read_text())
+
+
+def test_a_reset_stops_tasks_for_good_and_lets_the_runtime_change(daemon):
+    up = daemon("up").start()
+    arn = started(up.client(), "job", container())["taskArn"]
+    assert "containerd  " in up.command("doctor", env=up.env | ON_DOCKER).stdout
+    up.stop()
+    assert "Tasks removed: 1" in up.output("agent", "reset", "--tasks")
+    up.env |= ON_DOCKER
+    assert "agent reset" in reaches(up.start().client(), arn, "STOPPED")["stoppedReason"]
+    assert not up.containers("--all")
+
+
+def test_a_deployment_of_an_image_that_no_host_can_pull_stops_no_task(up, ecs, name):
+    bounds = {"minimumHealthyPercent": 0, "maximumPercent": 100}
+    bounds["deploymentCircuitBreaker"] = {"enable": True, "rollback": True}
+    good = register(ecs, name, container())
+    ecs.create_service(
+        serviceName=name,
+        taskDefinition=good,
+        desiredCount=1,
+        deploymentConfiguration=bounds,
+        tags=[{"key": "homeport:settle", "value": "0s"}],
+    )
+
+    def service():
+        return ecs.describe_services(services=[name])["services"][0]
+
+    wait_for(lambda: service()["runningCount"] == 1)
+    before = ecs.list_tasks(serviceName=name)["taskArns"]
+    absent = register(ecs, name, container(image="127.0.0.1:9/absent:1"))
+    ecs.update_service(service=name, taskDefinition=absent)
+    wait_for(lambda: service()["taskDefinition"] == good, 120)
+    assert "cannot reach 127.0.0.1:9" in str(service()["events"])
+    assert ecs.list_tasks(serviceName=name)["taskArns"] == before
+    ecs.delete_service(service=name, force=True)
 
 
 def test_a_container_reaches_published_ports_but_not_the_hosts_loopback(up, ecs, name):
@@ -200,9 +281,15 @@ class TokenRegistry(http.server.BaseHTTPRequestHandler):
         basic = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         if self.path.startswith("/token?service=hub&scope=repository%3Aapp%3Apull"):
             self.answer(*((200, b'{"token": "T"}') if given == basic else (401, b"")))
+        elif self.path.startswith("/stranger"):
+            own.given_to_stranger.append(given)
+            self.answer(200, b'{"token": "S"}')
+        elif self.path.startswith("/stored") and own.challenges and given != "Bearer S":
+            realm = f"http://localhost:{own.server_port}/stranger"
+            self.answer(401, b"", {"WWW-Authenticate": f'Bearer realm="{realm}"'})
         elif self.path.startswith("/stored"):
             body = urllib.request.urlopen(own.behind + self.path.removeprefix("/stored")).read()
-            self.answer(400 if given else 200, own.spoil(body))
+            self.answer(200 if given in (None, "Bearer S") else 400, own.spoil(body))
         elif given != "Bearer T":
             realm = f"http://127.0.0.1:{own.server_port}/token"
             self.answer(401, b"", {"WWW-Authenticate": f'Bearer realm="{realm}",service="hub"'})
@@ -256,8 +343,11 @@ def test_a_pull_follows_a_token_an_index_and_a_redirect_and_checks_what_it_gets(
     up = daemon(
         "up", env={"ECS_ENGINE_AUTH_TYPE": "docker", "ECS_ENGINE_AUTH_DATA": logins}
     ).start()
+    front.challenges, front.given_to_stranger = False, []
     front.spoil = lambda body: body[:-1] + b"!"
     assert "unexpected commit digest" in up.command("run", f"{host}/app").stderr
-    front.spoil = lambda body: body
+    wait_for(lambda: len(ctr("content", "active").splitlines()) == 1)
+    front.spoil, front.challenges = lambda body: body, True
     assert up.command("run", f"{host}/app").returncode == 9
+    assert set(front.given_to_stranger) == {None}
     assert "401" in daemon("up").start().command("run", f"{host}/app:other").stderr

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from containers import execute, facts
-from harness import ROOT, free_port, http_get, wait_for
+from harness import ROOT, free_port, http_get, uses_containerd, wait_for
 from steps import WEB, container, describe, reaches, refused, register, run, runtime_id, started
 
 LINK_LOCAL = {"HOMEPORT_LINK_LOCAL_METADATA": "true"}
@@ -69,7 +69,9 @@ def test_a_task_reads_its_own_metadata_at_the_usual_address(daemon):
 
     assert "another Homeport agent" in up.command("agent", "reset").stderr
     up.stop()
-    assert (tables() > 0, up.command("agent", "reset").returncode, tables()) == (True, 0, 0)
+    # Under containerd, the running task needs the agent's bridge.
+    reset = ["agent", "reset", *["--tasks"] * uses_containerd(up.env)]
+    assert (tables() > 0, up.command(*reset).returncode, tables()) == (True, 0, 0)
     assert runtime in up.containers()
 
 

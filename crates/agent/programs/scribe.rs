@@ -85,11 +85,14 @@ impl Log {
     fn rotate(&mut self) -> io::Result<()> {
         self.flush();
         let name = |age| if age == 0 { self.path.clone() } else { format!("{}.{age}", self.path) };
+        // First, or each line that found the disk full would push out an older file.
+        let draft = format!("{}-new", self.path);
+        let fresh = open(&draft)?;
         let _ = fs::remove_file(name(self.most_files - 1));
         for age in (1..self.most_files).rev() {
             let _ = fs::rename(name(age - 1), name(age));
         }
-        (self.file, self.length) = (open(&self.path)?, 0);
-        Ok(())
+        (self.file, self.length) = (fresh, 0);
+        fs::rename(draft, &self.path)
     }
 }

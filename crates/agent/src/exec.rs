@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aws::client::{Client, Socket};
 use aws::exec::{self, Frame, LARGEST_BYTES, Order, PING_EVERY};
+use engine::runtime::CallError;
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::AsyncWriteExt;
@@ -30,7 +31,12 @@ pub async fn serve(
             Err(error) => return tracing::warn!("cannot join a command's session: {error}"),
         };
     let started = match &container {
-        Some(id) => runtime.execute(id, &order).await.map_err(|error| error.to_string()),
+        Some(id) => runtime.execute(id, &order).await.map_err(|error| match error {
+            CallError::Unknown(why) => {
+                format!("The host's container runtime does not answer: {why}")
+            }
+            CallError::Refused(why) => why,
+        }),
         None => Err("The container is not running.".to_owned()),
     };
     let last = match started {

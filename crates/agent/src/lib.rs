@@ -52,8 +52,8 @@ use crate::preparation::{Logging, Preparation};
 pub use crate::reset::reset;
 use crate::runtime::{Complete, Facts};
 use crate::secrets::Secrets;
-pub use crate::state_dir::replace as replace_file;
 use crate::state_dir::{Contents, Identity, StateDir};
+pub use crate::state_dir::{replace as replace_file, runtime_of};
 
 const VXLAN_PORT: u16 = 4789;
 
@@ -182,7 +182,7 @@ fn introduce_node(config: &mut Config, identity: &Identity, server: &str) -> ove
     let endpoint =
         std::net::SocketAddr::from((address, config.overlay_port.or(own).unwrap_or(VXLAN_PORT)));
     config.attributes.insert(ADDRESS.to_owned(), address.to_string());
-    config.attributes.insert("homeport.runtime".to_owned(), config.runtime.to_string());
+    config.attributes.insert(model::attributes::RUNTIME.to_owned(), config.runtime.to_string());
     let is_local =
         config.runtime == RuntimeKind::Containerd || config.docker_host.starts_with("unix:");
     if config.has_vpcs && is_local && overlay::obstacle().is_none() {

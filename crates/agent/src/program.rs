@@ -15,6 +15,15 @@ pub async fn run(
     arguments: &[impl AsRef<OsStr>],
     input: &str,
 ) -> Result<String, String> {
+    run_within(DEADLINE, program, arguments, input).await
+}
+
+pub async fn run_within(
+    deadline: Duration,
+    program: &str,
+    arguments: &[impl AsRef<OsStr>],
+    input: &str,
+) -> Result<String, String> {
     let run = async {
         let mut command = Command::new(overlay::find_program(program).unwrap_or(program.into()));
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -25,7 +34,7 @@ pub async fn run(
         child.wait_with_output().await
     };
     let output =
-        tokio::time::timeout(DEADLINE, run).await.map_err(|_| format!("{program} hung"))?;
+        tokio::time::timeout(deadline, run).await.map_err(|_| format!("{program} hung"))?;
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use engine::runtime::{Call, CallError, ResourceCall};
 use engine::{Resource, Task};
+use model::Timestamp;
 
 use crate::Fatal;
 use crate::config::Config;
@@ -12,6 +13,8 @@ use crate::network::Network;
 use crate::runtime::Runtime;
 use crate::secrets;
 use crate::state_dir::StateDir;
+
+const REASON: &str = "Its containers were removed by `homeport agent reset`";
 
 /// Undoes what the agent of a directory did to the host's network and, if asked, removes its
 /// tasks' containers, volumes and cgroups. Returns how many tasks that was.
@@ -23,6 +26,15 @@ pub async fn reset(config: &Config, directory: &Path, with_tasks: bool) -> Resul
         )));
     }
     let (mut state, contents) = StateDir::open(directory, &config.cluster)?;
+    if !with_tasks
+        && state.identity.uses_containerd
+        && overlay::Bridge::is_in_use(&state.identity.id)
+    {
+        return Err(Fatal(
+            "containers are running on this agent's bridge: stop their tasks, or pass --tasks"
+                .to_owned(),
+        ));
+    }
     if state.identity.has_nft_table {
         link_local::remove(&state.identity.id).await.map_err(Fatal)?;
         state.edit_identity(|identity| identity.has_nft_table = false)?;
@@ -30,9 +42,10 @@ pub async fn reset(config: &Config, directory: &Path, with_tasks: bool) -> Resul
     let node = overlay::Node::new(&state.identity.id, ([0; 4], 0).into(), true);
     let undone = Network::new(node, directory, Some(Vec::new())).reset().await;
     undone.map_err(|error| Fatal(format!("cannot remove a VPC: {error}")))?;
-    let tasks = if with_tasks { &contents.tasks[..] } else { &[] };
+    let mut tasks = contents.tasks;
+    tasks.retain(|task| with_tasks && !task.containers.is_empty());
     if !tasks.is_empty() {
-        remove_all(&*crate::connect(config, &state).await?.0, &state, tasks).await?;
+        remove_all(&*crate::connect(config, &state).await?.0, &state, &tasks).await?;
     }
     if state.identity.uses_containerd {
         let memo = state.directory.join("containerd").join(crate::containerd::FORWARDING_MEMO);
@@ -47,6 +60,7 @@ async fn remove_all(runtime: &dyn Runtime, state: &StateDir, tasks: &[Task]) -> 
         remove(runtime, task).await.map_err(|error| error.to_string())?;
         secrets::files::remove(&state.identity.id, task.id())
             .and(state.forget(task.id()))
+            .and(task.farewell(REASON, Timestamp::now()).map_or(Ok(()), |it| state.store(&it)))
             .map_err(|error| error.to_string())
     });
     let removed: Result<Vec<()>, _> =

@@ -111,7 +111,7 @@ impl StateDir {
     /// One runtime would take the other's containers for gone, while they ran on.
     pub fn choose_runtime(&mut self, kind: RuntimeKind, tasks: &[Task]) -> Result<(), Fatal> {
         let earlier = self.identity.runtime();
-        if earlier != kind && !tasks.is_empty() {
+        if earlier != kind && tasks.iter().any(|task| !task.containers.is_empty()) {
             let advice = format!(
                 "pass --runtime {earlier}, or drain it and run `homeport agent reset --tasks`"
             );
@@ -151,6 +151,12 @@ impl StateDir {
     fn write(&self, file: &str, record: &impl stored::Record) -> io::Result<()> {
         replace(&self.directory.join(file), &stored::encode(record)?)
     }
+}
+
+/// That of the agent of a directory, which may be running.
+pub fn runtime_of(directory: &Path) -> Option<RuntimeKind> {
+    let identity: Identity = stored::decode(&fs::read(directory.join(IDENTITY)).ok()?).ok()?;
+    Some(identity.runtime())
 }
 
 fn file_of(task: TaskId) -> String {

@@ -1,6 +1,7 @@
 //! What every runtime promises. The fake is held to it too, since the engine's tests rest on it.
 #![cfg(test)]
 
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -36,7 +37,9 @@ async fn docker_keeps_the_contract() {
 async fn containerd_keeps_the_contract() {
     let Some(address) = std::env::var_os("OWN_CONTAINERD") else {
         if !rustix::process::geteuid().is_root() {
-            return assert!(std::env::var_os("CI").is_none(), "this test needs root");
+            assert!(std::env::var_os("CI").is_none(), "this test needs root");
+            // Not through `eprintln`, which a passing test keeps to itself.
+            return writeln!(std::io::stderr(), "skipped, for lack of root").unwrap();
         }
         let directory = tempfile::tempdir().unwrap();
         let mut again = Command::new("unshare");

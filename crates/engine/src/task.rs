@@ -111,6 +111,14 @@ impl Task {
         self.spec.id
     }
 
+    /// What to keep once its containers are removed, unless the server knows that it has stopped.
+    /// Otherwise the server would send it again, and it would run twice.
+    pub fn farewell(&self, reason: &str, now: Timestamp) -> Option<Self> {
+        let mut rest = Self::new(TaskSpec::empty(self.id(), self.spec.arn.clone()), "", now);
+        rest.request_stop(now, Some(reason.to_owned()));
+        self.stop_acknowledged_at.is_none().then_some(rest)
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stop.is_some()
     }

@@ -4,6 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use agent::config::{Config, RuntimeKind};
 use anyhow::{Context, anyhow};
 
 pub struct DataDir(PathBuf);
@@ -27,6 +28,12 @@ impl DataDir {
 
     pub fn server(&self) -> PathBuf {
         self.0.join("server")
+    }
+
+    /// An agent here that was told to use containerd by a flag has left that in no `config`.
+    pub fn runtime(&self, config: &Config) -> RuntimeKind {
+        let used = agent::runtime_of(&self.agent());
+        used.filter(|it| *it == RuntimeKind::Containerd).unwrap_or(config.runtime)
     }
 
     pub fn agent(&self) -> PathBuf {

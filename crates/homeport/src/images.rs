@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use agent::config::{Config, RuntimeKind};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
 pub async fn import(config: &Config, file: &Path, name: Option<&str>) -> Result<()> {
     let failed = || format!("cannot import {}", file.display());
@@ -31,6 +31,10 @@ pub async fn import(config: &Config, file: &Path, name: Option<&str>) -> Result<
 }
 
 fn open(file: &Path) -> Result<Box<dyn Read + Send>> {
+    ensure!(
+        !file.is_dir(),
+        "it is a directory: pipe `tar -C DIRECTORY -c .` to `homeport image import -`"
+    );
     let source: Box<dyn Read + Send> = match file == "-" {
         true => Box::new(std::io::stdin()),
         false => Box::new(std::fs::File::open(file)?),
@@ -38,6 +42,9 @@ fn open(file: &Path) -> Result<Box<dyn Read + Send>> {
     let mut source = BufReader::new(source);
     Ok(match source.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(source)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            bail!("it is compressed with zstd: pipe `zstd -dc` to `homeport image import -`")
+        }
         _ => Box::new(source),
     })
 }

@@ -75,8 +75,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             storage::restore(&data, &store, &file, dry_run)
         }
         Command::Image(ImageCommand::Import(it)) => {
+            let _warnings = logging::show_warnings();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(images::import(&it.load_config()?, &it.file, it.name.as_deref()))
+            runtime.block_on(images::import(&it.load_config(&data)?, &it.file, it.name.as_deref()))
         }
         Command::Env { json } => env::print(&data, json),
     };

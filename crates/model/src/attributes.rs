@@ -21,6 +21,8 @@ pub const FARGATE: &str = "homeport.fargate";
 pub const ADDRESS: &str = "homeport.address";
 /// The address and port at which it takes VXLAN.
 pub const OVERLAY: &str = "homeport.overlay";
+/// `docker` or `containerd`. Amazon's agent does not say.
+pub const RUNTIME: &str = "homeport.runtime";
 /// Its agent pulls images when a deployment asks.
 pub const PULLS_AHEAD: &str = "homeport.pull-ahead";
 /// The zone that it was given for want of one. While it has that, it is in every subnet's.

@@ -4,11 +4,12 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use model::Protocol;
 use model::network::vpc::Ipv4Net;
 
-use crate::{Namespace, mark, set_forward_rule};
+use crate::{Namespace, mark, set_forward_rule, tables};
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 
@@ -17,8 +18,12 @@ pub struct Bridge {
     /// With the host's own address.
     pub range: Ipv4Net,
     table: String,
+    published: Mutex<Vec<Published>>,
+    /// The machine did not forward before, so it now does for containers alone.
+    routes_nothing_else: bool,
 }
 
+#[derive(Clone)]
 pub struct Published {
     pub protocol: Protocol,
     pub host_port: u16,
@@ -57,12 +62,20 @@ impl Bridge {
         let range = match (present, wanted) {
             (Some(present), Some(wanted)) if present.trunc() != wanted.trunc() => {
                 return Err(io::Error::other(format!(
-                    "it has {present}: run `homeport agent reset` to give it {wanted}"
+                    "it has {present}: to give it {wanted}, drain the host and run `homeport agent reset --tasks`"
                 )));
             }
             (Some(present), _) => present,
             (None, wanted) => {
                 let range = wanted.map_or_else(|| free_range(agent_id), Ok)?;
+                let is_inside = |it: &IpAddr| matches!(it, IpAddr::V4(it) if range.contains(it));
+                if let Some(own) = if_addrs::get_if_addrs()?.iter().find(|it| is_inside(&it.ip())) {
+                    return Err(io::Error::other(format!(
+                        "HOMEPORT_BRIDGE_RANGE has {}, the address of {}",
+                        own.ip(),
+                        own.name
+                    )));
+                }
                 Ipv4Net::new_assert(
                     range.hosts().next().unwrap_or(range.addr()),
                     range.prefix_len(),
@@ -84,8 +97,9 @@ impl Bridge {
         if !is_forwarding {
             std::fs::write(memo, "")?;
         }
-        let own = Self { device, range, table };
-        host.set_table(&own.table, Some(&own.rules(ports, memo.exists())))?;
+        let published = Mutex::new(ports.to_vec());
+        let own = Self { device, range, table, published, routes_nothing_else: memo.exists() };
+        tables::set(&own.table, Some(&own.rules(ports)))?;
         std::fs::write(format!("/proc/sys/net/ipv4/conf/{}/route_localnet", own.device), "1")?;
         if !is_forwarding {
             std::fs::write(FORWARDING, "1")?;
@@ -94,6 +108,12 @@ impl Bridge {
             .iter()
             .for_each(|way| set_forward_rule(&format!("{way} {}", own.device), true));
         Ok(own)
+    }
+
+    /// Whether a container is plugged into it.
+    pub fn is_in_use(agent_id: &str) -> bool {
+        let ports = format!("ip -oneline link show master {}", names(agent_id).0);
+        Namespace::default().run(&ports, "").is_ok_and(|listed| !listed.trim().is_empty())
     }
 
     pub fn remove(agent_id: &str, memo: &Path) -> io::Result<()> {
@@ -107,11 +127,11 @@ impl Bridge {
         if std::fs::remove_file(memo).is_ok() && !is_needed {
             std::fs::write(FORWARDING, "0")?;
         }
-        host.set_table(&table, None)
+        tables::set(&table, None)
     }
 
     /// `route_localnet` lets the host reach a published port on its loopback. `guard` keeps containers from using it the other way.
-    fn rules(&self, ports: &[Published], routes_nothing_else: bool) -> String {
+    fn rules(&self, ports: &[Published]) -> String {
         let (device, range) = (&self.device, self.range.trunc());
         let elements = if ports.is_empty() {
             String::new()
@@ -122,7 +142,7 @@ impl Bridge {
         let of_containers = ["br-*", "docker*", "hv*"]
             .map(|it| format!("iifname \"{it}\" accept; oifname \"{it}\" accept; "));
         let others =
-            if routes_nothing_else { of_containers.concat() + "drop;" } else { String::new() };
+            if self.routes_nothing_else { of_containers.concat() + "drop;" } else { String::new() };
         format!(
             r#"map published {{ type inet_proto . inet_service : ipv4_addr . inet_service; {elements} }}
             chain guard {{
@@ -186,16 +206,21 @@ impl Bridge {
             return Ok(());
         }
         let host = Namespace::default();
-        host.run(
-            "nft --file -",
-            &format!("{verb} element ip {} published {}\n", self.table, list(ports, spell)),
-        )?;
+        let mut all = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let keys = std::collections::BTreeSet::from_iter(ports.iter().map(Published::key));
+        let mut after = Vec::from_iter(all.iter().filter(|it| !keys.contains(&it.key())).cloned());
+        after.extend(ports.iter().filter(|_| verb == "add").cloned());
+        let command =
+            format!("{verb} element ip {} published {}\n", self.table, list(ports, spell));
+        tables::amend(&self.table, &command, self.rules(&after))?;
+        *all = after;
+        drop(all);
         // A flow of datagrams never ends, so it would keep going where the port once led.
         for port in ports.iter().filter(|it| it.protocol == Protocol::Udp) {
-            drop(host.run(
-                &format!("conntrack --delete --proto udp --orig-port-dst {}", port.host_port),
-                "",
-            ));
+            for own in if_addrs::get_if_addrs().iter().flatten().filter(|it| it.ip().is_ipv4()) {
+                let flows = format!("--orig-dst {} --orig-port-dst {}", own.ip(), port.host_port);
+                drop(host.run(&format!("conntrack --delete --proto udp {flows}"), ""));
+            }
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod bridge;
 mod namespace;
 mod router;
 mod rules;
+pub mod tables;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -66,12 +67,12 @@ impl Overlay {
 
     /// Brings the machine in line with a plan. With no VPCs, nothing of ours is left.
     pub fn apply(&mut self, vpcs: &[VpcPlan]) -> io::Result<()> {
-        let (host, table) = (Namespace::default(), format!("homeport_vpc_{}", self.node.mark));
+        let table = format!("homeport_vpc_{}", self.node.mark);
         let existing = self.existing();
         // Before the first socket opens, and after the last has closed.
         let wanted = Some(rules::of_machine(&self.node, vpcs)).filter(|_| !vpcs.is_empty());
         if wanted.is_some() && wanted != self.table {
-            host.set_table(&table, wanted.as_deref())?;
+            tables::set(&table, wanted.as_deref())?;
             if self.table.is_none() {
                 self.set_forwarding(true);
             }
@@ -84,7 +85,7 @@ impl Overlay {
         }
         if vpcs.is_empty() && (self.table.is_some() || !existing.is_empty()) {
             self.set_forwarding(false);
-            host.set_table(&table, None)?;
+            tables::set(&table, None)?;
             self.table = None;
         }
         let outcomes = vpcs.iter().map(|vpc| {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use futures_util::future::BoxFuture;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tonic::metadata::AsciiMetadataValue;
@@ -66,6 +67,26 @@ impl Api {
         }
         grpc.ready().await.map_err(|why| Status::unavailable(aws::client::root_cause(&why)))?;
         Ok(grpc.streaming(request, path, ProstCodec::default()).await?.into_inner())
+    }
+}
+
+/// A call that is made when this is dropped, after an error or a cancellation alike.
+pub struct Undo(Option<BoxFuture<'static, Result<()>>>);
+
+impl Undo {
+    pub fn by(api: &Api, method: &'static str, request: impl Message + 'static) -> Self {
+        let api = api.clone();
+        Self(Some(Box::pin(async move { api.order(method, request).await })))
+    }
+
+    pub fn dismiss(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        drop(self.0.take().map(tokio::spawn));
     }
 }
 

@@ -95,6 +95,7 @@ const NEW_NAMESPACES: u32 = 0x7e02_0000;
 const PERSONALITIES: [u32; 5] = [0, 8, 0x2_0000, 0x2_0008, u32::MAX];
 /// The kernel's cryptography, and the way to the hypervisor.
 const AF_ALG: u32 = 38;
+const LAST_FAMILY: u32 = 45;
 const AF_VSOCK: u32 = 40;
 const ENOSYS: u32 = 38;
 
@@ -133,10 +134,10 @@ pub fn seccomp(capabilities: &BTreeSet<&str>, has_32_bits: bool) -> Value {
     let names = BTreeSet::from_iter(lists.flat_map(str::split_whitespace));
     let allow = |name: &str, op: &str, value: u32| json!({"names": [name], "action": "SCMP_ACT_ALLOW", "args": [{"index": 0, "op": format!("SCMP_CMP_{op}"), "value": value}]});
     let mut rules = vec![json!({"names": names, "action": "SCMP_ACT_ALLOW"})];
-    rules.extend(
-        [("LT", AF_ALG), ("EQ", AF_ALG + 1), ("GT", AF_VSOCK)]
-            .map(|(op, family)| allow("socket", op, family)),
-    );
+    // With "greater than", high bits that the kernel ignores would let any family through.
+    let later = (AF_ALG + 1..=LAST_FAMILY).filter(|it| *it != AF_VSOCK);
+    rules.push(allow("socket", "LT", AF_ALG));
+    rules.extend(later.map(|family| allow("socket", "EQ", family)));
     rules.extend(PERSONALITIES.map(|it| allow("personality", "EQ", it)));
     if !capabilities.contains("SYS_ADMIN") {
         rules.push(allow("clone", "MASKED_EQ", NEW_NAMESPACES));
@@ -152,12 +153,10 @@ pub fn seccomp(capabilities: &BTreeSet<&str>, has_32_bits: bool) -> Value {
 }
 
 /// Whether it may gain no privilege, and its AppArmor profile.
-pub fn security_options(settings: &HostConfig) -> Result<(bool, Option<String>)> {
-    let loaded =
-        std::fs::read_to_string("/sys/kernel/security/apparmor/profiles").unwrap_or_default();
-    let usual = ["docker-default", "cri-containerd.apparmor.d"]
-        .into_iter()
-        .find(|name| loaded.lines().any(|it| it.split(' ').next() == Some(name)));
+pub fn security_options(
+    settings: &HostConfig,
+    usual: Option<&str>,
+) -> Result<(bool, Option<String>)> {
     let (mut gains_nothing, mut profile) =
         (false, usual.filter(|_| settings.privileged != Some(true)));
     for option in settings.security_opt.iter().flatten() {

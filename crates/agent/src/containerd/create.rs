@@ -10,8 +10,9 @@ use tonic::Status;
 use super::api::{self, Any, One, Result, if_there, pair, refused};
 use super::images::{IMAGE_LABEL, Unpacked};
 use super::record::{Container, Record, State};
-use super::rootfs::{self, Mounted, User};
+use super::rootfs::{self, Mounted};
 use super::spec::{self, Joined};
+use super::user::User;
 use super::{Host, blocking, lock, log, names, new_id, volumes};
 use crate::runtime::SLOW;
 
@@ -51,7 +52,7 @@ impl Host {
         std::fs::create_dir(&directory).map_err(refused)?;
         let (image, rootfs) = self.images.prepare(&reference, id).await?;
 
-        let (mounts, empty) = self.mounts(&request, &image, &directory)?;
+        let (mounts, empty) = self.mounts(&request, &image, &directory).await?;
         let user = own.config.user.as_deref().unwrap_or(&image.config.user);
         let user = match User::plain(user).filter(|_| empty.is_empty()) {
             Some(user) => user,
@@ -85,7 +86,7 @@ impl Host {
             mounts,
             ports: (network == Network::Bridge).then(|| own.ports.clone()),
             links: own.links.clone(),
-            extra_hosts: own.host_config.extra_hosts.clone().unwrap_or_default(),
+            extra_hosts: names::with_gateway(&own.host_config, self.network.address()),
             joins: joined.all().map(|it| it.record.id.clone()).collect(),
             shared_memory_bytes: (request.ipc == Namespace::Shareable)
                 .then(|| own.host_config.shm_size.unwrap_or(USUAL_SHARED_MEMORY)),
@@ -148,7 +149,7 @@ impl Host {
     }
 
     /// Also gives the volumes that are empty, which start with what the image has in their place.
-    fn mounts(
+    async fn mounts(
         &self,
         request: &ContainerRequest,
         image: &Unpacked,
@@ -166,11 +167,8 @@ impl Host {
             } else {
                 PathBuf::from(&mount.source)
             };
-            if !source.exists() {
-                std::fs::create_dir_all(&source)
-                    .map_err(|why| refused(format!("cannot make {}: {why}", source.display())))?;
-            }
             all.push(Mount { source: source.display().to_string(), ..mount.clone() });
+            volumes::make(source).await?;
             volumes.extend(all.last().filter(|_| is_volume).cloned());
         }
         let mut taken = Vec::from_iter(all.iter().map(|it| PathBuf::from(&it.target)));
@@ -187,8 +185,11 @@ impl Host {
                 volumes.extend(all.last().cloned());
             }
         }
-        volumes.retain(|it| volumes::is_empty(&it.source));
-        Ok((all, volumes))
+        let mut empty = Vec::new();
+        for volume in volumes {
+            empty.extend(volumes::is_unfilled(&volume).await?.then_some(volume));
+        }
+        Ok((all, empty))
     }
 
     /// All that there is of it, however far its making got. It has no task.

@@ -1,6 +1,7 @@
 //! A further process in a container, reached through named pipes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use engine::runtime::CallError;
@@ -14,7 +15,7 @@ use tokio::net::unix::pipe::{OpenOptions, Receiver};
 
 use super::api::{self, Any, Api, Ended, Exec, One, Result, control, pair, refused};
 use super::record::Container;
-use super::rootfs::User;
+use super::user::User;
 use super::{classify, new_id};
 use crate::runtime::{Process, Record, Records};
 
@@ -37,7 +38,26 @@ pub struct Execution {
     _input: Receiver,
 }
 
+/// If the caller gives up, the process is killed once it has started.
 pub async fn start(
+    api: &Api,
+    container: &Arc<Container>,
+    command: &[String],
+    user: Option<&str>,
+    terminal: bool,
+) -> Result<(Execution, Process)> {
+    let (api, container, command) = (api.clone(), container.clone(), command.to_vec());
+    let ((tell, started), user) = (tokio::sync::oneshot::channel(), user.map(str::to_owned));
+    tokio::spawn(async move {
+        let outcome = launch(&api, &container, &command, user.as_deref(), terminal).await;
+        if let Err(Ok((late, _))) = tell.send(outcome) {
+            late.signal(Signal::KILL);
+        }
+    });
+    started.await.map_err(refused)?
+}
+
+async fn launch(
     api: &Api,
     container: &Container,
     command: &[String],

@@ -1,7 +1,9 @@
 //! A definition's health check, run as Docker runs it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use engine::runtime::CallError;
 use futures_util::StreamExt;
 use model::docker_config::Healthcheck;
 use model::{HealthStatus, Timestamp};
@@ -11,7 +13,6 @@ use tokio::time::{sleep, timeout};
 use super::record::{Container, Run};
 use super::{Host, classify, exec};
 use crate::runtime::{QUICK, describe_failed_check};
-use engine::runtime::CallError;
 
 const USUAL_TIME: Duration = Duration::from_secs(30);
 const USUAL_RETRIES: i64 = 3;
@@ -23,7 +24,7 @@ fn time(nanos: i64) -> Option<Duration> {
 
 impl Host {
     /// It never returns.
-    pub(super) async fn check_health(&self, container: &Container, run: &Run) {
+    pub(super) async fn check_health(&self, container: &Arc<Container>, run: &Run) {
         let Some(check) = &container.record.health_check else {
             return std::future::pending().await;
         };
@@ -55,7 +56,7 @@ impl Host {
     /// What went wrong, if anything did. `None` if it could not be asked.
     async fn check_once(
         &self,
-        container: &Container,
+        container: &Arc<Container>,
         check: &Healthcheck,
     ) -> Option<Option<String>> {
         let command = match check.test.split_first()? {
@@ -64,8 +65,12 @@ impl Host {
             }
             (_, words) => words.to_vec(),
         };
-        let started =
-            timeout(QUICK, exec::start(&self.api, container, &command, None, false)).await.ok()?;
+        let start = exec::start(&self.api, container, &command, None, false);
+        let Ok(started) = timeout(QUICK, start).await else {
+            // If containerd answers, it is the container that is stuck, as when it is out of memory.
+            timeout(QUICK, self.api.order("Version/Version", ())).await.ok()?.ok()?;
+            return Some(Some(format!("Health check did not start in {}s", QUICK.as_secs())));
+        };
         let (execution, mut process) = match started.as_ref().map_err(classify) {
             Err(CallError::Refused(why)) => return Some(Some(why)),
             _ => started.ok()?,

@@ -17,6 +17,7 @@ use super::record::{Container, End, Run};
 use super::{Host, classify, lock, names, rootfs, statistics};
 use crate::runtime::{QUICK, SLOW};
 
+const MOST_STARTING: usize = 8;
 const SIGKILL: u32 = 9;
 const WAIT_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
@@ -24,8 +25,14 @@ impl Host {
     /// Takes up what an earlier agent left.
     pub(super) fn resume(self: &Arc<Self>, known: Vec<Arc<Container>>, orphans: Vec<String>) {
         let host = self.clone();
+        let running = Vec::from_iter(known.iter().filter(|it| it.running().is_some()).cloned());
         tokio::spawn(async move {
-            for container in &known {
+            // A start that was cut short may hold an address that no file has, so new ones wait.
+            let unstarted = known.iter().filter(|it| it.state.borrow().run.is_none());
+            let discards = unstarted.map(|it| host.discard_task(&it.record.id));
+            drop(timeout(QUICK, futures_util::future::join_all(discards)).await);
+            host.starting.add_permits(MOST_STARTING);
+            for container in &running {
                 let _turn = container.turn.lock().await;
                 drop(host.settle(container).await);
                 host.follow(container);

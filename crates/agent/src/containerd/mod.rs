@@ -2,11 +2,13 @@
 //! does is done here, and is kept in `containerd/` in the agent's directory.
 
 mod api;
+mod apparmor;
 mod confinement;
 mod create;
 mod exec;
 mod health;
 mod images;
+mod interfaces;
 mod lifecycle;
 mod log;
 mod names;
@@ -15,6 +17,7 @@ mod record;
 mod rootfs;
 mod spec;
 mod statistics;
+mod user;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -24,31 +27,22 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use aws::exec::Order;
-use engine::runtime::{Call, CallError, Image, ImageCall, Outcome, ResourceCall};
-use engine::{CallKind, ImageReference, Resource, Sign};
-use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
-use serde_json::Value;
+use engine::runtime::{CallError, ResourceCall};
+use engine::{CallKind, Resource, Sign};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use tokio::sync::{Semaphore, broadcast};
 use tonic::{Code, Status};
 
-use self::api::{Api, Result, control, if_there, refused};
+use self::api::{Api, Result, refused};
 pub use self::images::Images;
 use self::record::Container;
 use crate::Fatal;
 use crate::cgroups::Layout;
-use crate::config::{Config, Gpus, Login};
-use crate::runtime::{
-    Answer, Details, Facts, Inspector, Process, QUICK, Records, Runtime, SLOW, Streams, Used,
-    Vitals, is_host_fault,
-};
+use crate::config::{Config, Gpus};
+use crate::runtime::{Facts, is_host_fault};
 
 /// This file is there if it was we who turned the machine's forwarding on.
 pub const FORWARDING_MEMO: &str = "enabled-forwarding";
-const MOST_STARTING: usize = 8;
-const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 const PROGRAMS: [(&str, &[u8]); 2] = [
     ("init", include_bytes!(concat!(env!("OUT_DIR"), "/init"))),
     ("scribe", include_bytes!(concat!(env!("OUT_DIR"), "/scribe"))),
@@ -61,6 +55,7 @@ struct Host {
     images: Images,
     directory: PathBuf,
     cgroups: Layout,
+    apparmor_profile: Option<&'static str>,
     network: network::Network,
     volumes: volumes::Volumes,
     /// By name. A name has `None` while its container is being created.
@@ -69,6 +64,7 @@ struct Host {
     /// A task's ARN, or `None` when containerd is away.
     changes: broadcast::Sender<Option<String>>,
     signs: broadcast::Sender<Sign>,
+    /// It has no permits until `resume` gives them.
     starting: Semaphore,
 }
 
@@ -105,6 +101,7 @@ impl Containerd {
             api: images.api.clone(),
             images,
             cgroups: layout,
+            apparmor_profile: apparmor::usual_profile().await,
             network,
             volumes: volumes::Volumes::new(directory.join("volumes")),
             directory,
@@ -112,21 +109,10 @@ impl Containerd {
             executions: Mutex::default(),
             changes: broadcast::Sender::new(1024),
             signs: broadcast::Sender::new(64),
-            starting: Semaphore::new(MOST_STARTING),
+            starting: Semaphore::new(0),
         });
         host.resume(known, orphans);
         Ok((Self(host), facts))
-    }
-
-    /// The work goes on past its deadline, since half of it would leave a container in pieces.
-    fn apart<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
-        &self,
-        deadline: Duration,
-        work: impl FnOnce(Arc<Host>) -> F,
-    ) -> Answer<'_, T> {
-        let work = work(self.0.clone());
-        let joined = async { tokio::spawn(work).await.map_err(refused)? };
-        answer(deadline, joined)
     }
 }
 
@@ -149,6 +135,9 @@ pub fn check(config: &Config) -> std::result::Result<Layout, Fatal> {
 fn furnish(directory: &Path) -> std::io::Result<()> {
     std::fs::create_dir_all(directory.join("containers"))?;
     std::fs::create_dir_all(directory.join("volumes"))?;
+    if statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(std::io::Error::other("it is mounted noexec; choose another --data-dir"));
+    }
     for (name, program) in PROGRAMS {
         let (path, draft) = (directory.join(name), directory.join("program.new"));
         if std::fs::read(&path).ok().as_deref() != Some(program) {
@@ -210,122 +199,6 @@ impl Host {
             | ResourceCall::Release(Resource::Secrets(_) | Resource::Interface(_)) => Ok(()),
         }
     }
-}
-
-impl Runtime for Containerd {
-    fn call<'a>(&'a self, container: &'a str, call: &'a Call) -> Answer<'a, Outcome> {
-        let deadline = match call {
-            Call::Inspect => QUICK * 2,
-            Call::Stop { grace } => *grace + QUICK * 3,
-            _ => SLOW,
-        };
-        let (name, call) = (container.to_owned(), call.clone());
-        self.apart(deadline, async move |host| {
-            match call {
-                Call::Create(request) => {
-                    return host.create(&name, *request).await.map(|id| Outcome::Created { id });
-                }
-                Call::Inspect => return host.inspect(&name).await.map(Outcome::Inspected),
-                Call::Start => host.start(&host.get(&name)?).await,
-                Call::Stop { grace } => host.stop(&*host.get(&name)?, grace).await,
-                Call::Remove => host.remove(&name).await,
-            }
-            .and(Ok(Outcome::Done))
-        })
-    }
-
-    fn resource<'a>(&'a self, call: &'a ResourceCall) -> Answer<'a, ()> {
-        answer(SLOW, self.0.resource(call))
-    }
-
-    fn image<'a>(
-        &'a self,
-        image: &'a ImageReference,
-        call: &'a ImageCall,
-        login: Option<&'a Login>,
-    ) -> Answer<'a, Option<Image>> {
-        self.0.images.call(image, call, login).map(|it| it.map_err(|why| classify(&why))).boxed()
-    }
-
-    fn watch(&self) -> Answer<'_, BoxStream<'_, String>> {
-        let changes = self.0.changes.subscribe();
-        let changes = stream::unfold(changes, async |mut it| Some((it.recv().await.ok()??, it)));
-        answer(QUICK, self.0.api.order("Version/Version", ()).map(|it| it.and(Ok(changes.boxed()))))
-    }
-}
-
-impl Vitals for Containerd {
-    fn signs(&self) -> broadcast::Receiver<Sign> {
-        self.0.signs.subscribe()
-    }
-
-    fn probe(&self) -> BoxFuture<'_, ()> {
-        let ask = self.0.api.order("Containers/Get", "probe".to_owned()).map(if_there);
-        self.0.watched(CallKind::List, PROBE_DEADLINE, ask).map(drop).boxed()
-    }
-}
-
-impl Inspector for Containerd {
-    fn describe<'a>(&'a self, container: &'a str) -> Answer<'a, Option<Details>> {
-        ready(Ok(self.0.find(container).map(|it| it.details()))).boxed()
-    }
-
-    fn statistics<'a>(&'a self, container: &'a str) -> Answer<'a, Vec<Value>> {
-        answer(QUICK, async {
-            Ok(statistics::samples(self.0.cgroups, &*self.0.get(container)?).await)
-        })
-    }
-
-    fn usage<'a>(&'a self, container: &'a str) -> Answer<'a, Option<Used>> {
-        let running = self.0.find(container).filter(|it| it.pid().is_some());
-        ready(Ok(running.and_then(|it| statistics::used(self.0.cgroups, &it.record.cgroup))))
-            .boxed()
-    }
-}
-
-impl Streams for Containerd {
-    fn output<'a>(&'a self, container: &'a str, since: i64, follow: bool) -> Answer<'a, Records> {
-        answer(QUICK * 2, async move {
-            let own = self.0.get(container)?;
-            // That waits for its last lines to be written.
-            self.0.reap(&own).await?;
-            log::read(&own, since, follow)
-        })
-    }
-
-    fn execute<'a>(&'a self, container: &'a str, order: &'a Order) -> Answer<'a, Process> {
-        answer(QUICK, async {
-            let (own, user) = (self.0.get(container)?, order.user.as_deref());
-            let (execution, process) =
-                exec::start(&self.0.api, &own, &order.command, user, order.terminal).await?;
-            lock(&self.0.executions).insert(process.id.clone(), execution);
-            Ok(process)
-        })
-    }
-
-    fn resize<'a>(&'a self, process: &'a str, columns: u16, rows: u16) -> Answer<'a, ()> {
-        let container = lock(&self.0.executions).get(process).map(|it| it.container.clone());
-        let size = control(&container.unwrap_or_default(), process, [columns, rows].map(u32::from));
-        answer(QUICK, self.0.api.order("Tasks/ResizePty", size))
-    }
-
-    fn exit_code<'a>(&'a self, process: &'a str) -> Answer<'a, i32> {
-        let execution = lock(&self.0.executions).remove(process);
-        answer(QUICK, async { execution.ok_or_else(|| refused("No such process"))?.exit().await })
-    }
-
-    fn hang_up<'a>(&'a self, process: &'a str) -> Answer<'a, ()> {
-        let execution = lock(&self.0.executions).remove(process);
-        execution.inspect(|it| it.signal(rustix::process::Signal::HUP));
-        ready(Ok(())).boxed()
-    }
-}
-
-fn answer<'a, T: 'a>(
-    deadline: Duration,
-    work: impl Future<Output = Result<T>> + Send + 'a,
-) -> Answer<'a, T> {
-    within(deadline, work).map(|it| it.map_err(|why| classify(&why))).boxed()
 }
 
 async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

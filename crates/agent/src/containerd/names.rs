@@ -19,11 +19,15 @@ pub fn write(container: &Container, settings: &HostConfig, is_on_host: bool) -> 
         resolvers = read("/run/systemd/resolve/resolv.conf");
     }
     let hosts = if is_on_host { read("/etc/hosts") + "\n" } else { LOOPBACK.to_owned() };
-    let texts = [
-        format!("{}\n", container.record.hostname),
-        hosts + &extra_hosts(container),
-        resolver_settings(&resolvers, settings, is_on_host),
-    ];
+    let resolvers = resolver_settings(&resolvers, settings, is_on_host);
+    if !resolvers.contains("nameserver") {
+        static WARNED: std::sync::Once = std::sync::Once::new();
+        WARNED.call_once(|| {
+            tracing::warn!("containers can reach none of this host's name servers: set dnsServers")
+        });
+    }
+    let texts =
+        [format!("{}\n", container.record.hostname), hosts + &extra_hosts(container), resolvers];
     FILES.iter().zip(texts).try_for_each(|(name, text)| {
         let path = container.directory.join(name);
         fs::write(&path, text)
@@ -50,6 +54,15 @@ pub fn write_hosts(
     }
     text += &format!("{own}\t{}\n", container.record.hostname);
     fs::write(container.directory.join("hosts"), text)
+}
+
+/// The extra hosts, in which Docker takes `host-gateway` for the host's address on the bridge.
+pub fn with_gateway(settings: &HostConfig, gateway: Ipv4Addr) -> Vec<String> {
+    let spell = |entry: &String| match entry.strip_suffix(":host-gateway") {
+        Some(name) => format!("{name}:{gateway}"),
+        None => entry.clone(),
+    };
+    settings.extra_hosts.iter().flatten().map(spell).collect()
 }
 
 fn extra_hosts(container: &Container) -> String {
@@ -85,4 +98,11 @@ fn a_resolver_on_the_hosts_loopback_is_left_out() {
     assert!(
         resolver_settings(of_host, &Default::default(), true).starts_with("nameserver 127.0.0.1")
     );
+}
+
+#[test]
+fn the_host_can_be_named() {
+    let extra_hosts = Some(vec!["a:host-gateway".into(), "b:::1".into()]);
+    let own = HostConfig { extra_hosts, ..Default::default() };
+    assert_eq!(with_gateway(&own, [10, 0, 0, 1].into()), ["a:10.0.0.1", "b:::1"]);
 }

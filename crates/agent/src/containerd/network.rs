@@ -47,11 +47,13 @@ impl Network {
         Ok(Self { bridge: Arc::new(bridge), addresses: Mutex::new((last, taken)) })
     }
 
+    /// The host's own.
+    pub fn address(&self) -> Ipv4Addr {
+        self.bridge.range.addr()
+    }
+
     pub fn describe(&self) -> crate::runtime::Bridge {
-        crate::runtime::Bridge {
-            device: self.bridge.device.clone(),
-            gateway: Some(self.bridge.range.addr()),
-        }
+        crate::runtime::Bridge { device: self.bridge.device.clone(), gateway: Some(self.address()) }
     }
 
     /// A container that is not on the bridge gets nothing.

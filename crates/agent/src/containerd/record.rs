@@ -105,6 +105,9 @@ pub fn load(directory: &Path) -> Result<(Vec<Arc<Container>>, Vec<String>), Fata
     for entry in std::fs::read_dir(directory).map_err(|it| unreadable(directory, it.to_string()))? {
         let entry = entry.map_err(|why| unreadable(directory, why.to_string()))?;
         let path = entry.path();
+        if !path.is_dir() {
+            continue;
+        }
         let (record, state) = (read(&path.join(RECORD)), read(&path.join(STATE)));
         match record.map_err(|why| unreadable(&path, why))? {
             Some(record) => {
@@ -117,13 +120,13 @@ pub fn load(directory: &Path) -> Result<(Vec<Arc<Container>>, Vec<String>), Fata
     Ok((known, orphans))
 }
 
-/// A power cut can leave a file empty.
+/// A power cut can leave a file empty or torn.
 fn read<T: stored::Record>(path: &Path) -> Result<Option<T>, String> {
-    match std::fs::read_to_string(path) {
+    match std::fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error.to_string()),
-        Ok(text) if text.trim_matches('\0').is_empty() => Ok(None),
-        Ok(text) => stored::decode(text.as_bytes()).map(Some).map_err(|why| why.to_string()),
+        Ok(text) if serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_err() => Ok(None),
+        Ok(text) => stored::decode(&text).map(Some).map_err(|why| why.to_string()),
     }
 }
 
@@ -223,4 +226,16 @@ fn the_first_format_loads() {
     let (known, _) = load("tests/golden/containerd-v1".as_ref()).unwrap();
     let Observed::Running { bindings, health, .. } = known[0].observe().state else { panic!() };
     assert_eq!((bindings[0].container_port, health), (80, HealthStatus::Healthy));
+}
+
+#[test]
+fn a_torn_record_is_an_orphan_but_a_newer_one_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let (all, own) = (directory.path(), directory.path().join("a"));
+    std::fs::create_dir(&own).unwrap();
+    std::fs::write(all.join("stray"), "").unwrap();
+    std::fs::write(own.join(RECORD), b"{\"format\": 1, \"rec\0\xff").unwrap();
+    assert_eq!(load(all).unwrap().1, ["a"]);
+    std::fs::write(own.join(RECORD), r#"{"format": 99}"#).unwrap();
+    assert!(load(all).err().unwrap().0.contains("newer"));
 }

@@ -13,7 +13,7 @@ use super::api::{Result, refused};
 use super::create::USUAL_SHARED_MEMORY;
 use super::images::Unpacked;
 use super::record::Container;
-use super::rootfs::User;
+use super::user::User;
 use super::{Host, confinement, names};
 use crate::cgroups::{CPU_PERIOD_MICROS, Layout, quota_micros};
 
@@ -48,7 +48,8 @@ impl Parts<'_> {
         let (own, settings) = (&self.container.record, self.settings());
         let capabilities = confinement::capabilities(settings)?;
         let granted = Vec::from_iter(capabilities.iter().map(|it| format!("CAP_{it}")));
-        let (gains_nothing, profile) = confinement::security_options(settings)?;
+        let (gains_nothing, profile) =
+            confinement::security_options(settings, self.host.apparmor_profile)?;
         let limit = |it: &model::docker_config::Ulimit| json!({"type": format!("RLIMIT_{}", it.name.to_uppercase()), "soft": it.soft.cast_unsigned(), "hard": it.hard.cast_unsigned()});
         let directory = self
             .request

@@ -1,19 +1,29 @@
 //! Volumes, as Docker's `local` driver has them: directories, on which a file system may be mounted.
+//!
+//! That may be of a server that is down, so only a thread that may block looks into one.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use engine::{Mount, Volume};
 
 use super::api::{Result, refused};
-use super::blocking;
 use super::rootfs::{self, Mounted};
+use super::{blocking, lock};
 use crate::program;
+
+const LONGEST_FILLING: Duration = Duration::from_hours(1);
+/// Files beside a volume: what it was mounted with, and that its filling has not ended.
+const OPTIONS: &str = "options";
+const FILLING: &str = "filling";
 
 pub struct Volumes {
     directory: PathBuf,
     /// So that two containers do not both fill one.
-    filling: tokio::sync::Mutex<()>,
+    filling: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Volumes {
@@ -37,22 +47,42 @@ impl Volumes {
         if let Some(what) = volume.driver.as_ref().filter(|it| *it != "local").or(other) {
             return Err(refused(format!("the volume driver or option '{what}' needs Docker")));
         }
-        if volume.must_exist && !path.exists() {
+        let asked = path.clone();
+        let exists = blocking(move || Ok(asked.exists())).await?;
+        if volume.must_exist && !exists {
             return Err(refused(format!(
                 "The host has no volume '{name}'. Make {}, or set autoprovision",
                 path.display()
             )));
         }
-        std::fs::create_dir_all(&path).map_err(refused)?;
-        let target = path.to_string_lossy();
-        if volume.options.is_empty() || program::run("mountpoint", &[&*target], "").await.is_ok() {
+        make(path.clone()).await?;
+        // As in Docker, a task that only names a shared volume gets it as it was made.
+        let memo = beside(&path, OPTIONS);
+        let given = match std::fs::read(&memo) {
+            Ok(text) if volume.options.is_empty() && exists => {
+                serde_json::from_slice(&text).map_err(refused)?
+            }
+            _ => volume.options.clone(),
+        };
+        if given.is_empty() {
+            drop(std::fs::remove_file(memo));
+            return Ok(());
+        }
+        Self::mount(&path.to_string_lossy(), &given).await?;
+        match volume.is_shared {
+            true => {
+                crate::replace_file(&memo, &serde_json::json!(given).to_string()).map_err(refused)
+            }
+            false => Ok(()),
+        }
+    }
+
+    async fn mount(target: &str, given: &BTreeMap<String, String>) -> Result<()> {
+        if program::run("mountpoint", &[target], "").await.is_ok() {
             return Ok(());
         }
         let option = |name| {
-            volume
-                .options
-                .get(name)
-                .ok_or_else(|| refused(format!("the volume needs the option {name}")))
+            given.get(name).ok_or_else(|| refused(format!("the volume needs the option {name}")))
         };
         let mut options = Vec::new();
         for each in option("o").map_or("defaults", String::as_str).split(',') {
@@ -76,7 +106,7 @@ impl Volumes {
             &options.join(","),
             "--",
             option("device")?,
-            &target,
+            target,
         ];
         program::run("mount", &words, "").await.map(drop).map_err(refused)
     }
@@ -85,6 +115,7 @@ impl Volumes {
         let (path, is_mount) = (self.path(&volume.runtime_name)?, !volume.options.is_empty());
         blocking(move || {
             rootfs::unmount(&path);
+            drop(std::fs::remove_file(beside(&path, FILLING)));
             // If it is still mounted, what is in it is somebody else's.
             if is_mount && path.exists() { std::fs::remove_dir(path) } else { remove_tree(&path) }
         })
@@ -95,18 +126,45 @@ impl Volumes {
     pub async fn fill(&self, root: &Mounted, volumes: &[Mount]) -> Result<()> {
         for volume in volumes {
             let Ok((_handle, source)) = rootfs::find(&root.path, &volume.target) else { continue };
-            let _alone = self.filling.lock().await;
-            if source.is_dir() && is_empty(&volume.source) {
-                let source = format!("{}/.", source.display());
-                program::run("cp", &["-a", &source, &volume.source], "").await.map_err(refused)?;
+            let turn = self.turn_of(volume);
+            let _alone = turn.lock().await;
+            if source.is_dir() && is_unfilled(volume).await? {
+                let (source, memo) =
+                    (format!("{}/.", source.display()), beside(volume.source.as_ref(), FILLING));
+                std::fs::write(&memo, "").map_err(refused)?;
+                let words = ["-a", &source, &volume.source];
+                program::run_within(LONGEST_FILLING, "cp", &words, "").await.map_err(refused)?;
+                std::fs::remove_file(memo).map_err(refused)?;
             }
         }
         Ok(())
     }
+
+    fn turn_of(&self, volume: &Mount) -> Arc<tokio::sync::Mutex<()>> {
+        let mut all = lock(&self.filling);
+        all.retain(|_, it| it.strong_count() > 0);
+        let own = all.get(&volume.source).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(volume.source.clone(), Arc::downgrade(&own));
+        own
+    }
 }
 
-pub fn is_empty(directory: &str) -> bool {
-    std::fs::read_dir(directory).is_ok_and(|mut all| all.next().is_none())
+/// No volume's name begins with a dot.
+fn beside(volume: &Path, what: &str) -> PathBuf {
+    volume.with_file_name(format!(".{}.{what}", volume.file_name().unwrap_or_default().display()))
+}
+
+/// A directory, unless there is anything of that name.
+pub async fn make(path: PathBuf) -> Result<()> {
+    let name = path.display().to_string();
+    let made = blocking(move || if path.exists() { Ok(()) } else { std::fs::create_dir_all(path) });
+    made.await.map_err(|why| refused(format!("cannot make {name}: {}", why.message())))
+}
+
+pub async fn is_unfilled(volume: &Mount) -> Result<bool> {
+    let path = PathBuf::from(&volume.source);
+    let is_empty = |path| std::fs::read_dir(path).is_ok_and(|mut all| all.next().is_none());
+    blocking(move || Ok(beside(&path, FILLING).exists() || is_empty(path))).await
 }
 
 pub fn remove_tree(path: &Path) -> io::Result<()> {

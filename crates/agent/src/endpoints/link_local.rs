@@ -6,8 +6,6 @@
 
 use std::net::Ipv4Addr;
 
-use crate::program;
-
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 170, 2);
 
 pub async fn install(
@@ -22,29 +20,26 @@ pub async fn install(
     let redirect = format!("ip daddr {ADDRESS} tcp dport 80 dnat to {gateway}:{port}");
     // Before Docker's rules, and before those that Amazon's agent may have left.
     let rules = format!(
-        r#"table ip {} {{
+        r#"
             chain prerouting {{ type nat hook prerouting priority -110; iifname "{device}" {redirect}; }}
             chain output {{ type nat hook output priority -110; {redirect}; }}
             chain input {{
                 type filter hook input priority 0;
                 ip daddr {gateway} tcp dport {port} iifname != {{ "{device}", "lo" }} drop;
             }}
-        }}
-        "#,
-        table(agent_id)
+        "#
     );
-    replace(agent_id, &rules).await
+    replace(agent_id, Some(rules)).await
 }
 
 pub async fn remove(agent_id: &str) -> Result<(), String> {
-    replace(agent_id, "").await
+    replace(agent_id, None).await
 }
 
-/// In one transaction. Adding the table first makes deleting it safe.
-async fn replace(agent_id: &str, rules: &str) -> Result<(), String> {
+async fn replace(agent_id: &str, rules: Option<String>) -> Result<(), String> {
     let table = table(agent_id);
-    let batch = format!("add table ip {table}\ndelete table ip {table}\n{rules}");
-    program::run("nft", &["--file", "-"], &batch).await.map(drop)
+    let set = tokio::task::spawn_blocking(move || overlay::tables::set(&table, rules.as_deref()));
+    set.await.map_err(|it| it.to_string())?.map_err(|it| it.to_string())
 }
 
 fn table(agent_id: &str) -> String {

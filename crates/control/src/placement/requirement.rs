@@ -1,5 +1,6 @@
 //! What a definition needs a host to be, whatever runs on it.
 
+use model::attributes::RUNTIME;
 use model::task_definition::{ContainerDefinition, NetworkMode, is_set};
 use model::{AGENT_ATTRIBUTE, Attributes, Tags, TaskDefinition};
 
@@ -11,6 +12,8 @@ pub enum Requirement {
     Unsupported(String),
     /// A setting that only our agent has.
     OurAgent(&'static str),
+    /// A setting that containerd lacks, and that no capability stands for.
+    Docker(String),
     Capability(String),
     OperatingSystem(&'static str),
     Architecture(String),
@@ -24,6 +27,7 @@ pub fn of(task: &TaskDefinition, tags: &Tags) -> impl Iterator<Item = Requiremen
         architecture.map(|name| Requirement::Architecture(name.to_lowercase())),
         unsupported_settings(task).map(Requirement::Unsupported),
         addition(task, tags).map(Requirement::OurAgent),
+        task.container_definitions.iter().find_map(of_docker).map(Requirement::Docker),
         (task.network_mode() == NetworkMode::Bridge).then_some(Requirement::Bridge),
     ];
     // In a VPC, credentials are served whether or not they are on the bridge.
@@ -55,12 +59,24 @@ fn addition(task: &TaskDefinition, tags: &Tags) -> Option<&'static str> {
     additions.into_iter().find_map(|(name, is_used)| is_used.then_some(name))
 }
 
+fn of_docker(container: &ContainerDefinition) -> Option<String> {
+    let log =
+        container.log_configuration.iter().filter(|_| container.log_driver() == Some("json-file"));
+    let mut log_options = log.flat_map(|it| &it.options).flatten().map(|(name, _)| name);
+    let log_option = log_options.find(|name| !["max-file", "max-size"].contains(&name.as_str()));
+    let mut security_options = container.docker_security_options.iter().flatten();
+    let label = security_options.find(|it| it.starts_with("label:") && *it != "label:disable");
+    (log_option.map(|name| format!("the log option {name}")))
+        .or_else(|| Some(format!("the security option {}", label?)))
+}
+
 impl Requirement {
     pub fn is_met(&self, attributes: &Attributes) -> bool {
         let value = |name: &str| attributes.get(name).and_then(Option::as_deref);
         match self {
             Self::Unsupported(_) => false,
             Self::OurAgent(_) => attributes.contains_key(AGENT_ATTRIBUTE),
+            Self::Docker(_) => value(RUNTIME) != Some("containerd"),
             Self::Capability(name) => attributes.contains_key(name),
             Self::OperatingSystem(name) => value("ecs.os-type").unwrap_or("linux") == *name,
             Self::Architecture(name) => value("ecs.cpu-architecture") == Some(name),
@@ -73,6 +89,7 @@ impl Requirement {
         match self {
             Self::Unsupported(setting) => format!("support for {setting}"),
             Self::OurAgent(setting) => format!("Homeport's own agent, for {setting}"),
+            Self::Docker(setting) => format!("Docker, for {setting}"),
             Self::Capability(name) if name.ends_with(".task-iam-role") => {
                 format!(
                     "the attribute {name}, which an agent has if it runs as root and serves 169.254.170.2"

@@ -11,6 +11,9 @@ use crate::{State, Tx};
 /// A deployment goes on without a pull that takes longer.
 const LONGEST: Duration = Duration::from_mins(15);
 
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const FAILED: &str = "could not pull ahead";
+
 pub type PullKey = (InstanceId, DeploymentId);
 
 /// Never stored: after a restart the host is asked again, and soon answers.
@@ -19,56 +22,102 @@ pub struct Pull {
     pub(crate) key: PullKey,
     pub(crate) service: ServiceId,
     pub images: Vec<String>,
-    /// `None` once it is over.
-    until: Option<Timestamp>,
+    stage: Stage,
+    failures: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    Asked {
+        until: Timestamp,
+    },
+    Failed {
+        retry_at: Timestamp,
+    },
+    /// It has the images, has none to pull, or has taken too long.
+    Over,
 }
 
 impl State {
     /// Those that the host has not answered.
     pub fn pulls_on(&self, host: InstanceId) -> impl Iterator<Item = (DeploymentId, &Pull)> {
         let own = self.pulls.range((host, DeploymentId(0))..=(host, DeploymentId(u64::MAX)));
-        own.filter(|it| it.1.until.is_some()).map(|(key, it)| (key.1, &**it))
+        own.filter(|it| it.1.is_awaited()).map(|(key, it)| (key.1, &**it))
     }
 }
 
-/// Asks the host unless it has been asked. Returns whether its answer is awaited.
-pub(super) fn ask(tx: &mut Tx<'_>, service: &Service, key: PullKey) -> bool {
-    if let Some(known) = tx.pulls.get(&key) {
-        return known.until.is_some();
+impl Pull {
+    fn is_awaited(&self) -> bool {
+        matches!(self.stage, Stage::Asked { .. })
     }
-    let definition = service.deployment(key.1).and_then(|it| tx.definition(&it.definition));
+}
+
+/// Asks the host unless it has been asked.
+pub(super) fn ask(tx: &mut Tx<'_>, service: &Service, key: PullKey) -> Stage {
+    if let Some(known) = tx.pulls.get(&key) {
+        return known.stage;
+    }
+    let deployment = service.deployment(key.1);
+    let definition = deployment.and_then(|it| tx.definition(&it.definition));
     let containers = definition.iter().flat_map(|it| &it.document.container_definitions);
     // A host may read a login only for a task that it has.
     let images = containers.filter(|it| it.repository_credentials.is_none());
-    let images = Vec::from_iter(images.map(|it| it.image.clone()));
-    let until = (!images.is_empty()).then_some(tx.now + LONGEST);
-    tx.put(Pull { key, service: service.id, images, until });
-    until.is_some()
+    let images =
+        Vec::from_iter(images.map(|it| {
+            it.pinned_image(deployment.and_then(|own| own.digests.get(it.name.as_str())))
+        }));
+    let stage =
+        if images.is_empty() { Stage::Over } else { Stage::Asked { until: tx.now + LONGEST } };
+    tx.put(Pull { key, service: service.id, images, stage, failures: 0 }).stage
 }
 
-/// After a failure too the deployment goes on, so that its tasks fail and its breaker counts them.
-pub fn report_pull(tx: &mut Tx<'_>, key: PullKey, failure: Option<&str>) {
-    let Some(own) = tx.pulls.get(&key).filter(|it| it.until.is_some()).cloned() else { return };
-    tx.put(Pull { until: None, ..Pull::clone(&own) });
-    if let Some((why, service)) = failure.zip(tx.services.get(&own.service).cloned()) {
-        let mut service = Service::clone(&service);
-        service.announce(
-            tx,
-            &format!("could not pull ahead on (container-instance {}): {why:.500}", key.0),
-        );
-        commands::save(tx, service);
+pub(super) fn is_over_anywhere(state: &State, deployment: DeploymentId) -> bool {
+    state.pulls.values().any(|it| it.key.1 == deployment && it.stage == Stage::Over)
+}
+
+pub(super) fn ask_again(tx: &mut Tx<'_>, key: PullKey) {
+    if let Some(own) = tx.pulls.get(&key).cloned() {
+        tx.put(Pull { stage: Stage::Asked { until: tx.now + LONGEST }, ..Pull::clone(&own) });
     }
+}
+
+/// A failure counts towards the breaker, as that of the task which it has spared would.
+pub fn report_pull(tx: &mut Tx<'_>, key: PullKey, failure: Option<&str>) {
+    let Some(own) = tx.pulls.get(&key).filter(|it| it.is_awaited()).cloned() else { return };
+    let wait = Duration::from_secs(1 << own.failures.min(6)).min(LONGEST_WAIT);
+    let stage = failure.map_or(Stage::Over, |_| Stage::Failed { retry_at: tx.now + wait });
+    tx.put(Pull { stage, failures: own.failures.saturating_add(1), ..Pull::clone(&own) });
+    failure.into_iter().for_each(|why| complain(tx, &own, why, true));
+}
+
+fn complain(tx: &mut Tx<'_>, pull: &Pull, why: &str, counts: bool) {
+    let Some(mut service) = tx.services.get(&pull.service).map(|it| Service::clone(it)) else {
+        return;
+    };
+    // A bad tag on a hundred hosts must not push out all of the service's other events.
+    if service.events.first().is_none_or(|it| !it.message.contains(FAILED)) {
+        service
+            .announce(tx, &format!("{FAILED} on (container-instance {}): {why:.500}", pull.key.0));
+    }
+    if let Some(own) = service.deployment_mut(pull.key.1).filter(|_| counts) {
+        own.count_failure(tx.now);
+    }
+    commands::save(tx, service);
 }
 
 pub(crate) fn expire_pull(tx: &mut Tx<'_>, key: &PullKey) -> Next {
     let Some(own) = tx.pulls.get(key).cloned() else { return Next::default() };
     let deployment = tx.services.get(&own.service).and_then(|it| it.deployment(key.1));
-    match own.until {
+    match own.stage {
         _ if deployment.is_none_or(|it| it.rollout != Rollout::InProgress) => {
             tx.remove::<Pull>(key)
         }
-        Some(until) if until <= tx.now => report_pull(tx, *key, Some("it took too long")),
-        until => return Next::at(until.unwrap_or(tx.now + LONGEST)),
+        Stage::Asked { until } if until <= tx.now => {
+            tx.put(Pull { stage: Stage::Over, ..Pull::clone(&own) });
+            complain(tx, &own, "it took too long", false);
+        }
+        Stage::Asked { until } => return Next::at(until),
+        Stage::Failed { .. } | Stage::Over => return Next::at(tx.now + LONGEST),
     }
     Next::default()
 }

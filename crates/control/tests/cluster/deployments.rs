@@ -289,7 +289,13 @@ fn no_task_is_stopped_for_room_until_its_host_has_pulled_or_has_taken_too_long()
         assert!(pull.images == ["new"] && world.has_said("is pulling"));
         match answer {
             Some(failure) => {
-                world.hear(|tx| control::services::report_pull(tx, (host, deployment), failure))
+                for _ in failure.into_iter().flat_map(|_| 0..8) {
+                    world
+                        .hear(|tx| control::services::report_pull(tx, (host, deployment), failure));
+                    assert!(world.state().pulls_on(host).next().is_none());
+                    world.obey(61, |world| assert_eq!(world.tasks(Status::Running), before));
+                }
+                world.hear(|tx| control::services::report_pull(tx, (host, deployment), None))
             }
             None => world.wait(900 * SECOND),
         }
@@ -297,4 +303,24 @@ fn no_task_is_stopped_for_room_until_its_host_has_pulled_or_has_taken_too_long()
         assert!(world.service().is_steady());
         assert_eq!(world.has_said("could not pull ahead"), answer != Some(None));
     }
+}
+
+#[test]
+fn one_host_that_cannot_pull_holds_up_no_deployment_whose_images_another_has() {
+    let mut world = World::new();
+    let resources = model::Resources { cpu: 1024, memory_mib: 1024, ..Default::default() };
+    let hosts = [(); 2].map(|()| {
+        world.add_host_with(resources.clone(), &[(model::attributes::PULLS_AHEAD, "true")])
+    });
+    let (old, new) = (world.define(json!({})), world.define(json!({"image": "new"})));
+    world.create_service(old, bounded(2, 50, 100)).unwrap();
+    world.obey(10, |_| {});
+    world.update_service(deploy(new)).unwrap();
+    world.obey(1, |_| {});
+    for (host, failure) in hosts.into_iter().zip([Some("the disk is full"), None]) {
+        let (deployment, _) = world.state().pulls_on(host).next().unwrap();
+        world.hear(|tx| control::services::report_pull(tx, (host, deployment), failure));
+    }
+    world.obey(60, |_| {});
+    assert!(world.service().is_steady());
 }

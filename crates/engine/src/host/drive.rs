@@ -53,7 +53,7 @@ impl Worker {
         let reason = if task.boot_id != shared.settings.boot_id {
             "The host rebooted".to_owned()
         } else if self.slots.iter().any(|slot| slot.driver.met_restart) {
-            "Docker restarted without live-restore, which stops every container".to_owned()
+            "The container runtime lost its containers, as Docker does at a restart without live-restore".to_owned()
         } else if let Some(limit) = task.spec.time_limit.filter(is_over) {
             format!("Task reached its time limit of {limit:?}")
         } else {

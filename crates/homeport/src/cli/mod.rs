@@ -422,8 +422,10 @@ pub struct ImportImage {
 }
 
 impl ImportImage {
-    pub fn load_config(&self) -> anyhow::Result<Config> {
-        load_config(self.config.as_deref(), self.runtime.as_deref())
+    pub fn load_config(&self, data: &crate::data_dir::DataDir) -> anyhow::Result<Config> {
+        let config = load_config(self.config.as_deref(), self.runtime.as_deref())?;
+        let runtime = if self.runtime.is_some() { config.runtime } else { data.runtime(&config) };
+        Ok(Config { runtime, ..config })
     }
 }
 

@@ -43,14 +43,14 @@ impl Checks {
         self.0.push(Check { name, state: "FAILED", detail: detail.to_string() });
     }
 
-    async fn host(&mut self) {
+    async fn host(&mut self, data: &DataDir) {
         let file = std::env::var_os("HOMEPORT_CONFIG");
         let config = match Config::load(file.as_deref().map(Path::new)) {
             Ok(config) => config,
             Err(error) => return self.fail("ecs.config", error),
         };
         self.pass("ecs.config", format!("an agent here joins the cluster {}", config.cluster));
-        if config.runtime == agent::config::RuntimeKind::Containerd {
+        if data.runtime(&config) == agent::config::RuntimeKind::Containerd {
             return match agent::containerd::check(&config)
                 .and(agent::containerd::Images::connect(&config).await)
             {
@@ -148,7 +148,7 @@ impl Checks {
 
 pub async fn doctor(data: &DataDir, common: &Common) -> Result<ExitCode> {
     let mut checks = Checks::default();
-    checks.host().await;
+    checks.host(data).await;
     checks.directory(data.path());
     match env::client(data, Duration::ZERO) {
         Ok(client) => checks.server(&Context::new(client, common)).await,

@@ -25,7 +25,7 @@ const REMEDIES: [(&str, &str); 12] = [
     ("OutOfMemory", "Raise the container's memory, or find out why it uses more."),
     (
         "CannotPullContainer",
-        "Check the image's name and tag, and that the host can reach its registry and log in.",
+        "Check the image's name and tag, and that the host can reach its registry and log in. With no registry, run `homeport image import` on the host.",
     ),
     ("executable file not found", "Check command and entryPoint: the image has no such program."),
     ("log group does not exist", "`homeport deploy` creates a missing log group."),

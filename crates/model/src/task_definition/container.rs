@@ -56,6 +56,14 @@ pub struct ContainerDefinition {
 }
 
 impl ContainerDefinition {
+    /// Its image at the digest that its deployment keeps to, if it names none itself.
+    pub fn pinned_image(&self, digest: Option<&String>) -> String {
+        match digest.filter(|_| !self.image.contains('@')) {
+            Some(digest) => format!("{}@{digest}", self.image),
+            None => self.image.clone(),
+        }
+    }
+
     pub fn is_essential(&self) -> bool {
         self.essential.unwrap_or(true)
     }

@@ -29,11 +29,8 @@ pub fn encode(
     let containers = document.container_definitions.iter().zip(&task.containers).enumerate();
     let containers = containers.map(|(position, (each, known))| {
         let arn = account.container_arn(&cluster.name, task.id, position);
-        let mut encoded = container(document, each, arn)?;
-        if let Some(digest) = known.image_digest.as_ref().filter(|_| !each.image.contains('@')) {
-            encoded.image = format!("{}@{digest}", each.image);
-        }
-        Ok(encoded)
+        let image = each.pinned_image(known.image_digest.as_ref());
+        Ok(acs::Container { image, ..container(document, each, arn)? })
     });
     let associations = task.containers.iter().flat_map(|container| {
         let containers = vec![container.name.to_string()];

@@ -76,7 +76,7 @@ impl Client {
             self.node.settings.host_ready.as_ref().is_some_and(|it| !*it.borrow());
         let cause = match timeout(READINESS_DEADLINE, self.dispatch(head, Body::empty(), hops)).await {
             Ok(Ok(_)) if hops == 0 && is_host_unready => {
-                "this host cannot take tasks: it is deregistered, or its agent or Docker is not connected".to_owned()
+                "this host cannot take tasks: it is deregistered, or its agent or its container runtime is not connected".to_owned()
             }
             Ok(Ok(response)) => return response,
             Ok(Err((_, cause))) => cause,

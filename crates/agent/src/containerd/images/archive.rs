@@ -53,7 +53,13 @@ impl Images {
                 _ => {}
             }
             for (target, _) in &all {
-                self.install(&api, target, None).await?;
+                let installed = self.install(&api, target, None).await;
+                installed.map_err(|why| match why.message().ends_with("not found") {
+                    true => {
+                        refused(format!("a part of it is missing or damaged: {}", why.message()))
+                    }
+                    false => why,
+                })?;
             }
             for (target, name) in
                 all.iter().flat_map(|(target, names)| names.iter().map(move |it| (target, it)))
@@ -82,7 +88,13 @@ impl Images {
 /// Makes a blob of each file, since the list of what matters may come last.
 fn store(api: &Api, handle: &Handle, archive: impl Read) -> Result<Files> {
     let damaged = |why: io::Error| {
-        refused(format!("it is not a whole tar archive ({})", why.to_string().escape_debug()))
+        // It may quote the file.
+        let why = Some(why.to_string())
+            .filter(|it| it.bytes().all(|b| b == b' ' || b.is_ascii_graphic()));
+        refused(format!(
+            "it is not a whole tar archive ({})",
+            why.as_deref().unwrap_or("a header is damaged")
+        ))
     };
     let (mut archive, mut files, mut links) =
         (tar::Archive::new(archive), Files::new(), Vec::new());

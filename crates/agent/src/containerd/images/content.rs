@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
 
 use crate::containerd::api::{
-    Api, Chunk, ContentInfo, Descriptor, Labels, Paths, Result, UpdateContent, WriteContent,
+    Api, Chunk, ContentInfo, Descriptor, Labels, Paths, Result, Undo, UpdateContent, WriteContent,
     refused, unless,
 };
 use crate::containerd::{new_id, within};
@@ -68,6 +68,8 @@ pub async fn write(
     let Some(mut replies) = unless(Code::AlreadyExists, within(DEADLINE, open).await)? else {
         return Ok(wanted);
     };
+    // No later attempt would take up what has been written.
+    let undo = Undo::by(api, "Content/Abort", reference.clone());
     let mut send = async |request| {
         // If it has hung up, its reply says why.
         drop(sender.send(request).await);
@@ -84,6 +86,7 @@ pub async fn write(
         within(DEADLINE, send(message(1, offset, data))).await?;
     }
     unless(Code::AlreadyExists, within(DEADLINE, send(message(2, size, Vec::new()))).await)?;
+    undo.dismiss();
     Ok(Descriptor {
         digest: format!("sha256:{}", aws::hex(hash.finish().as_ref())),
         size,

@@ -117,6 +117,10 @@ pub struct Unpacked {
 }
 
 impl ImageFile {
+    pub fn foreign_architecture(&self) -> Option<&str> {
+        Some(&*self.architecture).filter(|it| !it.is_empty() && !ARCHITECTURES.contains(it))
+    }
+
     /// The name of each layer's snapshot, which stands for those below it too.
     pub fn chain(&self) -> Vec<String> {
         let mut all = Vec::<String>::new();

@@ -1,5 +1,6 @@
 //! From an image's blobs to snapshots that containers can start from.
 
+use engine::runtime::CallError;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::Code;
 
@@ -7,15 +8,15 @@ use super::documents::{Document, ImageFile, Manifest};
 use super::registry::Registry;
 use super::{Images, content};
 use crate::containerd::api::{
-    Api, Apply, Descriptor, Labels, Lease, Many, Mount, One, Result, Snapshot, if_there, pair,
-    refused, unless,
+    Api, Apply, Descriptor, Labels, Lease, Many, Mount, One, Result, Snapshot, Undo, if_there,
+    pair, refused, unless,
 };
-use crate::containerd::{new_id, within};
+use crate::containerd::{classify, new_id, within};
 use crate::runtime::QUICK;
 
 const DEEPEST_INDEX: usize = 4;
 const DOWNLOADS_AT_ONCE: usize = 3;
-/// What a failed pull has fetched is kept so long, for the next attempt.
+/// The layers that an interrupted pull has fetched are kept so long, for the next attempt.
 const LEASE: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 const LONGEST_UNPACKING: std::time::Duration = std::time::Duration::from_hours(1);
 const KEEPS: &str = "containerd.io/gc.ref";
@@ -56,8 +57,12 @@ impl Images {
         let (id, until) = (new_id()?, jiff::Timestamp::now() + LEASE);
         let labels = [("containerd.io/gc.expire".to_owned(), until.to_string())].into();
         within(QUICK, self.api.order("Leases/Create", Lease { id: id.clone(), labels })).await?;
-        let outcome = work(self.api.under_lease(&id)).await?;
-        within(QUICK, self.api.order("Leases/Delete", id)).await.and(Ok(outcome))
+        let outcome = work(self.api.under_lease(&id)).await;
+        if !matches!(outcome.as_ref().map_err(classify), Err(CallError::Unknown(_))) {
+            // Otherwise it expires.
+            drop(within(QUICK, self.api.order("Leases/Delete", id)).await);
+        }
+        outcome
     }
 
     /// With no `source`, its blobs must be there.
@@ -70,6 +75,13 @@ impl Images {
         let (way, Manifest { config, layers }) = manifest(api, target, source).await?;
         fetch(api, source, "blobs", &config).await?;
         let file: ImageFile = content::read(api, &config).await?;
+        // A machine may have an emulator for it, so it is no error, as it is none in Docker.
+        if let Some(other) = file.foreign_architecture() {
+            tracing::warn!(
+                image = target.digest,
+                "an image is for {other}, which this host is not"
+            );
+        }
         let (chain, mut below) = (file.chain(), String::new());
         if chain.len() != layers.len() {
             return Err(refused("its manifest and its configuration disagree about its layers"));
@@ -77,14 +89,20 @@ impl Images {
         let download = |layer: Descriptor| async move {
             fetch(api, source, "blobs", &layer).await.and(Ok(layer))
         };
-        let (mut fetched, mut names) = (
-            stream::iter(layers.clone()).map(download).buffered(DOWNLOADS_AT_ONCE),
-            chain.into_iter().zip(file.rootfs.diff_ids),
-        );
-        while let Some((layer, (name, contents))) = fetched.try_next().await?.zip(names.next()) {
-            within(LONGEST_UNPACKING, self.unpack(api, layer, &contents, [&below, &name])).await?;
-            below = name;
-        }
+        // Side by side, since a registry drops a download that is not read during a long unpacking.
+        let (tell, mut fetched) = tokio::sync::mpsc::unbounded_channel();
+        let downloads = stream::iter(layers.clone()).map(download).buffered(DOWNLOADS_AT_ONCE);
+        let downloads = downloads.map_ok(move |layer| drop(tell.send(layer))).try_collect::<()>();
+        let unpacking = async {
+            for (name, contents) in chain.into_iter().zip(file.rootfs.diff_ids) {
+                let layer = fetched.recv().await.ok_or_else(|| refused("a layer did not come"))?;
+                within(LONGEST_UNPACKING, self.unpack(api, layer, &contents, [&below, &name]))
+                    .await?;
+                below = name;
+            }
+            Ok(())
+        };
+        futures_util::future::try_join(downloads, unpacking).await?;
         content::label(
             api,
             &config,
@@ -119,6 +137,7 @@ impl Images {
             from: from.into(),
             labels: Labels::new(),
         };
+        let undo = Undo::by(api, "Snapshots/Remove", pair(&self.snapshotter, &key));
         let Many(mounts) =
             api.call::<Many<Mount>>("Snapshots/Prepare", snapshot(&key, below)).await?;
         // Otherwise one image could plant its files under the name of another's layer.
@@ -129,7 +148,10 @@ impl Images {
                 "a layer does not have the contents {contents} that its image says"
             )));
         }
-        unless(Code::AlreadyExists, api.order("Snapshots/Commit", snapshot(name, &key)).await)
-            .map(drop)
+        let committed = api.order("Snapshots/Commit", snapshot(name, &key)).await;
+        if unless(Code::AlreadyExists, committed)?.is_some() {
+            undo.dismiss();
+        }
+        Ok(())
     }
 }

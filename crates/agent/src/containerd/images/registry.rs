@@ -127,30 +127,39 @@ impl Registry {
             self.repository
         );
         let known = lock(&self.authorization).clone();
-        let mut reply = self.send(&url, known).await?;
-        if reply.status() == StatusCode::UNAUTHORIZED {
-            let fresh = Some(self.authorize(header(&reply, WWW_AUTHENTICATE)).await?);
-            lock(&self.authorization).clone_from(&fresh);
-            reply = self.send(&url, fresh).await?;
+        let (reply, from) = self.send(&url, known).await?;
+        if reply.status() != StatusCode::UNAUTHORIZED {
+            return successful(reply).await;
         }
-        successful(reply).await
+        // A server that we were redirected to has no say in where the login goes.
+        let is_own = from.authority().is_some_and(|it| *it == *self.host);
+        let fresh = Some(self.authorize(header(&reply, WWW_AUTHENTICATE), is_own).await?);
+        if is_own {
+            lock(&self.authorization).clone_from(&fresh);
+        }
+        successful(self.send(&from.to_string(), fresh).await?.0).await
     }
 
-    async fn authorize(&self, challenge: String) -> Result<String> {
-        let basic = self.login.as_ref().map(|it| {
+    async fn authorize(&self, challenge: String, is_own: bool) -> Result<String> {
+        let basic = self.login.as_ref().filter(|_| is_own).map(|it| {
             format!("Basic {}", STANDARD.encode(format!("{}:{}", it.username, it.password)))
         });
         let Some(asked) = bearer_parameters(&challenge) else {
-            return basic.ok_or_else(|| refused("no basic auth credentials"));
+            return basic.ok_or_else(|| {
+                refused(
+                    "no basic auth credentials: set ECS_ENGINE_AUTH_DATA, or repositoryCredentials",
+                )
+            });
         };
         let realm = asked
             .get("realm")
             .ok_or_else(|| refused("the registry does not say where to log in"))?;
         let scope = format!("repository:{}:pull", self.repository);
+        let scope = asked.get("scope").filter(|_| !is_own).map_or(&*scope, |it| it);
         let pairs =
-            asked.get("service").map(|it| ("service", *it)).into_iter().chain([("scope", &*scope)]);
+            asked.get("service").map(|it| ("service", *it)).into_iter().chain([("scope", scope)]);
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let reply = self
+        let (reply, _) = self
             .send(&format!("{realm}{}{query}", if realm.contains('?') { '&' } else { '?' }), basic)
             .await?;
         let granted: Value =
@@ -159,12 +168,12 @@ impl Registry {
         Ok(format!("Bearer {}", token.ok_or_else(|| refused("the registry gave no token"))?))
     }
 
-    /// The authorization does not follow a redirect to another server.
+    /// Also gives who answered. The authorization does not follow a redirect to another server.
     async fn send(
         &self,
         url: &str,
         mut authorization: Option<String>,
-    ) -> Result<Response<Incoming>> {
+    ) -> Result<(Response<Incoming>, Uri)> {
         let mut uri: Uri = url.parse().map_err(refused)?;
         for _ in 0..MOST_REDIRECTS {
             if uri.scheme_str() != Some("https") && !self.is_insecure {
@@ -181,9 +190,9 @@ impl Registry {
                 .http
                 .request(request.body(Empty::new()).map_err(refused)?)
                 .await
-                .map_err(broken)?;
+                .map_err(|error| unreachable(&uri, error))?;
             if !reply.status().is_redirection() {
-                return Ok(reply);
+                return Ok((reply, uri));
             }
             let mut next = header(&reply, LOCATION).parse::<Uri>().map_err(refused)?.into_parts();
             if next.scheme.is_none() {
@@ -227,6 +236,18 @@ async fn successful(reply: Response<Incoming>) -> Result<Response<Incoming>> {
 async fn whole(reply: Response<Incoming>) -> Result<Vec<u8>> {
     let read = Limited::new(reply.into_body(), LARGEST_DOCUMENT).collect().await;
     Ok(read.map_err(|why| Status::unavailable(root_cause(&*why)))?.to_bytes().into())
+}
+
+fn unreachable(uri: &Uri, error: hyper_util::client::legacy::Error) -> Status {
+    let (host, cause) = (uri.authority().map_or("", |it| it.as_str()), root_cause(&error));
+    let advice = if cause.contains("UnknownIssuer") {
+        format!("; put its authority in /etc/containerd/certs.d/{host}/ca.crt")
+    } else if cause.contains("InvalidContentType") {
+        "; if it speaks plain HTTP, list it in HOMEPORT_INSECURE_REGISTRIES".to_owned()
+    } else {
+        String::new()
+    };
+    broken(std::io::Error::other(format!("cannot reach {host}: {cause}{advice}")))
 }
 
 fn broken(error: impl std::error::Error + Send + Sync + 'static) -> Status {

@@ -6,8 +6,9 @@ use model::attributes::PULLS_AHEAD;
 use model::{HealthStatus, InstanceId, LaunchType, Status, StopCode, TaskId};
 
 use super::Outcome;
-use super::census::{Census, Fitness, Member};
+use super::census::{Census, Fitness, Member, Role};
 use crate::agenda::{ANY_CLUSTER, Until};
+use crate::services::pulls::Stage;
 use crate::services::{Deployment, DeploymentId, Rollout, Service, backoff, events, pulls};
 use crate::tasks::{self, Task, Template};
 use crate::{State, Tx};
@@ -106,12 +107,28 @@ impl<'a, 'tx> Pass<'a, 'tx> {
             |it: &&Member<'_>| it.fitness == Fitness::Healthy && !it.task.is_of(self.target);
         let hosts = self.census.members.iter().filter(is_serving).map(|it| it.host);
         let hosts = hosts.filter(|it| it.is_usable() && it.attributes.contains_key(PULLS_AHEAD));
-        let mut hosts = BTreeSet::from_iter(hosts.map(|it| it.id));
-        hosts.retain(|host| pulls::ask(self.tx, self.service, (*host, self.target)));
-        if !hosts.is_empty() {
+        let keys = BTreeSet::from_iter(hosts.map(|it| (it.id, self.target)));
+        let stages = Vec::from_iter(keys.iter().map(|key| pulls::ask(self.tx, self.service, *key)));
+        // Once the images are known to be good, one host's trouble must not hold up all the others.
+        let is_doubtful = stages.iter().any(|it| matches!(it, Stage::Failed { .. }))
+            && !pulls::is_over_anywhere(self.tx, self.target)
+            && self.census.each(Role::Current).all(|it| it.task.started_at.is_none());
+        let mut is_waiting = false;
+        for (key, stage) in keys.into_iter().zip(stages) {
+            match stage {
+                Stage::Asked { .. } => {}
+                Stage::Failed { retry_at } if is_doubtful && retry_at > self.tx.now => {
+                    self.outcome.next.no_later_than(retry_at)
+                }
+                Stage::Failed { .. } if is_doubtful => pulls::ask_again(self.tx, key),
+                Stage::Failed { .. } | Stage::Over => continue,
+            }
+            is_waiting = true;
+        }
+        if is_waiting {
             self.note(events::PULLING_AHEAD);
         }
-        !hosts.is_empty()
+        is_waiting
     }
 
     /// Stops up to `count` of the candidates: the first that are neither protected nor needed for

@@ -167,9 +167,14 @@ impl<'a> Pass<'a, '_> {
             || self.census.queued(Role::Current).any(|task| !task.is_stuck())
             || self.census.stopping.iter().any(Member::is_reachable)
             || (self.census.each(Role::Current)).any(|m| !m.is_proven && m.is_reachable());
-        let (mut candidates, bundles) = self.obstacles(blocked);
+        let (mut candidates, mut bundles) = self.obstacles(blocked);
         if !(candidates.is_empty() && bundles.is_empty()) && self.is_pulling_ahead() {
-            return;
+            // Those serve nobody meanwhile.
+            candidates.retain(|each| each.fitness == Fitness::Ailing);
+            bundles.clear();
+            if candidates.is_empty() {
+                return;
+            }
         }
         // As in ECS, one at a time: the fault may lie elsewhere, and a new task do no better.
         let (target, mut may_go) = (self.target, !is_under_way);
