@@ -19,9 +19,12 @@ HOSTS = 1000
 SERVICES, REPLICAS, SINGLES = 100, 100, 1000
 
 
-def compare(work: str, ours: Callable[[], float], theirs: Callable[[], float]) -> float:
-    rates = list(zip(*[(ours(), theirs()) for _ in range(ROUNDS)], strict=True))
-    for name, each in zip(("Homeport", "Nomad"), rates, strict=True):
+def compare(
+    work: str, ours: Callable[[], float], theirs: Callable[[], float], **more: Callable[[], float]
+) -> float:
+    everybody = {"Homeport": ours, "Nomad": theirs} | more
+    rates = list(zip(*[[it() for it in everybody.values()] for _ in range(ROUNDS)], strict=True))
+    for name, each in zip(everybody, rates, strict=True):
         print(
             f"{work:<9} {name:<9} {statistics.median(each):>7,.0f}/s ({min(each):,.0f} to {max(each):,.0f})",
             flush=True,
@@ -57,12 +60,14 @@ def requests(home: Path, targets: Targets) -> None:
         )
 
 
-def homeport_places(home: Path, as_services: bool) -> float:
+def homeport_places(home: Path, as_services: bool, *flags: str) -> float:
     with ExitStack() as cleanup:
         server = start_homeport(cleanup, home, "server")
         ecs = server.client()
         ecs.create_cluster(clusterName="default")
-        cleanup.enter_context(server.fleet(f"--hosts={HOSTS}", "--cpu=8192", "--memory=16384"))
+        cleanup.enter_context(
+            server.fleet(f"--hosts={HOSTS}", "--cpu=8192", "--memory=16384", *flags)
+        )
         body = {"taskDefinition": register(ecs, "app")}
         services = [
             body | {"serviceName": f"s{number}", "desiredCount": REPLICAS}
@@ -113,10 +118,12 @@ def nomad_places(home: Path, as_services: bool) -> float:
 
 
 def placements(home: Path, work: str) -> float:
+    """Nomad's hosts start nothing. Ours are timed so, and `reporting` each task as running."""
     return compare(
         work,
-        lambda: homeport_places(home, work == "services"),
+        lambda: homeport_places(home, work == "services", "--inert"),
         lambda: nomad_places(home, work == "services"),
+        reporting=lambda: homeport_places(home, work == "services"),
     )
 
 

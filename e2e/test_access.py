@@ -4,7 +4,9 @@ import contextlib
 import http.client
 import json
 import re
+import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,7 +14,7 @@ from botocore import xform_name
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError
 
 from harness import ROOT, Daemon, wait_for
 from identities import (
@@ -421,6 +423,24 @@ def test_the_audit_log_has_changes_and_denials_and_strangers_cannot_flush_it(dae
         pages.append(server.client("homeport").read_audit_log(**request))
         request["nextToken"] = pages[-1].get("nextToken")
     assert len({each["requestId"] for page in pages for each in page["events"]}) == 4 + 1 + 10
+
+
+def test_no_crash_parts_a_change_from_its_audit_entry(daemon):
+    server = daemon("server").start()
+    ecs = server.client()
+
+    def create(first):
+        with contextlib.suppress(BotoCoreError):
+            for number in range(first, 4000, 8):
+                ecs.create_cluster(clusterName=f"c{number}")
+
+    with ThreadPoolExecutor(8) as pool:
+        pool.map(create, range(8))
+        wait_for(lambda: len(ecs.list_clusters()["clusterArns"]) >= 40)
+        server.stop(signal.SIGKILL)
+    events = json.loads(server.start().output("audit", "--json", "-n5000"))
+    pages = ecs.get_paginator("list_clusters").paginate()
+    assert sorted(it["resources"][0] for it in events) == sorted(pages.search("clusterArns"))
 
 
 def test_one_caller_or_address_cannot_take_it_all(daemon):

@@ -40,6 +40,9 @@ struct Args {
     memory: u32,
     #[arg(long, default_value = "default")]
     cluster: String,
+    /// Take tasks, and start none
+    #[arg(long)]
+    inert: bool,
     /// How long it runs
     #[arg(long, default_value_t = 600)]
     seconds: u64,
@@ -108,7 +111,7 @@ async fn join(client: &Client, args: &Args, number: usize) -> Result<(String, So
 async fn stay(client: Client, args: Arc<Args>, (arn, mut socket): (String, Socket)) {
     let pause = Duration::from_millis(1000 + model::network::digest(&arn) % 4000);
     loop {
-        drop(obey(socket).await);
+        drop(obey(socket, args.inert).await);
         socket = loop {
             tokio::time::sleep(pause).await;
             if let Ok(socket) = agent::open_socket(&client, &args.cluster, &arn).await {
@@ -118,7 +121,7 @@ async fn stay(client: Client, args: Arc<Args>, (arn, mut socket): (String, Socke
     }
 }
 
-async fn obey(mut socket: Socket) -> Result<()> {
+async fn obey(mut socket: Socket, is_inert: bool) -> Result<()> {
     let mut replies = vec![ToServer::HomeportRuntimeHealth { fault: None }];
     loop {
         for reply in replies {
@@ -133,7 +136,7 @@ async fn obey(mut socket: Socket) -> Result<()> {
             ToAgent::PayloadMessage { message_id, cluster_arn, container_instance_arn, tasks } => {
                 let (cluster, container_instance) = (cluster_arn, container_instance_arn);
                 let ack = ToServer::AckRequest { message_id, cluster, container_instance };
-                tasks.iter().map(report).chain([ack]).collect()
+                tasks.iter().filter(|_| !is_inert).map(report).chain([ack]).collect()
             }
             _ => Vec::new(),
         };

@@ -20,7 +20,7 @@ macro_rules! operation {
             }
 
             fn encode(output: &$output) -> serde_json::Result<Vec<u8>> {
-                serde_json::to_vec(output)
+                $crate::to_json(output)
             }
         }
     };
@@ -106,10 +106,18 @@ pub trait Operation: 'static {
 }
 
 pub fn hex(bytes: impl AsRef<[u8]>) -> String {
-    let digit = |half: u8| char::from(b"0123456789abcdef"[usize::from(half)]);
-    let mut text = String::with_capacity(2 * bytes.as_ref().len());
-    text.extend(bytes.as_ref().iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
-    text
+    const DIGITS: &[u8; 16] = b"0123456789abcdef";
+    let mut text = vec![0; 2 * bytes.as_ref().len()];
+    for (pair, byte) in text.as_chunks_mut().0.iter_mut().zip(bytes.as_ref()) {
+        *pair = [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
+    }
+    String::from_utf8(text).unwrap_or_default()
+}
+
+/// With room from the start for most replies.
+pub fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(2048);
+    serde_json::to_writer(&mut json, value).and(Ok(json))
 }
 
 /// The input or output of an operation that has none.

@@ -1,6 +1,7 @@
 //! Signature Version 4. A request is verified by signing it again.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -223,11 +224,7 @@ impl Claim {
         add(&["\n", &self.signed_headers, "\n", &hex(digest::digest(&digest::SHA256, body))]);
         let text = [ALGORITHM, date, &scope.join("/"), &hex(canonical.finish())].join("\n");
 
-        let sign = |key: &[u8], text: &str| {
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), text.as_bytes())
-        };
-        let first = sign(["AWS4", &key.secret].concat().as_bytes(), scope[0]);
-        Some(hex(scope[1..].iter().chain([&&*text]).fold(first, |key, it| sign(key.as_ref(), it))))
+        Some(hex(hmac::sign(&signing_key(&key.secret, scope), text.as_bytes())))
     }
 
     fn any_signature(
@@ -266,6 +263,22 @@ impl Claim {
             |time| Timestamp::try_from(time).unwrap_or_default().strftime(DATE_FORMAT).to_string();
         Err(Refusal::Clock { state, signed: spell(self.signed_at), now: spell(now) })
     }
+}
+
+/// Deriving one is most of a signature's cost, and a busy caller needs the same one all day.
+fn signing_key(secret: &str, scope: [&str; 4]) -> hmac::Key {
+    thread_local!(static LATEST: Cell<Option<([String; 5], hmac::Key)>> = const { Cell::new(None) });
+    let new = |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes);
+    let [day, region, service, end] = scope;
+    let parts = [secret, day, region, service, end];
+    // Both secrets are ours, so the time that comparing them takes tells a caller nothing of use.
+    let (parts, key) = LATEST.take().filter(|(known, _)| *known == parts).unwrap_or_else(|| {
+        let first = new(["AWS4", secret].concat().as_bytes());
+        let key = scope.iter().fold(first, |key, it| new(hmac::sign(&key, it.as_bytes()).as_ref()));
+        (parts.map(str::to_owned), key)
+    });
+    LATEST.set(Some((parts, key.clone())));
+    key
 }
 
 /// Of two with one name, the later counts.
@@ -370,11 +383,13 @@ proptest::proptest! {
         value in "[a \t;é]{0,4}",
         path in "/|/|/a|/\\?|/\\?b=1",
         body in "[a-z]{0,9}",
+        secret in "[ab]",
+        region in "[ab]",
     ) {
-        let key = AccessKey::new("id", "secret");
+        let key = AccessKey::new("id", secret);
         let request = http::Request::post(&path).header("host", "h").header("x-own", value.as_bytes());
         let mut request = request.body(()).unwrap();
-        let signer = Signer { key: &key, region: "r", signing_name: "ecs" };
+        let signer = Signer { key: &key, region: &region, signing_name: "ecs" };
         signer.sign(&mut request, b"", SystemTime::UNIX_EPOCH).unwrap();
         let request = request.into_parts().0;
         let signed_headers = "host;x-amz-date;x-own".to_owned();

@@ -128,6 +128,7 @@ impl Agenda {
             | Change::InstanceProfile(_)
             | Change::Parameter(_)
             | Change::NetworkResource(_)
+            | Change::AuditEntry(_)
             | Change::Sealed(_) => {}
 
             Change::Automation(delta) => self.wake_for_automation(state, delta)?,
@@ -176,7 +177,7 @@ impl Agenda {
             }
             Change::Pull(delta) => {
                 self.wake(Subject::Pull(delta.after.as_ref()?.key));
-                self.wake_service(state, delta.after.as_ref()?.service);
+                self.wake_once_rested(service(state, delta.after.as_ref()?.service));
             }
             Change::Backoff(delta) => {
                 let key = delta.either()?.key;

@@ -5,6 +5,7 @@
 //! form that [`stored`] gives them. A [`session`] tells an agent what the committed state says.
 
 mod agenda;
+pub mod audit;
 pub mod automation;
 pub mod capacity;
 pub mod clusters;

@@ -22,6 +22,8 @@ const RESEND_AFTER: Duration = Duration::from_secs(10);
 const MOST_MISSED_HEARTBEATS: u32 = 3;
 
 pub type MessageId = u64;
+/// [`Session::poll`] or [`Session::tick`].
+pub type Poll = fn(&mut Session, &State, Timestamp) -> Result<Vec<(MessageId, Message)>, Closed>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
@@ -90,7 +92,7 @@ impl Session {
         }
     }
 
-    /// What to send now. Call it when the instance's records change, and at `next_due`.
+    /// What to send now. Call it first, and when the instance's records change.
     pub fn poll(
         &mut self,
         state: &State,
@@ -135,6 +137,26 @@ impl Session {
             self.manifest_at = Some(now + MANIFEST_EVERY);
             self.send(&mut messages, Message::Manifest);
         }
+        self.beat(now, messages)
+    }
+
+    /// As `poll`, at `next_due`. Most often only a heartbeat is due, which needs no look at the tasks.
+    pub fn tick(
+        &mut self,
+        state: &State,
+        now: Timestamp,
+    ) -> Result<Vec<(MessageId, Message)>, Closed> {
+        let is_quiet = self.pulls.is_empty()
+            && self.manifest_at.is_some_and(|at| at > now)
+            && !self.is_resending(now);
+        if is_quiet { self.beat(now, Vec::new()) } else { self.poll(state, now) }
+    }
+
+    fn beat(
+        &mut self,
+        now: Timestamp,
+        mut messages: Vec<(MessageId, Message)>,
+    ) -> Result<Vec<(MessageId, Message)>, Closed> {
         // The second test is for a clock that has stepped back.
         if self.heartbeat_at.is_none_or(|at| at <= now || at > now + self.heartbeat_every) {
             self.missed_heartbeats += 1;

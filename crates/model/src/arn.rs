@@ -1,8 +1,10 @@
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{DefinitionId, InstanceId, Invalid, TaskId, require, uuid};
+
+const USUAL_LENGTH: usize = 128;
 
 /// The one account and region of an installation. It spells every ARN.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +47,11 @@ impl Account {
     }
 
     pub fn arn(&self, service: &str, resource: impl Display) -> String {
-        format!("arn:{}:{service}:{}:{}:{resource}", self.partition(), self.region, self.id)
+        // A reply may have thousands, and each would otherwise grow three times.
+        let mut arn = String::with_capacity(USUAL_LENGTH);
+        arn.extend(["arn:", self.partition(), ":", service, ":", &self.region, ":", &self.id, ":"]);
+        let _ = write!(arn, "{resource}");
+        arn
     }
 
     pub fn cluster_arn(&self, cluster: &str) -> String {

@@ -17,7 +17,8 @@ pub fn is_valid_name(name: &str) -> bool {
 
 /// Spells 128 bits as a UUID.
 pub fn uuid(bits: u128) -> String {
-    let mut text = format!("{bits:032x}");
+    let mut text = String::with_capacity(36);
+    let _ = fmt::Write::write_fmt(&mut text, format_args!("{bits:032x}"));
     for position in [20, 16, 12, 8] {
         text.insert(position, '-');
     }

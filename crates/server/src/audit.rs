@@ -2,18 +2,26 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use control::State;
+use control::audit::AuditEntry;
 use model::Timestamp;
 use serde::{Deserialize, Serialize};
 use store::{Entry, Series};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Fatal;
+use crate::agents::Wakers;
+use crate::writer::Writer;
 
 pub const DENIED: &str = "denied";
 const KEPT_FOR: Duration = Duration::from_hours(400 * 24);
 const BATCH: usize = 1000;
+/// So that a busy server moves many entries at once.
+const GATHER_FOR: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// Each has the limit to itself, so that strangers cannot push out what users did.
 const KINDS: [&str; 4] = ["change", "denial", "stranger", "use"];
 /// What hosts and readers may repeat at will.
@@ -35,41 +43,126 @@ pub struct Event {
     pub request_id: String,
 }
 
+/// A call's entry if all goes well. It is committed with the call's first change.
+pub struct Draft {
+    entry: AuditEntry,
+    is_held: AtomicBool,
+}
+
+impl Draft {
+    pub fn hold(&self, tx: &mut control::Tx<'_>) {
+        if !self.is_held() {
+            self.is_held.store(control::audit::hold(tx, self.entry.clone()), Relaxed);
+        }
+    }
+
+    /// After a commit that may have failed.
+    pub fn doubt(&self) {
+        self.is_held.store(false, Relaxed);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held.load(Relaxed)
+    }
+}
+
+/// With whom to tell whether they were stored.
+type Request = (Vec<Entry>, oneshot::Sender<bool>);
+
 pub struct Audit {
     series: Arc<Series>,
-    queue: mpsc::Sender<(Event, oneshot::Sender<()>)>,
+    queue: mpsc::Sender<Request>,
+    /// The latest entry's time.
+    last: AtomicI64,
 }
 
 impl Audit {
-    pub fn start(series: Series, limit: u32) -> Result<Self, Fatal> {
+    pub fn start(series: Series, limit: u32, state: &State) -> Result<Self, Fatal> {
         let series = Arc::new(series);
-        let (queue, mut events) = mpsc::channel(BATCH);
-        let mut scribe = Scribe { series: series.clone(), limit, last: 0, untrimmed: usize::MAX };
+        let (queue, mut requests) = mpsc::channel::<Request>(BATCH);
+        let mut scribe =
+            Scribe { series: series.clone(), limit, untrimmed: usize::MAX, has_complained: false };
         crate::writer::spawn("audit", move || {
             let mut batch = Vec::new();
-            while events.blocking_recv_many(&mut batch, BATCH) > 0 {
-                // Dropping these tells their callers.
-                let (all, _waiting): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
-                scribe.write(&all);
+            while requests.blocking_recv_many(&mut batch, BATCH) > 0 {
+                let (all, waiting): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+                let is_stored = scribe.write(&Vec::from_iter(all.into_iter().flatten()));
+                waiting.into_iter().for_each(|tell| _ = tell.send(is_stored));
             }
         })?;
-        Ok(Self { series, queue })
+        let last = state.audit_entries().next_back().map_or(0, |entry| entry.at).into();
+        Ok(Self { series, queue, last })
     }
 
+    pub fn draft(&self, event: &Event) -> Draft {
+        Draft { entry: self.entry(event), is_held: false.into() }
+    }
+
+    fn entry(&self, event: &Event) -> AuditEntry {
+        let after = |last: i64| (last + 1).max(event.at.0.saturating_mul(1000));
+        let (Ok(last) | Err(last)) = self.last.fetch_update(Relaxed, Relaxed, |it| Some(after(it)));
+        let kind = match event {
+            Event { principal: None, .. } => 2,
+            _ if event.outcome == DENIED => 1,
+            _ if event.error_code.is_some() || USES.iter().any(|it| event.action.contains(it)) => 3,
+            _ => 0,
+        };
+        let body = serde_json::to_string(event).unwrap_or_default();
+        AuditEntry { at: after(last), kind: KINDS[kind].to_owned(), body }
+    }
+
+    /// For a call whose entry no commit holds. A full disk must not keep an operator from making
+    /// room, so a failure stops no call.
     pub async fn record(&self, event: Event) {
-        let (tell, written) = oneshot::channel();
-        let _ = self.queue.send((event, tell)).await;
-        let _ = written.await;
+        let entry = Arc::new(self.entry(&event));
+        if !self.append(std::slice::from_ref(&entry)).await {
+            tracing::error!(event = entry.body, "cannot audit a call");
+        }
+    }
+
+    /// Moves the entries that commits hold to the log, for ever.
+    pub async fn tend(&self, writer: &Writer, wakers: &Wakers) {
+        loop {
+            let held = Vec::from_iter(writer.snapshot().audit_entries().cloned());
+            let is_moved = if held.is_empty() {
+                wakers.for_audit().await;
+                true
+            } else {
+                let is_stored = self.append(&held).await;
+                let forget = move |tx: &mut control::Tx<'_>| {
+                    control::audit::forget(tx, &held);
+                    Ok(())
+                };
+                is_stored && writer.write_for_agent(forget).await.is_ok()
+            };
+            tokio::time::sleep(if is_moved { GATHER_FOR } else { PAUSE_AFTER_FAILURE }).await;
+        }
+    }
+
+    /// Appending one again changes nothing.
+    async fn append(&self, entries: &[Arc<AuditEntry>]) -> bool {
+        let row = |entry: &Arc<AuditEntry>| Entry {
+            kind: KINDS.into_iter().find(|kind| *kind == entry.kind).unwrap_or(KINDS[0]),
+            key: key(entry.at),
+            at: entry.at,
+            body: entry.body.clone(),
+        };
+        let (tell, is_stored) = oneshot::channel();
+        let _ = self.queue.send((entries.iter().map(row).collect(), tell)).await;
+        is_stored.await.unwrap_or(false)
     }
 
     /// The newest `most` that are wanted, from just past the key `after`, each with its key.
     pub async fn read(
         &self,
+        state: &State,
         after: String,
         since: Timestamp,
         most: usize,
         is_wanted: impl Fn(&Event) -> bool + Send + 'static,
     ) -> Result<Vec<(String, Event)>, aws::Error> {
+        let held = Vec::from_iter(state.audit_entries().cloned());
+        let unmoved = if held.is_empty() || self.append(&held).await { Vec::new() } else { held };
         let (series, last) = (self.series.clone(), key(since.0.max(0).saturating_mul(1000)));
         let search = move || {
             let mut found = Vec::new();
@@ -91,7 +184,12 @@ impl Audit {
                     })?;
                 }
             }
+            let unmoved = unmoved.iter().filter_map(|it| {
+                Some((key(it.at), serde_json::from_str(&it.body).ok().filter(&is_wanted)?))
+            });
+            found.extend(unmoved.filter(|(key, _)| after < *key && *key <= last));
             found.sort_by(|a, b| a.0.cmp(&b.0));
+            found.dedup_by(|a, b| a.0 == b.0);
             found.truncate(most);
             Ok::<_, store::Error>(found)
         };
@@ -105,32 +203,19 @@ impl Audit {
 struct Scribe {
     series: Arc<Series>,
     limit: u32,
-    /// The latest entry's time, in microseconds. Each has its own.
-    last: i64,
     untrimmed: usize,
+    has_complained: bool,
 }
 
 impl Scribe {
-    /// A full disk must not keep an operator from making room, so a failure stops no call.
-    fn write(&mut self, events: &[Event]) {
-        let entry = |event: &Event| {
-            self.last = (self.last + 1).max(event.at.0.saturating_mul(1000));
-            let kind = match event {
-                Event { principal: None, .. } => 2,
-                _ if event.outcome == DENIED => 1,
-                _ if event.error_code.is_some()
-                    || USES.iter().any(|it| event.action.contains(it)) =>
-                {
-                    3
-                }
-                _ => 0,
-            };
-            let body = serde_json::to_string(event).unwrap_or_default();
-            Entry { kind: KINDS[kind], key: key(self.last), at: self.last, body }
-        };
-        let entries: Vec<_> = events.iter().map(entry).collect();
-        if let Err(error) = self.series.append(&entries) {
-            entries.iter().for_each(|it| tracing::error!(event = it.body, "cannot audit: {error}"));
+    fn write(&mut self, entries: &[Entry]) -> bool {
+        let appended = self.series.append(entries);
+        if let (Err(error), false) = (&appended, self.has_complained) {
+            tracing::error!("cannot write to the audit log: {error}");
+        }
+        self.has_complained = appended.is_err();
+        if appended.is_err() {
+            return false;
         }
         self.untrimmed = self.untrimmed.saturating_add(entries.len());
         // Trimming counts them all, so the limit may be passed by a hundredth.
@@ -143,6 +228,7 @@ impl Scribe {
                 tracing::error!("cannot trim the audit log: {error}");
             }
         }
+        true
     }
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::Request;
+use axum::body::Body;
+use axum::extract::{Request, State};
 use axum::response::Response;
 use control::clusters::{self, ClusterSpec};
 use control::identity::presets;
@@ -85,6 +86,11 @@ impl Term {
     /// `None` if the term ended first.
     pub async fn answer(&self, request: Request) -> Option<Response> {
         let _busy = self.requests.token();
+        // Nearly every call has this path, and the router would add a twentieth to its cost.
+        if request.uri().path() == "/" {
+            let answer = api::answer(State(self.shared.clone()), request);
+            return self.ended.run_until_cancelled(answer).await.map(|it| it.map(Body::new));
+        }
         self.ended.run_until_cancelled(self.router.call(request)).await?.ok()
     }
 }
@@ -129,7 +135,7 @@ impl Reign {
             returning: Returning::new(&writer.snapshot()),
             sealer,
             gateways: Gateways::new(&writer.snapshot()),
-            audit: Audit::start(stores.audit, settings.access.audit_limit)?,
+            audit: Audit::start(stores.audit, settings.access.audit_limit, &writer.snapshot())?,
             writer,
             policy: settings.policy.clone(),
             history: History::new(series.clone(), settings.history_limit),
@@ -169,6 +175,7 @@ impl Reign {
         let chores = async {
             tokio::join!(
                 history.tend(writer),
+                shared.audit.tend(writer, wakers),
                 logs.tend(),
                 usage.tend(writer),
                 gateways.tend(writer, wakers),

@@ -188,7 +188,7 @@ impl Server {
         assert!(done.set_aside.is_empty(), "a controller panicked: {:?}", done.set_aside);
         process.bounds.follow(clock, &done.changes, true);
         process.pipeline.push(done.changes, None);
-        self.poll(clock, network, |_, session| session.next_due() <= now);
+        self.poll(clock, network, Session::tick, |_, session| session.next_due() <= now);
     }
 
     /// Call it after anything that may have given the pipeline work.
@@ -228,7 +228,7 @@ impl Server {
                 self.hang_up(clock, network, link, Some(connection));
             }
         }
-        self.poll(clock, network, |_, _| true);
+        self.poll(clock, network, Session::poll, |_, _| true);
     }
 
     fn release(&mut self, clock: &mut Clock, network: &mut Network, batch: Batch<Reply>) {
@@ -254,13 +254,16 @@ impl Server {
             }
         }
         let concerned: BTreeSet<_> = batch.changes.iter().filter_map(session::concerned).collect();
-        self.poll(clock, network, |connection, _| concerned.contains(&connection.instance));
+        self.poll(clock, network, Session::poll, |connection, _| {
+            concerned.contains(&connection.instance)
+        });
     }
 
     fn poll(
         &mut self,
         clock: &mut Clock,
         network: &mut Network,
+        ask: session::Poll,
         is_due: impl Fn(&Connection, &Session) -> bool,
     ) {
         let (Some(process), state) = (&mut self.process, &self.snapshot) else { return };
@@ -269,7 +272,7 @@ impl Server {
             let Some((connection, session)) = seat.as_mut().filter(|(c, s)| is_due(c, s)) else {
                 continue;
             };
-            let Ok(messages) = session.poll(state, clock.now) else {
+            let Ok(messages) = ask(session, state, clock.now) else {
                 closed.push(link);
                 continue;
             };

@@ -176,5 +176,6 @@ fn cbor_response(request_id: &str, shape: &Shape, value: &Value) -> Response<Vec
 }
 
 pub(crate) fn header_text(request: &Parts, name: impl header::AsHeaderName) -> Option<&str> {
-    request.headers.get(name)?.to_str().ok()
+    // `to_str` looks at one byte at a time.
+    str::from_utf8(request.headers.get(name)?.as_bytes()).ok().filter(|text| text.is_ascii())
 }

@@ -29,6 +29,8 @@ struct Rank {
 pub struct Placer {
     cluster: ClusterId,
     heaps: Vec<BinaryHeap<Reverse<Rank>>>,
+    /// What each heap lacks until a second pick. A lone task needs only the least of each.
+    unsorted: Vec<Vec<Reverse<Rank>>>,
     /// By slot.
     peers: Vec<u32>,
     /// For each spread by attribute: its place among the strategies, and the peers of each value.
@@ -69,18 +71,26 @@ impl Placer {
 
         let slots: Vec<_> = fitting.ones().collect();
         let (cell_of, cells) = cells(fleet, &slots, attributes.map(|(_, name)| name));
-        let mut heaps = vec![Vec::new(); cells];
+        let mut unsorted =
+            Vec::from_iter((0..cells).map(|_| Vec::with_capacity(slots.len().div_ceil(cells))));
         for (&slot, cell) in slots.iter().zip(cell_of) {
-            heaps[cell].push(Reverse(rank(fleet, &criteria, &peers, slot, tx.rng)));
+            unsorted[cell].push(Reverse(rank(fleet, &criteria, &peers, slot, tx.rng)));
         }
-        let heaps = heaps.into_iter().map(BinaryHeap::from).collect();
-        Self { cluster, heaps, peers, tallies, picked: None, failure: None }
+        let least = |ranks: &mut Vec<_>| {
+            let at = ranks.iter().enumerate().max_by_key(|(_, rank)| *rank).map(|(at, _)| at);
+            BinaryHeap::from_iter(at.map(|at| ranks.swap_remove(at)))
+        };
+        let heaps = unsorted.iter_mut().map(least).collect();
+        Self { cluster, heaps, unsorted, peers, tallies, picked: None, failure: None }
     }
 
     /// The caller starts the task there before it asks again.
     pub fn next(&mut self, tx: &mut Tx<'_>, demand: &Demand) -> Result<InstanceId, Failure> {
         let fleet = tx.fleets.fleet(self.cluster);
         if let Some((heap, slot)) = self.picked.take() {
+            for (heap, rest) in self.heaps.iter_mut().zip(self.unsorted.drain(..)) {
+                heap.append(&mut rest.into());
+            }
             self.peers[slot] += 1;
             self.tallies
                 .iter_mut()

@@ -149,6 +149,7 @@ impl Indexes {
             | Change::ManagedPolicy(_)
             | Change::InstanceProfile(_)
             | Change::Parameter(_)
+            | Change::AuditEntry(_)
             | Change::Sealed(_)
             | Change::JoinToken(_)
             | Change::Secret(_) => {}

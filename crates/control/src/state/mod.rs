@@ -11,6 +11,7 @@ use model::{Account, DefinitionId, InstanceId, MachineId, Name, TaskId};
 pub use indexes::Counts;
 pub(crate) use indexes::Indexes;
 
+use crate::audit::AuditEntry;
 use crate::automation::{Automation, deliveries};
 use crate::capacity::activities::Activity;
 use crate::capacity::groups::Group;
@@ -138,6 +139,7 @@ tables! {
     automations: Name => Automation, by |record| record.id.clone();
     deliveries: deliveries::Key => Delivery, by deliveries::key;
     sealed: Name => Sealed, by |sealed| sealed.label.clone();
+    audit_entries: i64 => AuditEntry, by |entry| entry.at;
 }
 
 impl State {

@@ -17,6 +17,7 @@ use serde_with::de::DeserializeAsWrap;
 use serde_with::ser::SerializeAsWrap;
 use serde_with::{As, DeserializeAs, Same, SerializeAs};
 
+use crate::audit::AuditEntry;
 use crate::automation::Automation;
 use crate::capacity::activities::Activity;
 use crate::capacity::groups::Group;
@@ -105,6 +106,7 @@ macro_rules! kinds {
 kinds! {
     "access-key": AccessKey as v1::AccessKey, by |key| key.id.to_string();
     "account": Account as v1::Account, by |_| String::new();
+    "audit-entry": AuditEntry as Same, by |entry| entry.at.to_string();
     "auto-scaling-group": Group as v1::Group, by |group| group.name.to_string();
     "automation": Automation as v1::Automation, by |each| each.id.to_string();
     "capacity-provider": Provider as v1::Provider, by |provider| provider.name.to_string();
@@ -180,7 +182,9 @@ pub fn decode_task(body: &str) -> Result<Task, Error> {
 
 fn body<R, Form: SerializeAs<R>>(record: &R) -> Result<String, Error> {
     let record = SerializeAsWrap::<R, Form>::new(record);
-    Ok(serde_json::to_string(&Envelope { format: FORMAT, record })?)
+    let mut json = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut json, &Envelope { format: FORMAT, record })?;
+    Ok(String::from_utf8(json).map_err(serde_json::Error::custom)?)
 }
 
 fn write<R, Form: SerializeAs<R>>(

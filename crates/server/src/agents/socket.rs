@@ -7,7 +7,7 @@ use std::time::Duration;
 use aws::acs::{self, SurplusTask, TaskIdentifier, ToAgent, ToServer};
 use aws::ecs;
 use axum::extract::ws::{self, WebSocket};
-use control::session::{Message, MessageId, Session};
+use control::session::{Message, MessageId, Poll, Session};
 use control::{State, services, tasks};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
@@ -62,15 +62,15 @@ struct Channel {
 impl Channel {
     /// Ends only with the reason why.
     async fn run(&mut self) -> Result<(), String> {
-        self.poll().await?;
+        self.poll(Session::poll).await?;
         loop {
             let due =
                 self.renewals.next_due().into_iter().fold(self.session.next_due(), Timestamp::min);
             let now = Timestamp::now();
             let due = if due - now > LONG_WAIT { due.floor(GRAIN) + GRAIN } else { due };
             tokio::select! {
-                _ = self.seat.news.changed() => self.poll().await?,
-                () = sleep(due - now) => self.poll().await?,
+                _ = self.seat.news.changed() => self.poll(Session::poll).await?,
+                () = sleep(due - now) => self.poll(Session::tick).await?,
                 Some(first) = self.acknowledgements.next() => {
                     let ready = || self.acknowledgements.next().now_or_never().flatten();
                     let frames = Vec::from_iter(once(first).chain(from_fn(ready)).flatten());
@@ -106,7 +106,7 @@ impl Channel {
         Ok(())
     }
 
-    async fn poll(&mut self) -> Result<(), String> {
+    async fn poll(&mut self, ask: Poll) -> Result<(), String> {
         if self.session.is_resending(Timestamp::now()) {
             Box::pin(self.catch_up()).await?;
         }
@@ -114,7 +114,8 @@ impl Channel {
         if self.seat.shared.unknown_tasks.needs_manifest(self.seat.connection.instance) {
             self.session.repeat_manifest();
         }
-        let messages = self.session.poll(&state, Timestamp::now()).map_err(|e| e.to_string())?;
+        let messages =
+            ask(&mut self.session, &state, Timestamp::now()).map_err(|e| e.to_string())?;
         self.pass.check(&self.seat.shared).await.map_err(|error| error.0.message)?;
         let mut frames = Vec::new();
         for (id, message) in messages {

@@ -13,6 +13,7 @@ pub struct Wakers {
     sessions: Mutex<HashMap<InstanceId, watch::Sender<()>>>,
     driver: Notify,
     stacks: Notify,
+    audit: Notify,
     network: watch::Sender<()>,
     connections: watch::Sender<()>,
     automation: watch::Sender<()>,
@@ -43,6 +44,11 @@ impl Wakers {
         self.stacks.notified().await;
     }
 
+    /// As `for_driver`.
+    pub async fn for_audit(&self) {
+        self.audit.notified().await;
+    }
+
     pub fn for_network(&self) -> watch::Receiver<()> {
         self.network.subscribe()
     }
@@ -71,6 +77,9 @@ impl Wakers {
         if changes.iter().any(|change| matches!(change, Change::Machine(_))) {
             self.driver.notify_one();
         }
+        if changes.iter().any(|change| matches!(change, Change::AuditEntry(_))) {
+            self.audit.notify_one();
+        }
         let is_head = |it: &control::vault::Sealed| it.label.starts_with(stacks::storage::HEADS);
         if changes
             .iter()
@@ -95,6 +104,7 @@ impl Wakers {
         self.network.send_replace(());
         self.driver.notify_one();
         self.stacks.notify_one();
+        self.audit.notify_one();
         self.senders().values().for_each(|sender| sender.send_replace(()));
     }
 

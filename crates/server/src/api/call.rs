@@ -1,6 +1,7 @@
 //! One request of a caller who has proved who it is.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use aws::sigv4::{Claim, Refusal};
@@ -17,6 +18,7 @@ use crate::automation::calls::Trail;
 use crate::history::History;
 use crate::logs::LogStore;
 use crate::reach::Origin;
+use crate::writer::{Refused, Written};
 use crate::{Shared, audit};
 
 /// Of one audit entry. The caller writes these.
@@ -38,6 +40,8 @@ pub struct Call {
     pub trail: Option<Arc<Trail>>,
     /// If a stack makes it, and must not make it twice.
     pub receipt: Option<stacks::Receipt>,
+    /// If it is audited.
+    pub entry: Option<Arc<audit::Draft>>,
 }
 
 /// A request whose signature is still to be checked.
@@ -48,8 +52,14 @@ pub struct Stranger<'a> {
     pub id: &'a str,
 }
 
+/// It is no secret, so it need not cost a system call.
 pub fn request_id() -> String {
-    model::uuid(crate::random().unwrap_or_default())
+    static FIRST: LazyLock<u128> = LazyLock::new(|| crate::random().unwrap_or_default());
+    static GIVEN: AtomicU64 = AtomicU64::new(0);
+    // An odd step meets every number once, and this one changes every digit.
+    const STEP: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+    let given = u128::from(GIVEN.fetch_add(1, Ordering::Relaxed));
+    model::uuid(FIRST.wrapping_add(given.wrapping_mul(STEP)))
 }
 
 impl Stranger<'_> {
@@ -76,6 +86,7 @@ impl Stranger<'_> {
                 seen,
                 trail: None,
                 receipt: None,
+                entry: None,
             }
             .within_rate(),
             Err(refusal) => {
@@ -117,6 +128,7 @@ impl Call {
             seen,
             trail: None,
             receipt: None,
+            entry: None,
         })
     }
 
@@ -156,15 +168,30 @@ impl Call {
         resources: &[String],
         error: Option<&Error>,
     ) {
+        self.shared.audit.record(self.event(principal, action, resources, error)).await;
+    }
+
+    /// The entry that it has if it succeeds.
+    pub fn draft_entry(&self, resources: &[String]) -> Arc<audit::Draft> {
+        let event = self.event(&self.principal, &self.action, resources, None);
+        Arc::new(self.shared.audit.draft(&event))
+    }
+
+    fn event(
+        &self,
+        principal: &Principal,
+        action: &str,
+        resources: &[String],
+        error: Option<&Error>,
+    ) -> audit::Event {
         let rest = resources.len().checked_sub(MOST_RESOURCES).filter(|rest| *rest > 0);
         let named = resources.iter().take(MOST_RESOURCES).map(|each| short(each));
-        let event = audit::Event {
+        audit::Event {
             principal: Some(principal.arn(self.account())),
             access_key_id: Some(self.credential.key_id.clone()),
             resources: named.chain(rest.map(|rest| format!("and {rest} more"))).collect(),
             ..event(&self.origin, &self.id, action, error)
-        };
-        self.shared.audit.record(event).await;
+        }
     }
 
     pub fn account(&self) -> &Account {
@@ -201,7 +228,7 @@ impl Call {
         &self,
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Result<(T, State)> {
-        Ok(self.shared.writer.write(self.trailed(command)).await?)
+        self.settle(self.shared.writer.write(self.trailed(command)).await)
     }
 
     /// As `write`, for a command that stores a secret.
@@ -218,15 +245,23 @@ impl Call {
         &self,
         command: impl FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     ) -> Result<(T, State)> {
-        Ok(self.shared.writer.write_for_agent(self.trailed(command)).await?)
+        self.settle(self.shared.writer.write_for_agent(self.trailed(command)).await)
     }
 
-    /// So that a change is never stored without its event, or its receipt.
+    fn settle<T>(&self, written: Written<T>) -> Result<(T, State)> {
+        if let (Some(entry), Err(Refused::NotStored(_) | Refused::Ended)) = (&self.entry, &written)
+        {
+            entry.doubt();
+        }
+        Ok(written?)
+    }
+
+    /// So that a change is never stored without its event, its receipt or its audit entry.
     fn trailed<T, C: FnOnce(&mut Tx<'_>) -> control::Result<T>>(
         &self,
         command: C,
     ) -> impl FnOnce(&mut Tx<'_>) -> control::Result<T> + use<T, C> {
-        let trail = self.trail.clone();
+        let (trail, entry) = (self.trail.clone(), self.entry.clone());
         let receipt = self.receipt.clone().map(|it| (it, self.shared.sealer.clone()));
         move |tx| {
             let outcome = match receipt {
@@ -235,7 +270,10 @@ impl Call {
                 }
                 None => command(tx),
             };
-            outcome.inspect(|_| trail.iter().for_each(|it| it.record(tx)))
+            outcome.inspect(|_| {
+                entry.iter().for_each(|it| it.hold(tx));
+                trail.iter().for_each(|it| it.record(tx));
+            })
         }
     }
 

@@ -45,7 +45,8 @@ impl Transport for SignedIn {
 pub async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response<String> {
     let (request, body) = request.into_parts();
     // A form that cannot be read lacks its token too, and is refused for that.
-    let form = super::body::read(&request, body, false).await.unwrap_or_default().bytes;
+    let form =
+        super::body::read(&request, body, super::Sender::Stranger).await.unwrap_or_default().bytes;
     let origin = shared.reach.origin(&request);
     let is_https = origin.url.starts_with("https:");
     let api_for = |credential: Credential| {

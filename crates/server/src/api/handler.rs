@@ -1,5 +1,8 @@
 //! What an operation must declare, and what it is given.
 
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
 use aws::shape::{self, Shape};
 use aws::{Error, Operation, Service};
 use futures_util::FutureExt;
@@ -49,6 +52,27 @@ pub trait Handler: Operation {
     fn handle(call: Call, input: Self::Input) -> impl Future<Output = Result<Self::Output>> + Send;
 }
 
+/// An operation whose handler reads checked JSON and writes its own, so that a large document does
+/// not pass through the wire's types on its way to ours and back.
+pub struct Untyped<O>(PhantomData<O>);
+
+impl<O: Operation> Operation for Untyped<O> {
+    type Input = Value;
+    type Output = Vec<u8>;
+    const NAME: &str = O::NAME;
+    const SERVICE: &Service = O::SERVICE;
+    const INPUT: &Shape = O::INPUT;
+    const OUTPUT: &Shape = O::OUTPUT;
+
+    fn decode(input: Value) -> serde_json::Result<Value> {
+        Ok(input)
+    }
+
+    fn encode(output: &Vec<u8>) -> serde_json::Result<Vec<u8>> {
+        Ok(output.clone())
+    }
+}
+
 pub fn any_resource() -> Result<Vec<String>> {
     Ok(vec!["*".to_owned()])
 }
@@ -62,6 +86,7 @@ pub struct Route {
     pub output: &'static Shape,
     pub input: &'static Shape,
     takes: &'static str,
+    refused: OnceLock<Vec<&'static str>>,
     is_audited: bool,
     prepare: fn(&Call, Value, &mut Needs) -> Result<Job>,
 }
@@ -76,6 +101,7 @@ impl Route {
             output: H::OUTPUT,
             input: H::INPUT,
             takes: H::TAKES,
+            refused: OnceLock::new(),
             is_audited: is_audited(H::NAME),
             prepare: prepare::<H>,
         }
@@ -108,6 +134,7 @@ impl Route {
         if is_audited {
             call.shared.influences.note(&needs.resources, &call.causes());
         }
+        call.entry = is_audited.then(|| call.draft_entry(&needs.resources));
         let (service, output) = (self.service.signing_name, self.output);
         let run = async move {
             let outcome = async { job?(call.clone()).await }.await;
@@ -115,7 +142,8 @@ impl Route {
                 trail.complete(&call, service, output, &outcome).await;
             }
             let error = outcome.as_ref().err().map(|error| &error.0);
-            if is_audited || error.is_some_and(|error| error.code == DENIED) {
+            let is_unsaid = call.entry.as_ref().is_some_and(|it| error.is_some() || !it.is_held());
+            if is_unsaid || error.is_some_and(|error| error.code == DENIED) {
                 call.audit(&call.principal, &call.action, &needs.resources, error).await;
             }
             outcome
@@ -138,7 +166,8 @@ impl Route {
 
     /// The parameters that the model has and the handler does not take.
     pub fn refused(&self) -> impl Iterator<Item = &'static str> {
-        self.parameters().filter(|name| self.takes.split_whitespace().all(|taken| taken != *name))
+        let is_refused = |name: &&str| self.takes.split_whitespace().all(|taken| taken != *name);
+        self.refused.get_or_init(|| self.parameters().filter(is_refused).collect()).iter().copied()
     }
 
     fn parameters(&self) -> impl Iterator<Item = &'static str> {

@@ -44,9 +44,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{AccessSettings, Shared};
-use access::Credential;
 use access::rate::Rates;
 use access::sessions::Sessions;
+use access::{Credential, Principal};
+use body::Sender;
 use call::Stranger;
 use handler::Route;
 
@@ -58,6 +59,7 @@ pub struct Api {
     pub sessions: Sessions,
     rates: Rates,
     pub settings: AccessSettings,
+    /// In the order of their operations.
     routes: Vec<Route>,
 }
 
@@ -77,7 +79,10 @@ impl Api {
     pub fn route(&self, signing_name: &str, operation: Option<&str>) -> Result<&Route, Error> {
         let unknown = |message: String| Error::new("UnknownOperationException", message);
         let of_service = || self.routes.iter().filter(|r| r.service.signing_name == signing_name);
-        of_service().find(|route| Some(route.operation) == operation).ok_or_else(|| {
+        let first = self.routes.partition_point(|route| Some(route.operation) < operation);
+        let mut namesakes =
+            self.routes[first..].iter().take_while(|r| Some(r.operation) == operation);
+        namesakes.find(|route| route.service.signing_name == signing_name).ok_or_else(|| {
             unknown(match (operation, of_service().next()) {
                 (Some(name), _) => format!("Homeport does not support {signing_name}:{name}."),
                 (None, None) => format!("Homeport does not support {signing_name}."),
@@ -109,7 +114,9 @@ fn routes() -> Vec<Route> {
         ssm::routes,
         sts::routes,
     ];
-    services.iter().flat_map(|routes| routes()).collect()
+    let mut all = Vec::from_iter(services.iter().flat_map(|routes| routes()));
+    all.sort_by_key(|route| route.operation);
+    all
 }
 
 /// What a service's actions and ARNs begin with.
@@ -121,7 +128,7 @@ fn action_prefix(signing_name: &str) -> &str {
 fn action(signing_name: &str, operation: &str) -> String {
     match (action_prefix(signing_name), operation) {
         ("lambda", "Invoke") => "lambda:InvokeFunction".to_owned(),
-        (prefix, _) => format!("{prefix}:{operation}"),
+        (prefix, _) => [prefix, ":", operation].concat(),
     }
 }
 
@@ -154,10 +161,13 @@ pub async fn answer(
         shared: &shared,
         request,
     };
-    let credential = claim.as_ref().ok().and_then(|claim| Credential::claimed(&shared, claim).ok());
-    let is_known =
-        credential.is_some_and(|it| it.principal(&shared, &shared.writer.snapshot()).is_ok());
-    let outcome = match body::read(&exchange.request, body, is_known).await {
+    let sender = || {
+        let credential = Credential::claimed(&shared, claim.as_ref().ok()?).ok()?;
+        let principal = credential.principal(&shared, &shared.writer.snapshot()).ok()?;
+        Some(if matches!(principal, Principal::Host(_)) { Sender::Host } else { Sender::Caller })
+    };
+    let sender = if body::is_small(&body) { None } else { sender() }.unwrap_or(Sender::Stranger);
+    let outcome = match body::read(&exchange.request, body, sender).await {
         Ok(body) => exchange.run(&claim, &body.bytes).await,
         Err(error) => Err(error),
     };

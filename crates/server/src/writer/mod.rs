@@ -16,11 +16,11 @@ use main_loop::{MainLoop, Message};
 use crate::Fatal;
 use crate::agents::Wakers;
 
-/// Commands of API callers that may be unanswered.
+/// Commands of API callers that may be unanswered. Agents' calls and our chores have as many again.
 const MOST_UNANSWERED: usize = 1024;
-/// Agents have their own, so neither can starve the other. With less than two full batches, tasks
+/// Agents' sockets have their own, so none can starve another. With less than two full batches, tasks
 /// would be placed faster than their reports are taken.
-const MOST_OF_AGENTS: usize = 8192;
+const MOST_OF_SOCKETS: usize = 8192;
 
 type Command = Box<dyn FnOnce(&mut Control, Timestamp) -> (Vec<Change>, Reply) + Send>;
 /// Called once the command's batch is durable, or with the reason why it is not.
@@ -31,6 +31,7 @@ pub struct Writer {
     snapshot: Arc<ArcSwap<State>>,
     callers: Arc<Semaphore>,
     agents: Arc<Semaphore>,
+    sockets: Arc<Semaphore>,
 }
 
 /// A command's result, and the state as that command left it.
@@ -64,8 +65,9 @@ impl Writer {
             tell.send_replace(Some(main_loop.run(&messages).map_err(|fatal| fatal.0)));
         })?;
         let thread = WriterThread { inbox: inbox.clone(), outcome };
-        let [callers, agents] = [MOST_UNANSWERED, MOST_OF_AGENTS].map(Semaphore::new).map(Arc::new);
-        Ok((Self { inbox, snapshot, callers, agents }, thread))
+        let [callers, agents, sockets] =
+            [MOST_UNANSWERED, MOST_UNANSWERED, MOST_OF_SOCKETS].map(Semaphore::new).map(Arc::new);
+        Ok((Self { inbox, snapshot, callers, agents, sockets }, thread))
     }
 
     /// It holds every write that has been acknowledged.
@@ -101,7 +103,7 @@ impl Writer {
         T: Send + 'static,
         C: FnOnce(&mut Tx<'_>) -> control::Result<T> + Send + 'static,
     {
-        self.enqueue(self.agents.clone().acquire_owned().await.ok(), command)
+        self.enqueue(self.sockets.clone().acquire_owned().await.ok(), command)
     }
 
     /// For cleaning up after a socket. Each socket does so once, which bounds these.

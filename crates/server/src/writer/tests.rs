@@ -86,3 +86,16 @@ async fn callers_who_fill_their_share_are_throttled_and_agents_are_not() {
     report.await.unwrap();
     assert_eq!(names(&writer).len(), MOST_UNANSWERED + 1);
 }
+
+#[tokio::test]
+async fn a_flood_of_reports_does_not_keep_a_host_from_registering() {
+    let directory = tempfile::tempdir().unwrap();
+    let (writer, _thread, fates) = start(&directory);
+    for _ in 0..MOST_OF_SOCKETS {
+        drop(writer.queue_for_agent(create("same")).await);
+    }
+    let mut registration = Box::pin(writer.write_for_agent(create("host")));
+    assert!((&mut registration).now_or_never().is_none());
+    drop(fates);
+    registration.await.unwrap();
+}

@@ -1,50 +1,55 @@
-use crate::api::access::{Needs, roles};
 use std::ops::Bound;
 
 use aws::{Error, ecs};
 use control::State;
 use control::definitions::{self, Definition, DefinitionStatus};
 use model::{DefinitionId, Name, TaskDefinition};
+use serde_json::Value;
 
 use super::names::{self, definition_resource};
-use super::parameters::{self, check_batch, convert, includes};
+use super::parameters::{self, check_batch, typed};
 use super::views;
+use crate::api::access::{Needs, roles};
 use crate::api::errors::Result;
-use crate::api::handler::{Call, Handler, any_resource};
+use crate::api::handler::{Call, Handler, Untyped, any_resource};
 use crate::api::paging::PageSize;
 
-impl Handler for ecs::RegisterTaskDefinition {
+impl Handler for Untyped<ecs::RegisterTaskDefinition> {
     const TAKES: &str = "containerDefinitions cpu enableFaultInjection ephemeralStorage \
         executionRoleArn family inferenceAccelerators ipcMode memory networkMode pidMode \
         placementConstraints proxyConfiguration requiresCompatibilities runtimePlatform tags \
         taskRoleArn trustedExecutionConfiguration volumes";
 
     fn resources(input: &Self::Input, call: &Call) -> Result<Vec<String>> {
-        definition_resource(call.account(), &format!("{}:*", input.family))
+        definition_resource(call.account(), &format!("{}:*", text(input, "family")))
     }
 
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
-        let document =
-            convert(&ecs::RegisterTaskDefinitionRequest { tags: None, ..input.clone() })?;
-        roles::add_needs(needs, call, &document, None);
+        roles::add_needs(needs, call, &document(input.clone())?, None);
         Ok(())
     }
 
     async fn handle(call: Call, mut input: Self::Input) -> Result<Self::Output> {
-        let tags = parameters::tags(input.tags.take())?;
-        let document = convert::<TaskDefinition>(&input)?.into_registered();
-        let document = document.map_err(|invalid| Error::client(invalid.0))?;
+        let tags = parameters::tags(typed(input["tags"].take())?)?;
+        let document =
+            document(input)?.into_registered().map_err(|invalid| Error::client(invalid.0))?;
         let caller = call.caller_arn();
         let (definition, _) =
             call.write(|tx| Ok(definitions::register(tx, document, tags, caller))).await?;
-        Ok(ecs::RegisterTaskDefinitionResponse {
-            task_definition: Some(views::definition(call.account(), &definition)?),
-            tags: views::tags(&definition.tags, true),
-        })
+        views::definition_reply(call.account(), &definition, true)
     }
 }
 
-impl Handler for ecs::DescribeTaskDefinition {
+fn text<'a>(input: &'a Value, name: &str) -> &'a str {
+    input[name].as_str().unwrap_or_default()
+}
+
+fn document(mut request: Value) -> Result<TaskDefinition> {
+    request.as_object_mut().and_then(|members| members.remove("tags"));
+    typed(request)
+}
+
+impl Handler for Untyped<ecs::DescribeTaskDefinition> {
     const TAKES: &str = "include taskDefinition";
 
     fn resources(_: &Self::Input, _: &Call) -> Result<Vec<String>> {
@@ -54,7 +59,7 @@ impl Handler for ecs::DescribeTaskDefinition {
     fn also_needs(input: &Self::Input, call: &Call, needs: &mut Needs) -> Result<()> {
         let found = call
             .seen
-            .select_definition(&names::definition(call.account(), &input.task_definition)?);
+            .select_definition(&names::definition(call.account(), text(input, "taskDefinition"))?);
         found
             .iter()
             .for_each(|it| crate::api::lambda::guard_definition(needs, call, &it.id.family));
@@ -63,14 +68,11 @@ impl Handler for ecs::DescribeTaskDefinition {
 
     async fn handle(call: Call, input: Self::Input) -> Result<Self::Output> {
         let state = &call.seen;
-        let selector = names::definition(call.account(), &input.task_definition)?;
+        let selector = names::definition(call.account(), text(&input, "taskDefinition"))?;
         let definition = (state.select_definition(&selector))
             .ok_or_else(|| Error::client("Unable to describe task definition."))?;
-        let with_tags = includes(&input.include, ecs::TaskDefinitionField::Tags);
-        Ok(ecs::DescribeTaskDefinitionResponse {
-            task_definition: Some(views::definition(call.account(), definition)?),
-            tags: views::tags(&definition.tags, with_tags),
-        })
+        let with_tags = input["include"].as_array().is_some_and(|all| all.contains(&"TAGS".into()));
+        views::definition_reply(call.account(), definition, with_tags)
     }
 }
 
@@ -203,7 +205,7 @@ impl Handler for ecs::ListTaskDefinitionFamilies {
 mod tests {
     use aws::Operation;
     use aws::shape::Shape;
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -228,9 +230,9 @@ mod tests {
         for choice in 0..16 {
             let mut sent = sample(ecs::RegisterTaskDefinition::INPUT, choice);
             sent.as_object_mut().unwrap().remove("tags");
-            let request = ecs::RegisterTaskDefinition::decode(sent.clone()).unwrap();
-            let document: TaskDefinition = convert(&request).unwrap();
-            assert_eq!(json!(convert::<ecs::TaskDefinition>(&document).unwrap()), sent);
+            let document = document(sent.clone()).unwrap();
+            assert_eq!(json!(document), sent);
+            assert_eq!(json!(parameters::convert::<ecs::TaskDefinition>(&document).unwrap()), sent);
         }
     }
 }

@@ -24,7 +24,7 @@ pub mod views;
 
 use aws::ecs::*;
 
-use super::handler::Route;
+use super::handler::{Route, Untyped};
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -39,8 +39,8 @@ pub fn routes() -> Vec<Route> {
         Route::to::<UpdateCapacityProvider>(),
         Route::to::<DeleteCapacityProvider>(),
         Route::to::<PutClusterCapacityProviders>(),
-        Route::to::<RegisterTaskDefinition>(),
-        Route::to::<DescribeTaskDefinition>(),
+        Route::to::<Untyped<RegisterTaskDefinition>>(),
+        Route::to::<Untyped<DescribeTaskDefinition>>(),
         Route::to::<ListTaskDefinitions>(),
         Route::to::<ListTaskDefinitionFamilies>(),
         Route::to::<DeregisterTaskDefinition>(),

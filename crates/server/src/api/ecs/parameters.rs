@@ -90,6 +90,13 @@ pub fn idempotency(token: Option<String>, request: &impl Serialize) -> Option<Id
 
 /// Between a wire type and a domain type that is spelt the same.
 pub fn convert<T: DeserializeOwned>(from: &impl Serialize) -> Result<T> {
-    let converted = serde_json::to_value(from).and_then(serde_json::from_value);
-    Ok(converted.map_err(|error| Error::client(format!("The request is invalid: {error}.")))?)
+    typed(serde_json::to_value(from).map_err(unfit)?)
+}
+
+pub fn typed<T: DeserializeOwned>(json: serde_json::Value) -> Result<T> {
+    Ok(serde_json::from_value(json).map_err(unfit)?)
+}
+
+fn unfit(error: serde_json::Error) -> Error {
+    Error::client(format!("The request is invalid: {error}."))
 }

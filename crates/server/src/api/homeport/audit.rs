@@ -38,6 +38,7 @@ impl Handler for homeport::ReadAuditLog {
         };
         let since = Timestamp(input.since.map_or(0, EpochSeconds::millis));
         let found = call.shared.audit.read(
+            &call.seen,
             page.after.clone().unwrap_or_default(),
             since,
             page.size() + 1,

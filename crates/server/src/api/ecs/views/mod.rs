@@ -12,7 +12,7 @@ use aws::{EpochSeconds, ecs};
 use model::{Tags, Timestamp};
 
 pub use cluster::cluster;
-pub use definition::{definition, definition_status};
+pub use definition::{definition, definition_reply, definition_status};
 pub use instance::{instance, instance_health};
 pub use provider::{fargate, provider};
 pub use service::{rollout_reason, service, strategy, task_set};
