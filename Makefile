@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin
 # The scripts and tests look for the binary here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: demo test lint test-rust test-e2e test-interop chaos sim bench release package tools test-image compiler database
+.PHONY: demo test lint test-rust test-e2e test-interop chaos sim bench layout release package tools test-image compiler database
 .NOTPARALLEL:
 
 demo: release .tools/busybox
@@ -54,6 +54,9 @@ bench: test-image database
 	cargo build --locked --release --package homeport --package fleet
 	@status=0; for name in $(BENCHMARKS); do PYTHONPATH=e2e python bench/$$name.py || status=1; done; \
 		cargo bench --locked --package control --bench placement && exit $$status
+
+layout: test-image release
+	PYTHONPATH=e2e python bench/layout.py
 
 release: compiler
 	cargo build --locked --release

@@ -231,8 +231,8 @@ def start_homeport(cleanup: ExitStack, home: Path, role: str, **env: str) -> Dae
 class Homeport:
     """With its defaults, and its logs shipped. Only a service that will roll has no time to settle."""
 
-    def __init__(self, cleanup: ExitStack, home: Path, runtime: str) -> None:
-        self.up = start_homeport(cleanup, home, "up", HOMEPORT_RUNTIME=runtime)
+    def __init__(self, cleanup: ExitStack, home: Path, runtime: str, **env: str) -> None:
+        self.up = start_homeport(cleanup, home, "up", HOMEPORT_RUNTIME=runtime, **env)
         self.ecs = self.up.client()
 
     def prepare(self, name: str, count: int, version: int) -> Callable[[], object]:

@@ -24,6 +24,9 @@ use crate::{joining, logging, root_key, storage};
 
 /// For a write to disk that is under way when everything else has ended.
 const LAST_WAIT: Duration = Duration::from_secs(2);
+/// Each has a heap of its own, and a burst of starts makes dozens.
+const SPARE_THREADS_STAY: Duration = Duration::from_secs(1);
+const TRIM_EVERY: Duration = Duration::from_secs(2);
 
 pub fn run<F: Future<Output = Result<()>>>(
     args: &DaemonArgs,
@@ -33,7 +36,15 @@ pub fn run<F: Future<Output = Result<()>>>(
     // The usual soft limit, 1,024, is about that many agents.
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().thread_keep_alive(SPARE_THREADS_STAY).build()?;
+    // mimalloc gives freed memory back only while it is busy, so a burst would be kept for good.
+    std::thread::Builder::new().name("trim".to_owned()).spawn(|| {
+        loop {
+            std::thread::sleep(TRIM_EVERY);
+            mimalloc::collect(true);
+        }
+    })?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
