@@ -69,9 +69,10 @@ def test_a_task_reads_its_own_metadata_at_the_usual_address(daemon):
 
     assert "another Homeport agent" in up.command("agent", "reset").stderr
     up.stop()
-    # Under containerd, the running task needs the agent's bridge.
-    reset = ["agent", "reset", *["--tasks"] * uses_containerd(up.env)]
-    assert (tables() > 0, up.command(*reset).returncode, tables()) == (True, 0, 0)
+    before, reset = tables(), up.command("agent", "reset")
+    # Under containerd it is refused, since the running task needs the agent's bridge.
+    expected = (1, before) if uses_containerd(up.env) else (0, 0)
+    assert (before > 0, reset.returncode, tables()) == (True, *expected)
     assert runtime in up.containers()
 
 
