@@ -4,6 +4,7 @@ import base64
 import gzip
 import http.server
 import json
+import re
 import signal
 import subprocess
 import threading
@@ -235,6 +236,8 @@ def test_a_container_reaches_published_ports_but_not_the_hosts_loopback(up, ecs,
     own, port = runtime_id(task), host_port(task)
     wait_for(lambda: http_get(f"http://127.0.0.1:{port}/"))
     gateway = execute(own, "ip", "route").split()[2]
+    device = r"ether 02:68:.* inet 172\.\S+/20 brd 172\.\S+\.255 scope global eth0"
+    assert re.search(device, execute(own, "ip", "address", "show", "eth0"), re.DOTALL)
     assert execute(own, "timeout", "9", "wget", "-qO-", f"http://{gateway}:{port}/") == own[:12]
     script = f"ip address flush lo; ip route add 127.0.0.1 via {gateway}; timeout 1 wget -qO- {up.url}/readyz || echo cut"
     assert execute(own, "sh", "-c", script) == "cut"

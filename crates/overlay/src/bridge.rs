@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use model::Protocol;
 use model::network::vpc::Ipv4Net;
 
+use crate::netlink::Netlink;
 use crate::{Namespace, mark, set_forward_rule, tables};
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
@@ -84,7 +85,8 @@ impl Bridge {
         };
         // With an address of its own it keeps it as ports come and go.
         let mut lines = Vec::from_iter(shown.is_err().then(|| {
-            format!("link add {device} address {} type bridge", hardware_address(range.addr()))
+            let own = hardware_address(range.addr()).map(|byte| format!("{byte:02x}"));
+            format!("link add {device} address {} type bridge", own.join(":"))
         }));
         lines.extend([
             format!("address replace {range} dev {device}"),
@@ -168,23 +170,17 @@ impl Bridge {
 
     /// Gives a process's namespace its `eth0`.
     pub fn plug(&self, pid: u32, address: Ipv4Addr) -> io::Result<()> {
-        let (inside, own) =
-            (Namespace::open(format!("/proc/{pid}/ns/net").as_ref())?, hardware_address(address));
-        Namespace::default().ip(&[
-            format!(
-                "link add hp{pid} up master {} type veth peer name eth0 address {own} netns {pid}",
-                self.device
-            ),
-            // So that it can reach its own published port.
-            format!("link set hp{pid} type bridge_slave hairpin on"),
-        ])?;
+        let inside = Namespace::open(format!("/proc/{pid}/ns/net").as_ref())?;
+        let (host, port) = (Netlink::open()?, format!("hp{pid}"));
+        host.add_pair(&port, &self.device, pid, hardware_address(address))?;
+        // So that it can reach its own published port.
+        host.allow_hairpin(&port)?;
         inside.enter(|| {
             drop(std::fs::write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1"));
-            Namespace::default().ip(&[
-                format!("address add {address}/{} broadcast + dev eth0", self.range.prefix_len()),
-                "link set eth0 up".to_owned(),
-                format!("route add default via {}", self.range.addr()),
-            ])
+            let own = Netlink::open()?;
+            own.add_address("eth0", Ipv4Net::new_assert(address, self.range.prefix_len()))?;
+            own.raise("eth0")?;
+            own.add_default_route(self.range.addr())
         })
     }
 
@@ -231,8 +227,9 @@ fn list(ports: &[Published], spell: fn(&Published) -> String) -> String {
 }
 
 /// It follows from the address, so that no neighbour remembers a wrong one.
-fn hardware_address(address: Ipv4Addr) -> String {
-    address.octets().iter().fold("02:68".to_owned(), |all, byte| format!("{all}:{byte:02x}"))
+fn hardware_address(address: Ipv4Addr) -> [u8; 6] {
+    let [a, b, c, d] = address.octets();
+    [0x02, 0x68, a, b, c, d]
 }
 
 /// One of 172.24.0.0/14 that this machine has no route into. Agents that start together begin far apart.

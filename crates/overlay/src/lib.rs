@@ -6,6 +6,7 @@
 
 mod bridge;
 mod namespace;
+mod netlink;
 mod router;
 mod rules;
 pub mod tables;
