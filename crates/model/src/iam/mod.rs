@@ -84,8 +84,7 @@ impl Policy {
     }
 
     pub fn judge(&self, request: &Request<'_>) -> Verdict {
-        let applicable = self.statements.iter().filter(|each| each.applies_to(request));
-        applicable.map(|each| each.effect).max().unwrap_or_default()
+        Statements::covering(request.action, [self]).judge(&request.target, request.facts)
     }
 
     /// Whether it allows the action, in lower case, on anything at all.
@@ -96,6 +95,22 @@ impl Policy {
     /// Those take a search, which most requests can do without.
     pub fn reads_resource_tags(&self) -> bool {
         self.reads_resource_tags
+    }
+}
+
+/// Those that cover one action. Finding them is most of the work, and serves for any number of resources.
+pub struct Statements<'a>(Vec<&'a Statement>);
+
+impl<'a> Statements<'a> {
+    /// `action` is in lower case.
+    pub fn covering(action: &str, policies: impl IntoIterator<Item = &'a Policy>) -> Self {
+        let all = policies.into_iter().flat_map(|policy| &policy.statements);
+        Self(all.filter(|each| each.covers(action)).collect())
+    }
+
+    pub fn judge(&self, target: &Target<'_>, facts: &dyn Facts) -> Verdict {
+        let applicable = self.0.iter().filter(|each| each.applies_to(target, facts));
+        applicable.map(|each| each.effect).max().unwrap_or_default()
     }
 }
 

@@ -1,7 +1,7 @@
 use serde_json::{Map, Value};
 
 use super::condition::Condition;
-use super::{Pattern, Request, Target, Verdict, json};
+use super::{Facts, Pattern, Target, Verdict, json};
 use crate::{Invalid, require};
 
 const MEMBERS: &[&str] =
@@ -68,17 +68,17 @@ impl Statement {
         self.actions.cover(|pattern| pattern.matches(action))
     }
 
-    pub fn applies_to(&self, Request { action, target, facts }: &Request<'_>) -> bool {
-        let has_target = || match (&self.subject, target) {
+    pub fn applies_to(&self, target: &Target<'_>, facts: &dyn Facts) -> bool {
+        let has_target = match (&self.subject, target) {
             (Subject::Resources(patterns), Target::Resource(arns)) => patterns.cover(|pattern| {
-                pattern.given(*facts).is_some_and(|it| arns.iter().any(|arn| it.matches_arn(arn)))
+                pattern.given(facts).is_some_and(|it| arns.iter().any(|arn| it.matches_arn(arn)))
             }),
             (Subject::Principals(listed), Target::Principal(names)) => {
                 listed.iter().any(|each| each == "*" || names.contains(&each.as_str()))
             }
             _ => false,
         };
-        self.covers(action) && has_target() && self.conditions.iter().all(|each| each.holds(*facts))
+        has_target && self.conditions.iter().all(|each| each.holds(facts))
     }
 }
 

@@ -5,7 +5,7 @@ use control::State;
 use control::identity::entities::Entity;
 use model::Account;
 use model::capacity::Ec2Tags;
-use model::iam::{Policy, Request, Target, Verdict};
+use model::iam::{Policy, Request, Statements, Target, Verdict};
 
 use super::facts::Context;
 use super::needs::Keys;
@@ -36,6 +36,13 @@ pub struct Question<'a> {
     /// The resource's, if any policy reads them.
     pub tags: Option<Ec2Tags>,
     pub log_stream: &'a str,
+}
+
+/// What a caller's policies say of one action.
+struct Grants<'a> {
+    own: Statements<'a>,
+    /// A session that has policies may do only what they allow too.
+    session: Option<Statements<'a>>,
 }
 
 impl Call {
@@ -72,17 +79,16 @@ impl Call {
         let own = own.map(|resource| (needs.action.as_str(), resource, &none));
         let further = needs.further.iter().map(|it| (it.action, it.resource.as_str(), &it.keys));
         let (all, reads_tags): (Vec<_>, _) = (own.chain(further).collect(), judge.reads_tags());
+        let mut latest = (needs.action.as_str(), judge.grants(&needs.action));
         for (action, resource, keys) in all {
+            if action != latest.0 {
+                latest = (action, judge.grants(action));
+            }
             let tags = if reads_tags { tags::anywhere(self, resource).await? } else { None };
             let (demand, log_stream) = (needs.demand, &needs.log_stream);
-            judge.check(&Question {
-                action,
-                resource,
-                demand,
-                keys: &[&needs.keys, keys],
-                tags,
-                log_stream,
-            })?;
+            let keys = &[&needs.keys, keys];
+            let question = Question { action, resource, demand, keys, tags, log_stream };
+            judge.check_by(&latest.1, &question)?;
         }
         Ok(())
     }
@@ -118,7 +124,15 @@ impl Call {
 
 impl Judge<'_> {
     pub fn check(&self, question: &Question<'_>) -> std::result::Result<(), Error> {
-        let because = match (self.verdict(question), self.principal.entity()) {
+        self.check_by(&self.grants(question.action), question)
+    }
+
+    fn check_by(
+        &self,
+        grants: &Grants<'_>,
+        question: &Question<'_>,
+    ) -> std::result::Result<(), Error> {
+        let because = match (self.verdict_by(grants, question), self.principal.entity()) {
             (Verdict::Allow, _) => return Ok(()),
             (Verdict::Deny, _)
                 if question
@@ -148,9 +162,13 @@ impl Judge<'_> {
     }
 
     pub fn verdict(&self, question: &Question<'_>) -> Verdict {
+        self.verdict_by(&self.grants(question.action), question)
+    }
+
+    fn verdict_by(&self, grants: &Grants<'_>, question: &Question<'_>) -> Verdict {
         let is_allowed = match self.principal {
             Principal::Root => true,
-            Principal::User(_) | Principal::Role(..) => return self.by_policies(question),
+            Principal::User(_) | Principal::Role(..) => return self.by_policies(grants, question),
             Principal::Host(key) => hosts::key_may(self, &key.berth, question),
             Principal::Joiner(token) => hosts::token_may(self, &token.berth, question),
         };
@@ -172,19 +190,29 @@ impl Judge<'_> {
         role.trust.as_ref().map(|policy| policy.judge(&request)).unwrap_or_default()
     }
 
-    fn by_policies(&self, question: &Question<'_>) -> Verdict {
-        let (action, resource) = (question.action.to_lowercase(), question.resource);
-        let is_log_group = action.starts_with("logs:") && resource != "*";
+    fn grants(&self, action: &str) -> Grants<'_> {
+        let (action, mut session) = (action.to_lowercase(), self.session_policies().peekable());
+        Grants {
+            own: Statements::covering(&action, self.own_policies()),
+            session: session
+                .peek()
+                .is_some()
+                .then(|| Statements::covering(&action, session.flatten())),
+        }
+    }
+
+    fn by_policies(&self, grants: &Grants<'_>, question: &Question<'_>) -> Verdict {
+        let (service, resource) = (question.action.get(..5).unwrap_or_default(), question.resource);
+        let is_log_group = service.eq_ignore_ascii_case("logs:") && resource != "*";
         let stream = is_log_group.then(|| format!("{resource}:log-stream:{}", question.log_stream));
         let arns = [resource, stream.as_deref().unwrap_or(resource)];
         let target = Target::Resource(&arns[..=usize::from(is_log_group)]);
-        let request = Request { action: &action, target, facts: &Context(self, question) };
-        let judge = |policy: &Policy| policy.judge(&request);
+        let facts = Context(self, question);
         let least =
             if question.demand == Demand::Allowed { Verdict::Silent } else { Verdict::Allow };
-        let own = self.own_policies().map(judge).fold(least, Verdict::max);
-        match self.session_policies().map(|it| it.map(judge).unwrap_or_default()).max() {
-            Some(limit) if own == Verdict::Allow => limit,
+        let own = grants.own.judge(&target, &facts).max(least);
+        match &grants.session {
+            Some(limit) if own == Verdict::Allow => limit.judge(&target, &facts),
             _ => own,
         }
     }
