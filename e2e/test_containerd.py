@@ -119,7 +119,7 @@ def test_a_shared_volume_is_mounted_as_it_was_made_and_filled_whole(up, ecs, nam
 
     load(build(name, "RUN mkdir /bin2; touch /bin2/a /bin2/b"))
     options = {"type": "none", "o": "bind", "device": str(tmp_path)}
-    run_with("rm /bin2/b", autoprovision=True, driverOpts=options)
+    run_with("rm /bin2/b; echo kept >/bin2/a", autoprovision=True, driverOpts=options)
     # As after a power cut in the middle of its filling.
     own = up.data / "agent/containerd/volumes" / name
     subprocess.run(["umount", own], check=True)
@@ -127,6 +127,7 @@ def test_a_shared_volume_is_mounted_as_it_was_made_and_filled_whole(up, ecs, nam
     run_with("touch /bin2/c")
     subprocess.run(["umount", own], check=True)
     assert sorted(it.name for it in tmp_path.iterdir()) == ["a", "b", "c"]
+    assert (tmp_path / "a").read_text() == "kept\n"
 
 
 def test_an_interactive_container_waits_for_input_and_an_init_passes_on_signals(ecs, name):

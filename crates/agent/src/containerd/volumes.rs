@@ -132,7 +132,8 @@ impl Volumes {
                 let (source, memo) =
                     (format!("{}/.", source.display()), beside(volume.source.as_ref(), FILLING));
                 std::fs::write(&memo, "").map_err(refused)?;
-                let words = ["-a", &source, &volume.source];
+                // A filling that is resumed must keep what has been written since.
+                let words = ["-au", &source, &volume.source];
                 program::run_within(LONGEST_FILLING, "cp", &words, "").await.map_err(refused)?;
                 std::fs::remove_file(memo).map_err(refused)?;
             }

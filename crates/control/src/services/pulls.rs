@@ -22,6 +22,8 @@ pub struct Pull {
     pub(crate) key: PullKey,
     pub(crate) service: ServiceId,
     pub images: Vec<String>,
+    /// A task starts without the others, so they are tried once.
+    essential: Vec<String>,
     stage: Stage,
     failures: u32,
 }
@@ -34,8 +36,16 @@ pub(super) enum Stage {
     Failed {
         retry_at: Timestamp,
     },
-    /// It has the images, has none to pull, or has taken too long.
+    /// Not waited for, and no sign that the images are good.
+    TimedOut,
+    /// It has the images, or has none to pull.
     Over,
+}
+
+impl Stage {
+    fn first(images: &[String], now: Timestamp) -> Self {
+        if images.is_empty() { Self::Over } else { Self::Asked { until: now + LONGEST } }
+    }
 }
 
 impl State {
@@ -61,36 +71,46 @@ pub(super) fn ask(tx: &mut Tx<'_>, service: &Service, key: PullKey) -> Stage {
     let definition = deployment.and_then(|it| tx.definition(&it.definition));
     let containers = definition.iter().flat_map(|it| &it.document.container_definitions);
     // A host may read a login only for a task that it has.
-    let images = containers.filter(|it| it.repository_credentials.is_none());
-    let images =
-        Vec::from_iter(images.map(|it| {
-            it.pinned_image(deployment.and_then(|own| own.digests.get(it.name.as_str())))
-        }));
-    let stage =
-        if images.is_empty() { Stage::Over } else { Stage::Asked { until: tx.now + LONGEST } };
-    tx.put(Pull { key, service: service.id, images, stage, failures: 0 }).stage
+    let containers = containers.filter(|it| it.repository_credentials.is_none());
+    let (mut images, mut essential) = (Vec::new(), Vec::new());
+    for own in containers {
+        let image = own.pinned_image(deployment.and_then(|it| it.digests.get(own.name.as_str())));
+        essential.extend(own.is_essential().then(|| image.clone()));
+        images.push(image);
+    }
+    let stage = Stage::first(&images, tx.now);
+    tx.put(Pull { key, service: service.id, images, essential, stage, failures: 0 }).stage
+}
+
+fn of(state: &State, deployment: DeploymentId) -> impl Iterator<Item = &Pull> {
+    state.pulls.values().map(|it| &**it).filter(move |it| it.key.1 == deployment)
 }
 
 pub(super) fn is_over_anywhere(state: &State, deployment: DeploymentId) -> bool {
-    state.pulls.values().any(|it| it.key.1 == deployment && it.stage == Stage::Over)
+    of(state, deployment).any(|it| it.stage == Stage::Over)
 }
 
 pub(super) fn ask_again(tx: &mut Tx<'_>, key: PullKey) {
     if let Some(own) = tx.pulls.get(&key).cloned() {
-        tx.put(Pull { stage: Stage::Asked { until: tx.now + LONGEST }, ..Pull::clone(&own) });
+        let (images, stage) = (own.essential.clone(), Stage::first(&own.essential, tx.now));
+        tx.put(Pull { images, stage, ..Pull::clone(&own) });
     }
 }
 
-/// A failure counts towards the breaker, as that of the task which it has spared would.
+/// Once every host has failed, each counts towards the breaker, as the task which it has spared would.
 pub fn report_pull(tx: &mut Tx<'_>, key: PullKey, failure: Option<&str>) {
     let Some(own) = tx.pulls.get(&key).filter(|it| it.is_awaited()).cloned() else { return };
     let wait = Duration::from_secs(1 << own.failures.min(6)).min(LONGEST_WAIT);
     let stage = failure.map_or(Stage::Over, |_| Stage::Failed { retry_at: tx.now + wait });
     tx.put(Pull { stage, failures: own.failures.saturating_add(1), ..Pull::clone(&own) });
-    failure.into_iter().for_each(|why| complain(tx, &own, why, true));
+    let Some(why) = failure else { return };
+    let has_hope = of(tx, key.1).any(|it| it.is_awaited() || it.stage == Stage::Over);
+    let counts = |it: &&Pull| it.stage != Stage::TimedOut && it.images == it.essential;
+    let failures = if has_hope { 0 } else { of(tx, key.1).filter(counts).count() };
+    complain(tx, &own, why, failures);
 }
 
-fn complain(tx: &mut Tx<'_>, pull: &Pull, why: &str, counts: bool) {
+fn complain(tx: &mut Tx<'_>, pull: &Pull, why: &str, failures: usize) {
     let Some(mut service) = tx.services.get(&pull.service).map(|it| Service::clone(it)) else {
         return;
     };
@@ -99,8 +119,8 @@ fn complain(tx: &mut Tx<'_>, pull: &Pull, why: &str, counts: bool) {
         service
             .announce(tx, &format!("{FAILED} on (container-instance {}): {why:.500}", pull.key.0));
     }
-    if let Some(own) = service.deployment_mut(pull.key.1).filter(|_| counts) {
-        own.count_failure(tx.now);
+    if let Some(own) = service.deployment_mut(pull.key.1) {
+        (0..failures).for_each(|_| own.count_failure(tx.now));
     }
     commands::save(tx, service);
 }
@@ -113,11 +133,11 @@ pub(crate) fn expire_pull(tx: &mut Tx<'_>, key: &PullKey) -> Next {
             tx.remove::<Pull>(key)
         }
         Stage::Asked { until } if until <= tx.now => {
-            tx.put(Pull { stage: Stage::Over, ..Pull::clone(&own) });
-            complain(tx, &own, "it took too long", false);
+            tx.put(Pull { stage: Stage::TimedOut, ..Pull::clone(&own) });
+            complain(tx, &own, "it took too long", 0);
         }
         Stage::Asked { until } => return Next::at(until),
-        Stage::Failed { .. } | Stage::Over => return Next::at(tx.now + LONGEST),
+        Stage::Failed { .. } | Stage::TimedOut | Stage::Over => return Next::at(tx.now + LONGEST),
     }
     Next::default()
 }

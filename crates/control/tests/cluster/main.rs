@@ -8,6 +8,7 @@ mod groups;
 mod hosts;
 mod placement;
 mod properties;
+mod pulls;
 mod releases;
 mod rules;
 mod services;

@@ -149,7 +149,11 @@ impl World {
     pub fn define(&mut self, settings: Value) -> Selector {
         let mut app = json!({"name": "app", "image": "app", "memory": 100});
         app.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
-        let document = json!({"family": "app", "containerDefinitions": [app]});
+        self.define_containers(json!([app]))
+    }
+
+    pub fn define_containers(&mut self, containers: Value) -> Selector {
+        let document = json!({"family": "app", "containerDefinitions": containers});
         let document: TaskDefinition = serde_json::from_value(document).unwrap();
         let document = document.into_registered().unwrap();
         let register = |tx: &mut Tx<'_>| {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use model::attributes::PULLS_AHEAD;
-use model::{HealthStatus, InstanceId, LaunchType, Status, StopCode, TaskId};
+use model::{HealthStatus, InstanceId, LaunchType, Status, StopCode, TaskId, Timestamp};
 
 use super::Outcome;
 use super::census::{Census, Fitness, Member, Role};
 use crate::agenda::{ANY_CLUSTER, Until};
-use crate::services::pulls::Stage;
+use crate::services::pulls::{PullKey, Stage};
 use crate::services::{Deployment, DeploymentId, Rollout, Service, backoff, events, pulls};
 use crate::tasks::{self, Task, Template};
 use crate::{State, Tx};
@@ -109,26 +109,31 @@ impl<'a, 'tx> Pass<'a, 'tx> {
         let hosts = hosts.filter(|it| it.is_usable() && it.attributes.contains_key(PULLS_AHEAD));
         let keys = BTreeSet::from_iter(hosts.map(|it| (it.id, self.target)));
         let stages = Vec::from_iter(keys.iter().map(|key| pulls::ask(self.tx, self.service, *key)));
-        // Once the images are known to be good, one host's trouble must not hold up all the others.
-        let is_doubtful = stages.iter().any(|it| matches!(it, Stage::Failed { .. }))
-            && !pulls::is_over_anywhere(self.tx, self.target)
-            && self.census.each(Role::Current).all(|it| it.task.started_at.is_none());
-        let mut is_waiting = false;
-        for (key, stage) in keys.into_iter().zip(stages) {
-            match stage {
-                Stage::Asked { .. } => {}
-                Stage::Failed { retry_at } if is_doubtful && retry_at > self.tx.now => {
-                    self.outcome.next.no_later_than(retry_at)
-                }
-                Stage::Failed { .. } if is_doubtful => pulls::ask_again(self.tx, key),
-                Stage::Failed { .. } | Stage::Over => continue,
-            }
-            is_waiting = true;
-        }
+        let failed = keys.into_iter().zip(&stages).filter_map(|(key, stage)| match stage {
+            Stage::Failed { retry_at } => Some((key, *retry_at)),
+            _ => None,
+        });
+        let is_waiting = stages.iter().any(|it| matches!(it, Stage::Asked { .. }))
+            || self.pulls_again(&Vec::from_iter(failed));
         if is_waiting {
             self.note(events::PULLING_AHEAD);
         }
         is_waiting
+    }
+
+    /// All try together, so that a host that fails quickly counts no more often than the rest.
+    fn pulls_again(&mut self, failed: &[(PullKey, Timestamp)]) -> bool {
+        let Some(retry_at) = failed.iter().map(|it| it.1).max() else { return false };
+        // Once the images are known to be good, one host's trouble must not hold up all the others.
+        let is_doubtful = !pulls::is_over_anywhere(self.tx, self.target)
+            && self.census.each(Role::Current).all(|it| it.task.started_at.is_none());
+        if is_doubtful {
+            if retry_at <= self.tx.now {
+                failed.iter().for_each(|it| pulls::ask_again(self.tx, it.0));
+            }
+            self.outcome.next.no_later_than(retry_at);
+        }
+        is_doubtful
     }
 
     /// Stops up to `count` of the candidates: the first that are neither protected nor needed for
